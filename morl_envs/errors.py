@@ -1,0 +1,17 @@
+"""The errors and warnings that a caller may want to tell apart."""
+
+
+class InfiniteReturnError(ValueError):
+    """With no discount and no horizon, an objective's return has no finite value."""
+
+
+class TooLargeError(ValueError):
+    """The work is past a stated limit, or cannot fit in memory."""
+
+
+class SimulationError(ValueError):
+    """An environment cannot be sampled faithfully as a generative model."""
+
+
+class FrontLimitWarning(UserWarning):
+    """A coverage set stopped at its limit, with a larger gap than was asked for."""
