@@ -1,7 +1,6 @@
 """Checks of plain arguments, each with an error that names the argument and the cure."""
 
 import math
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,23 +8,25 @@ import numpy as np
 
 from morl_envs.arrays import Floats
 
+_NUMBERS = (int, float, np.integer, np.floating)
+
 
 def whole_number(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
     """`value` as an int. A float such as 5e8 is accepted when it is whole."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not math.isfinite(value) or value != math.floor(value) or math.floor(value) < minimum:
+    if not math.isfinite(value) or value != int(value) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value}")
-    if maximum is not None and math.floor(value) > maximum:
+    if maximum is not None and int(value) > maximum:
         raise ValueError(f"{name} must be at most {maximum:,}, not {value}")
-    return math.floor(value)
+    return int(value)
 
 
 def number(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
 ) -> float:
     """`value` as a finite float from `low` to `high`; `strict` leaves the two ends out."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         raise TypeError(f"{name} must be a number, not {value!r}")
     result = float(value)
     if not (math.isfinite(result) and (low < result < high if strict else low <= result <= high)):

@@ -148,7 +148,7 @@ class MOMDP:
         pair = source * len(actions) + choice
         lengths = np.bincount(pair, minlength=len(states) * len(actions))
         allowed = lengths.reshape(len(states), -1) > 0
-        terminal = ~allowed.any(axis=1)
+        terminal = allowed.sum(axis=1) == 0
         stranded = terminal[target] & ~ends & (chance > 0)
         if stranded.any():
             raise ValueError(
@@ -176,7 +176,7 @@ class MOMDP:
 
     def replace(self, **changes: Any) -> Self:
         """A model with some of the constructor's arguments changed, such as `gamma=0.9`."""
-        arguments = {
+        arguments: dict[str, Any] = {
             name: getattr(self, name)
             for name in ("rewards", "initial", "terminal", "allowed", "gamma", "horizon")
         } | {"transitions": self.outcomes, "states": self.states, "actions": self.actions}
@@ -237,7 +237,7 @@ class MOMDP:
         for *_, state, action, objective in np.argwhere(~np.isfinite(self.rewards))[:1].tolist():
             raise ValueError(
                 f"rewards: {self._name_pair(state * self.n_actions + action)} pays NaN or infinity "
-                f"for {self.objectives[objective]}; use finite numbers, and allowed= to forbid a pair"
+                f"for {self.objectives[objective]}; use finite numbers (allowed= forbids a pair)"
             )
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ class ModelSampler:
         # A memoryview hands out Python numbers several times faster than an array does.
         self._offsets = outcomes.offsets.data
         self._next_state = outcomes.next_state.data
-        self._terminated = outcomes.terminated.data
+        self._terminated: Any = outcomes.terminated.data
         self._mass_before: Any = np.concatenate([[0.0], np.cumsum(outcomes.probability)]).data
         starts = np.flatnonzero(model.initial)
         self._starts: list[int] = starts.tolist()

@@ -108,7 +108,7 @@ class TabularEnv(gym.Env[int, int]):
         return self.state, reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.int8]:
-        """1 for each action that the current state allows, in the form that `Space.sample` takes."""
+        """1 for each action that the current state allows, as `Space.sample` takes it."""
         if self.state is None or self.model.terminal[self.state]:
             return np.ones(self._n_actions, dtype=np.int8)
         mask: NDArray[np.int8] = self.model.allowed[self.state].astype(np.int8)
