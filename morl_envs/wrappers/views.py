@@ -1,0 +1,157 @@
+"""Other forms of a finite observation. Each mapping can be called without stepping."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from morl_envs import checks
+from morl_envs.arrays import Ints, offsets_of
+from morl_envs.memory import require_memory
+
+
+class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Shows a finite observation as a flat integer Box whose coordinates count from 0.
+
+    The tabular agents of morl-baselines take this form. Discrete state `s` becomes `[s]`.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.ObservationWrapper.__init__(self, env)
+        self._low, high = _bounds(env.observation_space)
+        self.observation_space = spaces.Box(0, high - self._low, dtype=np.int64)
+
+    def observation(self, observation: Any) -> Ints:
+        return _coordinates(self.env.observation_space, observation) - self._low
+
+
+class OneHotView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Shows a finite observation as float32 zeros and ones, for a neural network.
+
+    Each coordinate has a one-hot block of its own, so a Discrete state has a single 1.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.ObservationWrapper.__init__(self, env)
+        self._low, self._high = _bounds(env.observation_space)
+        length = (self._high.astype(float) - self._low + 1).sum()
+        require_memory(32 * length, f"a one-hot view of {length:,.0f} values", "use IntegerBoxView")
+        self._offsets = offsets_of(self._high - self._low + 1)
+        self.observation_space = spaces.Box(0, 1, (int(length),), dtype=np.float32)
+
+    def observation(self, observation: Any) -> NDArray[np.float32]:
+        coordinates = _coordinates(self.env.observation_space, observation)
+        if ((coordinates < self._low) | (coordinates > self._high)).any():
+            raise ValueError(
+                f"observation {observation!r} is outside {self.env.observation_space}; "
+                "widen the environment's observation_space"
+            )
+        shown = np.zeros(self._offsets[-1], dtype=np.float32)
+        shown[self._offsets[:-1] + coordinates - self._low] = 1
+        return shown
+
+
+class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Puts the step in the observation, so that nothing else depends on it.
+
+    Discrete state `s` of S becomes `step * S + s`. Any other finite observation becomes a flat
+    integer Box with the step last. Time is then part of the state, so reaching the horizon
+    terminates the episode and does not truncate it.
+
+    Args:
+        env: an environment with finite observations.
+        horizon: the most steps in an episode; by default the environment's horizon or time limit.
+    """
+
+    rewards_depend_on_step = False
+
+    def __init__(self, env: gym.Env[Any, Any], horizon: int | None = None) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, horizon=horizon)
+        gym.Wrapper.__init__(self, env)
+        self.horizon = _horizon_within_limits(env, horizon)
+        self._steps_taken = 0
+        space = env.observation_space
+        if isinstance(space, spaces.Discrete):
+            self.observation_space = spaces.Discrete(int(space.n) * (self.horizon + 1))
+        else:
+            low, high = _bounds(space)
+            self.observation_space = spaces.Box(
+                np.append(low, 0), np.append(high, self.horizon), dtype=np.int64
+            )
+
+    def observe(self, observation: Any, step: int) -> Any:
+        """What this wrapper shows for an observation of `env` after `step` steps."""
+        if not 0 <= step <= self.horizon:
+            raise ValueError(f"step must be from 0 to the horizon of {self.horizon}, not {step}")
+        space = self.env.observation_space
+        if isinstance(space, spaces.Discrete):
+            return int(step) * int(space.n) + int(observation) - int(space.start)
+        return np.append(_coordinates(space, observation), step)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._steps_taken = 0
+        return self.observe(observation, 0), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._steps_taken == self.horizon:
+            raise gym.error.ResetNeeded("step was called after the episode ended; call reset first")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps_taken += 1
+        if self._steps_taken == self.horizon:
+            terminated, truncated = True, False
+        return self.observe(observation, self._steps_taken), reward, terminated, truncated, info
+
+
+def _horizon_within_limits(env: gym.Env[Any, Any], horizon: int | None) -> int:
+    names = filter(env.has_wrapper_attr, ("horizon", "_max_episode_steps"))
+    limit: int | None = min(filter(None, map(env.get_wrapper_attr, names)), default=None)
+    if horizon is None:
+        if limit is None:
+            raise ValueError("horizon is needed, since env has no horizon and no time limit")
+        return limit
+    horizon = checks.whole_number("horizon", horizon)
+    if limit is not None and horizon > limit:
+        raise ValueError(
+            f"horizon is {horizon}, but env ends episodes after {limit} steps; "
+            "lower horizon, or raise the environment's own limit"
+        )
+    return horizon
+
+
+def _bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
+    """The least and the greatest value of each coordinate of a finite space."""
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Discrete):
+        low, high = space.start, int(space.start) + int(space.n) - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    elif isinstance(space, spaces.Box) and space.dtype.kind in "iub" and space.is_bounded():
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
+        low, high = map(np.concatenate, zip(*map(_bounds, parts), strict=True))
+    else:
+        raise TypeError(
+            f"env must have finite observations, not {space}; use Discrete, MultiDiscrete, "
+            "MultiBinary, a bounded integer Box, or a Tuple or Dict of those"
+        )
+    return np.ravel(low).astype(np.int64), np.ravel(high).astype(np.int64)
+
+
+def _coordinates(space: gym.Space[Any], observation: Any) -> Ints:
+    """A private flat copy of an observation, in the order of `_bounds`."""
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_coordinates(part, observation[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.concatenate(list(map(_coordinates, space.spaces, observation)))
+    return np.array(observation, dtype=np.int64).ravel()
