@@ -1,0 +1,112 @@
+"""Which column plays which part, whatever the letter case, spacing and units of its header."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+REQUIRED = ("state", "action", "next_state")
+ROLES = (*REQUIRED, "probability", "terminal", "initial", "episode", "step")
+
+# Tried only where the proper name is absent. Left alone, most would pass for objectives.
+_SYNONYMS = {
+    "probability": ("prob",),
+    "terminal": ("terminated", "done"),
+    "episode": ("episodeid",),
+}
+_UNIT = re.compile(r"\(.*\)$|\[.*\]$")
+_SHOWN_NAMES = 12
+
+
+def loose(name: str) -> str:
+    """`name` without letter case, spacing, punctuation or a unit in brackets."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"[\W_]+", "", _UNIT.sub("", plain)) or plain
+
+
+def listing(names: Sequence[object]) -> str:
+    """Some of `names`, short enough for a one-line message."""
+    shown = ", ".join(quoted(name) for name in names[:_SHOWN_NAMES])
+    return shown + (f" and {len(names) - _SHOWN_NAMES:,} more" * (len(names) > _SHOWN_NAMES))
+
+
+def quoted(value: object) -> str:
+    """The user's text on one short line."""
+    return repr(f"{value[:40]}..." if isinstance(value, str) and len(value) > 43 else value)
+
+
+def role_of(name: str) -> str | None:
+    """The part that a column of this name would play, if it is not an objective."""
+    key = loose(name)
+    return next((r for r in ROLES if key in (loose(r), *_SYNONYMS.get(r, ()))), None)
+
+
+def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str | None]:
+    """The user's {part: header}, checked. {header: part} is understood too."""
+    if columns is None:
+        return {}
+    if not isinstance(columns, Mapping):
+        raise TypeError(f"columns must be a mapping such as {{'state': 'from'}}, not {columns!r}")
+    by_key = {loose(role): role for role in ROLES}
+    mapping: dict[str, str | None] = {}
+    for key, value in columns.items():
+        if loose(str(key)) in by_key:
+            mapping[by_key[loose(str(key))]] = None if value is None else str(value)
+        elif loose(str(value)) in by_key:
+            mapping[by_key[loose(str(value))]] = str(key)
+        else:
+            raise ValueError(f"columns: {key!r} is not one of {', '.join(ROLES)}")
+    return mapping
+
+
+def header_score(cells: Iterable[str], mapping: Mapping[str, str | None]) -> int:
+    """How many of the expected names a row holds. The header is the row that holds most."""
+    expected = {loose(name) for name in (*ROLES, *mapping.values()) if name}
+    return len(expected.intersection(map(loose, cells)))
+
+
+def find_column(name: str, header: Sequence[str], place: str) -> int | None:
+    """The position of the column called `name`; an exact match wins over a loose one."""
+    found = [i for i, cell in enumerate(header) if cell == name]
+    found = found or [i for i, cell in enumerate(header) if loose(cell) == loose(name)]
+    if len(found) > 1:
+        raise ValueError(
+            f"{place}: columns {found[0] + 1} and {found[1] + 1} are both called {quoted(name)}; "
+            "rename or delete one"
+        )
+    return found[0] if found else None
+
+
+def require_column(name: str, header: Sequence[str], place: str, cure: str) -> int:
+    """Like `find_column`, for a column that must be there."""
+    index = find_column(name, header, place)
+    if index is None:
+        raise ValueError(
+            f"{place}: there is no column {quoted(name)} among {listing(header)}; {cure}"
+        )
+    return index
+
+
+def assign_roles(
+    header: Sequence[str], mapping: Mapping[str, str | None], taken: Iterable[int], place: str
+) -> dict[str, int]:
+    """The position of each part that the table has. The `taken` columns are objectives."""
+    roles: dict[str, int] = {}
+    for role, name in mapping.items():
+        if name is not None:
+            index = require_column(name, header, place, "check the columns option")
+            if index in (*roles.values(), *taken):
+                raise ValueError(f"{place}: column {quoted(name)} is given two parts; choose one")
+            roles[role] = index
+    used = {*roles.values(), *taken}
+    free = ["" if i in used else name for i, name in enumerate(header)]
+    for role in ROLES:
+        for name in () if role in mapping else (role, *_SYNONYMS.get(role, ())):
+            if (found := find_column(name, free, place)) is not None:
+                roles[role] = found
+                break
+        if role in REQUIRED and role not in roles:
+            raise ValueError(
+                f"{place}: there is no column {role!r} among {listing(header)}; add it, or say "
+                "which it is with the columns option"
+            )
+    return roles
