@@ -1,6 +1,7 @@
 """A model as a Gymnasium environment with vector rewards."""
 
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from morl_envs.arrays import Floats
+from morl_envs.errors import FrontLimitWarning, TooLargeError
 from morl_envs.model import MOMDP
 from morl_envs.preferences import check_preference, sample_preferences
 from morl_envs.sampling import ModelSampler
@@ -121,7 +123,39 @@ class TabularEnv(gym.Env[int, int]):
             raise gym.error.ResetNeeded(
                 "render was called before the first reset; call reset first"
             )
-        return f"step {self.elapsed}: state {self.model.states[self.state]}\n"
+        if self.render_mode == "rgb_array":
+            return self._picture(self.state)
+        lines = [f"step {self.elapsed}: state {self.model.states[self.state]}"]
+        if self.preference is not None:
+            weights = zip(self.objectives, self.preference, strict=True)
+            lines.append("preference: " + ", ".join(f"{name} {w:.3g}" for name, w in weights))
+        return "\n".join([*lines, *self._sketch(self.state), ""])
+
+    def pareto_front(self, gamma: float | None = None) -> list[Floats]:
+        """The exact convex coverage set, as MO-Gymnasium lists a front, in the signs of `step`.
+
+        It leaves out the returns that no linear preference picks. `gamma` defaults to the model's.
+        """
+        # Imported here, so that playing an environment does not load the compiler.
+        from morl_envs import coverage_set
+
+        model = self.model if gamma is None else self.model.replace(gamma=gamma)
+        with warnings.catch_warnings(action="ignore", category=FrontLimitWarning):
+            front = coverage_set(model)
+        if not front.complete:
+            raise TooLargeError(
+                f"the exact front has too many points to list ({len(front.returns):,} so far); use "
+                "coverage_set(env.unwrapped.model, epsilon=...), or solve for one preference"
+            )
+        return list(front.returns * model.signs)
+
+    def _sketch(self, state: int) -> list[str]:
+        """Lines that a subclass adds to the text rendering."""
+        return []
+
+    def _picture(self, state: int) -> NDArray[np.uint8]:
+        """For subclasses whose `metadata` lists "rgb_array"."""
+        raise NotImplementedError
 
     def _next_preference(self) -> Floats:
         source = self._default_preference

@@ -1,0 +1,40 @@
+"""Pictures of environments, as coloured tiles with small figures on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Picture = NDArray[np.uint8]
+
+RENDERS_PICTURES = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
+_LONGEST_SIDE = 960
+_LARGEST_TILE = 48
+
+
+class Board:
+    """A grid of square tiles, which shrink as the grid grows."""
+
+    def __init__(self, colours: ArrayLike) -> None:
+        """`colours` is (rows, columns, 3)."""
+        grid = np.asarray(colours).astype(np.uint8)
+        self._tile = max(1, min(_LARGEST_TILE, _LONGEST_SIDE // max(grid.shape[:2])))
+        self.picture: Picture = grid.repeat(self._tile, axis=0).repeat(self._tile, axis=1)
+
+    def draw(
+        self, figure: Sequence[str], colour: ArrayLike, rows: ArrayLike, columns: ArrayLike
+    ) -> None:
+        """Paint the `#` marks of a square figure on each of the given tiles."""
+        marks = np.array([[mark == "#" for mark in line] for line in figure])
+        nearest = (2 * np.arange(self._tile) + 1) * len(marks) // (2 * self._tile)
+        scaled = marks[np.ix_(nearest, nearest)]
+        # On the smallest tiles a figure would vanish, so it fills them.
+        down, across = np.nonzero(scaled | (self._tile < 4))
+        top, left = (self._tile * np.reshape(index, (-1, 1)) for index in (rows, columns))
+        self.picture[top + down, left + across] = colour
+
+
+def blend(first: ArrayLike, last: ArrayLike, share: ArrayLike) -> NDArray[np.float64]:
+    """Colours between two, with one more axis than `share`."""
+    weight = np.asarray(share, dtype=np.float64)[..., None]
+    return np.asarray((1 - weight) * np.asarray(first) + weight * np.asarray(last))
