@@ -128,7 +128,7 @@ def test_numbers(save, delimiter, cells, decimal, expected):
         (TEXT.replace("4,14", "4,n/a"), "line 13, column 'cost': 'n/a' is not a finite number"),
         (TEXT.replace("4,14", "inf,14"), "line 13, column 'output': 'inf' is not a finite"),
         (TEXT.replace("4,14", "4,"), "line 13, column 'cost': the cell is empty"),
-        ("Title\n\n" + TEXT.replace("\nfailing,replace", "\n,,,,,\n\nfailing,"), "line 17, column 'action'"),
+        ("Title\n\n" + TEXT.replace("failing,replace", ",,\n\nx,"), "line 17, column 'action'"),
         (TEXT.replace("4,14", "4,14,5"), "line 13, column 7: the row has 7 cells"),
         (TEXT.replace("4,14", '4,"14'), "line 13: a quote is not closed"),
         (GERMAN.replace("4;14", "4;1.5"), "line 13, column 'cost': '1.5' has a decimal point"),
@@ -161,7 +161,7 @@ def test_columns_are_mapped_chosen_and_ordered(save):
     assert assert_is_pump(path, columns=columns, minimize="cost").minimize == ("Cost (EUR)",)
     table = read_table(path, columns=columns, objectives=["cost", "output"])
     assert table.reward[0].tolist() == [0, 10]
-    with pytest.raises(ValueError, match="no column 'price' among .* the minimize option"):
+    with pytest.raises(ValueError, match=r"no column 'price' among .* the minimize option"):
         read_table(path, columns=columns, minimize=["price"])
 
 
