@@ -1,4 +1,4 @@
-"""Column generation: a small linear programme over known policies, and the planner that adds more."""
+"""Column generation: a linear programme over known policies, and the planner that adds more."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
