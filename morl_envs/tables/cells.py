@@ -60,13 +60,13 @@ class NumberReader:
                     self._mark = "." if point[clear.argmax()] else ","
 
     def numbers(self, column: Column, *, optional: bool = False) -> Floats:
-        """Finite numbers. Yes and no are 1 and 0; an `optional` cell may be empty, as NaN."""
+        """Finite numbers. An `optional` cell may also be empty, as NaN, or yes or no."""
         values = self._plain(column)
         if values is None:
             distinct = text_of(column).dictionary_encode()
             codes = distinct.indices.to_numpy()
             try:
-                values = self._written(distinct.dictionary)[codes]
+                values = self._written(distinct.dictionary, optional)[codes]
             except CellError as error:
                 raise CellError(int((codes == error.row).argmax()), error.cause) from None
         if (wrong := ~np.isfinite(values)).any():
@@ -100,7 +100,7 @@ class NumberReader:
             return None
         return values
 
-    def _written(self, cells: Column) -> Floats:
+    def _written(self, cells: Column, words: bool) -> Floats:
         """The value of each distinct cell, or NaN."""
         text = _tidied(cells)
         mark = self._mark or self._usual_mark
@@ -124,8 +124,10 @@ class NumberReader:
         # An exponent, unlike a division, gives 70% the very same float as 0.7.
         plain = pc.replace_substring_regex(plain, " ?%$", "e-2")
         values: Floats = np.array(pc.if_else(valid, plain, "nan").cast(pa.float64()))
-        values[_mask(pc.is_in(text, pa.array(_YES)))] = 1.0
-        values[_mask(pc.is_in(text, pa.array(_NO)))] = 0.0
+        # Among an objective's numbers, an x or a no is a gap and not a 1 or a 0.
+        if words or not valid.any():
+            values[_mask(pc.is_in(text, pa.array(_YES)))] = 1.0
+            values[_mask(pc.is_in(text, pa.array(_NO)))] = 0.0
         return values
 
 

@@ -56,7 +56,9 @@ def _needs_escape(text: str) -> bool:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
+    if type(value) is str:
+        return escaped(value)
+    if isinstance(value, (np.generic, np.ndarray)):
         value = value.tolist()
     if isinstance(value, float):
         return None if math.isnan(value) else value

@@ -127,6 +127,7 @@ def test_numbers(save, delimiter, cells, decimal, expected):
     [
         (TEXT.replace("4,14", "4,n/a"), "line 13, column 'cost': 'n/a' is not a finite number"),
         (TEXT.replace("4,14", "inf,14"), "line 13, column 'output': 'inf' is not a finite"),
+        (TEXT.replace("4,14", "4,x"), "line 13, column 'cost': 'x' is not a finite number"),
         (TEXT.replace("4,14", "4,"), "line 13, column 'cost': the cell is empty"),
         ("Title\n\n" + TEXT.replace("failing,replace", ",,\n\nx,"), "line 17, column 'action'"),
         (TEXT.replace("4,14", "4,14,5"), "line 13, column 7: the row has 7 cells"),
