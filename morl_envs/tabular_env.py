@@ -1,7 +1,6 @@
 """A model as a Gymnasium environment with vector rewards."""
 
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from morl_envs.arrays import Floats
-from morl_envs.errors import FrontLimitWarning, TooLargeError
+from morl_envs.errors import TooLargeError
 from morl_envs.model import MOMDP
 from morl_envs.preferences import check_preference, sample_preferences
 from morl_envs.sampling import ModelSampler
@@ -137,11 +136,10 @@ class TabularEnv(gym.Env[int, int]):
         It leaves out the returns that no linear preference picks. `gamma` defaults to the model's.
         """
         # Imported here, so that playing an environment does not load the compiler.
-        from morl_envs import coverage_set
+        from morl_envs.planning.coverage import search_front
 
         model = self.model if gamma is None else self.model.replace(gamma=gamma)
-        with warnings.catch_warnings(action="ignore", category=FrontLimitWarning):
-            front = coverage_set(model)
+        front = search_front(model, epsilon=0.0, max_corners=None)
         if not front.complete:
             raise TooLargeError(
                 f"the exact front has too many points to list ({len(front.returns):,} so far); use "

@@ -9,8 +9,6 @@ import pytest
 from gymnasium import spaces
 
 import morl_envs as me
-from morl_envs.wrappers.scalarize import Scalarize
-from morl_envs.wrappers.views import IntegerBoxView, OneHotView, ShowStep
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 
@@ -35,7 +33,7 @@ def first_heavy(generator):
 
 
 def test_scalarize_pays_a_float_and_keeps_the_vector():
-    env = Scalarize(ring())
+    env = me.Scalarize(ring())
     env.reset(options={"preference": [2, -1]})
     steps = [env.step(0) for _ in range(4)]
     assert [step[1] for step in steps] == [0, 1, 2, 6]
@@ -44,16 +42,16 @@ def test_scalarize_pays_a_float_and_keeps_the_vector():
 
 
 def test_scalarize_takes_the_passed_preference_then_its_own_then_the_environments():
-    env = Scalarize(ring(preference=[0, 1]), preference=[1, 0])
+    env = me.Scalarize(ring(preference=[0, 1]), preference=[1, 0])
     assert env.reset(options={"preference": [3, 4]})[1]["preference"].tolist() == [3, 4]
     assert env.reset()[1]["preference"].tolist() == [1, 0]
     assert env.unwrapped.preference.tolist() == [1, 0]
-    assert Scalarize(ring(preference=[0, 1])).reset()[1]["preference"].tolist() == [0, 1]
+    assert me.Scalarize(ring(preference=[0, 1])).reset()[1]["preference"].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("make", [ring, lambda: mo_gymnasium.make("deep-sea-treasure-v0")])
 def test_scalarize_draws_from_the_seed_until_a_preference_is_passed(make):
-    env = Scalarize(make())
+    env = me.Scalarize(make())
     first, second = env.reset(seed=1)[1]["preference"], env.reset()[1]["preference"]
     assert first.sum() == pytest.approx(1)
     assert (first != second).all()
@@ -63,14 +61,14 @@ def test_scalarize_draws_from_the_seed_until_a_preference_is_passed(make):
 
 
 def test_scalarize_draws_from_a_function():
-    env = Scalarize(ring(), preference=first_heavy)
+    env = me.Scalarize(ring(), preference=first_heavy)
     drawn = [env.reset(seed=seed)[1]["preference"][0] for seed in (0, 1, 0)]
     assert drawn[0] == drawn[2] != drawn[1]
     assert min(drawn) > 0.8
 
 
 def test_scalarize_shows_the_preference():
-    env = Scalarize(ring(), show_preference=True)
+    env = me.Scalarize(ring(), show_preference=True)
     assert env.reset(options={"preference": [5, -2]})[0].tolist() == [1, 0, 0, 5, -2]
     shown = env.step(0)[0]
     assert shown in env.observation_space
@@ -81,19 +79,19 @@ def test_scalarize_shows_the_preference():
 @pytest.mark.parametrize("name", ["deep-sea-treasure-v0", "mo-mountaincar-v0"])
 def test_scalarized_peers_pass_the_checker_of_sb3(name):
     checker = pytest.importorskip("stable_baselines3.common.env_checker")
-    checker.check_env(Scalarize(mo_gymnasium.make(name), show_preference=True))
+    checker.check_env(me.Scalarize(mo_gymnasium.make(name), show_preference=True))
 
 
 def test_scalarize_refuses_bad_input():
     with pytest.raises(TypeError, match="reward_space"):
-        Scalarize(gym.make("FrozenLake-v1"))
+        me.Scalarize(gym.make("FrozenLake-v1"))
     with pytest.raises(ValueError, match="2 weights"):
-        Scalarize(ring(), preference=[1, 0, 0])
+        me.Scalarize(ring(), preference=[1, 0, 0])
     with pytest.raises(gym.error.ResetNeeded):
-        Scalarize(ring()).step(0)
+        me.Scalarize(ring()).step(0)
 
 
-@pytest.mark.parametrize("view", [IntegerBoxView, OneHotView])
+@pytest.mark.parametrize("view", [me.IntegerBoxView, me.OneHotView])
 @pytest.mark.parametrize(
     ("space", "members"),
     [
@@ -116,13 +114,13 @@ def test_views_keep_observations_apart_and_inside_their_space(view, space, membe
 
 
 def test_views_of_a_discrete_state():
-    assert IntegerBoxView(ring()).observation(2).tolist() == [2]
-    assert OneHotView(ring()).observation(2).tolist() == [0, 0, 1]
+    assert me.IntegerBoxView(ring()).observation(2).tolist() == [2]
+    assert me.OneHotView(ring()).observation(2).tolist() == [0, 0, 1]
     with pytest.raises(ValueError, match="outside"):
-        OneHotView(ring()).observation(-1)
+        me.OneHotView(ring()).observation(-1)
 
 
-@pytest.mark.parametrize("view", [IntegerBoxView, OneHotView, ShowStep])
+@pytest.mark.parametrize("view", [me.IntegerBoxView, me.OneHotView, me.ShowStep])
 def test_views_refuse_infinite_spaces(view):
     with pytest.raises(TypeError, match="finite observations"):
         view(with_space(spaces.Box(0, 1, (2,))))
@@ -130,11 +128,11 @@ def test_views_refuse_infinite_spaces(view):
 
 def test_one_hot_view_refuses_what_cannot_fit():
     with pytest.raises(me.TooLargeError):
-        OneHotView(with_space(spaces.Box(0, 2**60, (2,), np.int64)))
+        me.OneHotView(with_space(spaces.Box(0, 2**60, (2,), np.int64)))
 
 
 def test_show_step_terminates_at_the_horizon():
-    env = ShowStep(ring())
+    env = me.ShowStep(ring())
     assert env.get_wrapper_attr("horizon") == 4
     assert env.get_wrapper_attr("rewards_depend_on_step") is False
     assert env.reset()[0] == 0
@@ -146,7 +144,7 @@ def test_show_step_terminates_at_the_horizon():
 
 
 def test_show_step_with_a_shorter_horizon_ends_the_episode_itself():
-    env = ShowStep(ring(), horizon=1)
+    env = me.ShowStep(ring(), horizon=1)
     env.reset()
     assert env.step(0)[2]
     with pytest.raises(gym.error.ResetNeeded):
@@ -154,7 +152,7 @@ def test_show_step_with_a_shorter_horizon_ends_the_episode_itself():
 
 
 def test_show_step_appends_to_a_box_and_takes_the_time_limit():
-    env = ShowStep(mo_gymnasium.make("deep-sea-treasure-v0"))
+    env = me.ShowStep(mo_gymnasium.make("deep-sea-treasure-v0"))
     env.reset()
     assert env.horizon == 100
     assert env.step(3)[0].tolist() == [0, 1, 1]
@@ -162,13 +160,13 @@ def test_show_step_appends_to_a_box_and_takes_the_time_limit():
 
 def test_show_step_needs_a_horizon_that_can_be_reached():
     with pytest.raises(ValueError, match="after 4 steps"):
-        ShowStep(ring(), horizon=5)
+        me.ShowStep(ring(), horizon=5)
     with pytest.raises(ValueError, match="horizon is needed"):
-        ShowStep(mo_gymnasium.make("fruit-tree-v0"))
+        me.ShowStep(mo_gymnasium.make("fruit-tree-v0"))
 
 
 def stack(env):
-    return Scalarize(OneHotView(IntegerBoxView(ShowStep(env, 3))), first_heavy, True)
+    return me.Scalarize(me.OneHotView(me.IntegerBoxView(me.ShowStep(env, 3))), first_heavy, True)
 
 
 @pytest.mark.parametrize("name", FINITE_PEERS)
