@@ -106,6 +106,13 @@ def test_step_follows_the_model(env):
         stats.binom.cdf(count, total, chance), stats.binom.sf(count - 1, total, chance)
     )
     assert tails.min() > 1e-3 / (2 * len(tails))
+    # Rarely played pairs say little alone. Pooled, the draws' quantiles are uniform.
+    places = [
+        rng.uniform(end - chances[key], end, counts[key])
+        for counts, chances in tallies
+        for key, end in zip(chances, np.cumsum(list(chances.values())), strict=True)
+    ]
+    assert stats.kstest(np.concatenate(places), "uniform").pvalue > 1e-4
 
 
 def test_playing_the_best_policy_earns_its_exact_return(env):
