@@ -1,0 +1,49 @@
+"""How kernels are compiled, cached and spread over cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Task = TypeVar("_Task")
+
+
+def compiled(function: _Function) -> _Function:
+    """Compile on first use and cache on disk; the result releases the GIL.
+
+    numba only notices edits to a kernel's own file, so kernels that call each other share one.
+    """
+    try:
+        kernel = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
+        kernel = numba.njit(function, nogil=True, error_model="numpy")
+    return cast(_Function, kernel)
+
+
+def inlined(function: _Function) -> _Function:
+    """A piece of a kernel, pasted into its callers."""
+    return cast(_Function, numba.njit(function, inline="always", error_model="numpy"))
+
+
+def thread_count() -> int:
+    """The cores to use. joblib and Dask set these variables in their workers, and so can users."""
+    limits = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]
+    cores = int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
+    return max(1, min([cores, *(int(limit) for limit in limits if limit.isdigit())]))
+
+
+def run_on_threads(work: Callable[[_Task], None], tasks: Sequence[_Task]) -> None:
+    """Do independent tasks on all cores. Plain threads, unlike OpenMP's, survive a fork."""
+    threads = min(len(tasks), thread_count()) if len(tasks) > 1 else 1
+    if threads == 1:
+        for task in tasks:
+            work(task)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        list(pool.map(work, tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)

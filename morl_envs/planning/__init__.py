@@ -1,0 +1,1 @@
+"""Exact answers from a model: optimal policies, returns, coverage sets and constraints."""

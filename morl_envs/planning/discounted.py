@@ -1,0 +1,171 @@
+"""Planning with no horizon: value iteration where it is quick, else policy iteration."""
+
+from functools import cached_property
+
+import numpy as np
+
+from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.compiled import run_on_threads
+from morl_envs.planning import kernels
+from morl_envs.planning.kernels import LANES, TIE, Choices
+from morl_envs.planning.linear import solve_chain
+from morl_envs.planning.problem import Optima, Planner, WarmStart
+
+# A weight this small beside the others could hide a dominated return within the tolerance.
+_NEGLIGIBLE_WEIGHT = 1e-4
+
+
+class DiscountedPlanner(Planner):
+    """Sweeps for as long as they cost less than the linear solves that would replace them."""
+
+    _margin = 2e-14
+    """The least gain, relative to the values, for which policy iteration changes an action."""
+
+    def optimize(
+        self,
+        weights: Floats,
+        tolerance: Floats,
+        warm: WarmStart | None = None,
+        bar: Floats | None = None,
+    ) -> Optima:
+        values, width, lead, policies = self._sweep(weights, tolerance, warm)
+        converged = np.isfinite(width)
+        wanted = np.ones(len(weights), np.bool_) if bar is None else ~converged | (values >= bar)
+        may_tie = self._ignores_an_objective(weights) & (lead <= 2 * width + 1e-9 * np.abs(values))
+        unfinished = np.flatnonzero(wanted & (may_tie | ~self._is_final(converged)))
+        error = np.where(converged, width / 2, 0.0)
+
+        def finish(rows: Ints) -> None:
+            previous = None
+            for row in rows:
+                if warm is not None and not self._is_final(converged[row]):
+                    previous = warm.policies[warm.nearest[row]], warm.returns[warm.nearest[row]]
+                elif previous is None or self._is_final(converged[row]):
+                    previous = self._first_guess(policies[row])
+                previous = self._solve_exactly(weights[row], *previous)
+                policies[row], error[row] = previous[0], 0.0
+                values[row] = self.initial @ previous[1] @ weights[row]
+
+        # Each preference starts from the last one's policy, so neighbours go together.
+        shares = weights[unfinished] / np.abs(weights[unfinished]).sum(axis=1, keepdims=True)
+        unfinished = unfinished[np.lexsort(np.round(shares.T * 8))]
+        size = 4 * LANES if self.n_states > 1000 else max(1, len(unfinished))
+        run_on_threads(finish, [unfinished[i : i + size] for i in range(0, len(unfinished), size)])
+        return Optima(values, error, policies)
+
+    def returns(self, policy: Ints) -> tuple[Floats, Floats]:
+        everywhere = self._evaluate(policy)
+        return self.initial @ everywhere, everywhere
+
+    def _sweep(
+        self, weights: Floats, tolerance: Floats, warm: WarmStart | None
+    ) -> tuple[Floats, Floats, Floats, Ints]:
+        """Value iteration. If it fails on the first block it is not tried on the others."""
+        count = len(weights)
+        summary = np.tile([0.0, np.inf, 0.0], (count, 1))
+        policies = np.empty((count, self.n_states), dtype=np.int32)
+        budget = max(48, 4 * min(count, LANES) * self._solve_work // self.sweep_work)
+        known = np.empty((0, 0, 0)) if warm is None else warm.returns
+        nearest = np.zeros(count, np.int64) if warm is None else warm.nearest
+
+        def iterate(rows: slice) -> None:
+            kernels.optimize_blocks(
+                self.dynamics, self.choices, self.initial, weights[rows], tolerance[rows], budget,
+                self._deterministic, known, nearest[rows], summary[rows], policies[rows],
+            )  # fmt: skip
+
+        probe = min(count, LANES)
+        iterate(slice(0, probe))
+        if np.isfinite(summary[:probe, 1]).any():
+            self._in_blocks(range(probe, count), 20, iterate)
+        else:
+            policies[probe:] = policies[0]
+        return summary[:, 0], summary[:, 1], summary[:, 2], policies
+
+    def _is_final(self, converged: Bools) -> Bools:
+        """Where value iteration's greedy policy can be trusted."""
+        return converged
+
+    def _first_guess(self, greedy: Ints) -> tuple[Ints, Floats]:
+        return greedy, self._evaluate(greedy)
+
+    def _solve_exactly(self, weights: Floats, policy: Ints, returns: Floats) -> tuple[Ints, Floats]:
+        """Policy iteration; and again, among the optimal actions, for the sum of the objectives."""
+        policy, returns = self._iterate_policies(weights, self.choices, policy, returns)
+        if not self._ignores_an_objective(weights):
+            return policy, returns
+        values = returns @ weights
+        worth = self.dynamics.rewards[0] @ weights + self.dynamics.gamma * (
+            self.continuation @ values
+        )
+        floor = worth[policy] - TIE * self._magnitude(weights, returns)
+        tied = worth[self.choices.pairs] >= np.repeat(floor, np.diff(self.choices.first))
+        if tied.sum() == self.n_states:
+            return policy, returns
+        return self._iterate_policies(self.tie_weights, kept(self.choices, tied), policy, returns)
+
+    def _iterate_policies(
+        self, weights: Floats, choices: Choices, policy: Ints, returns: Floats
+    ) -> tuple[Ints, Floats]:
+        paid = self.dynamics.rewards[0] @ weights
+        sweeps = min(max(1, self._solve_work // self.sweep_work), 200)
+        seen = set()
+        # Rounding could make two equally good policies each look better than the other.
+        while (fingerprint := hash(policy.tobytes())) not in seen:
+            seen.add(fingerprint)
+            better, margin = policy.copy(), self._margin * self._magnitude(weights, returns)
+            values = returns @ weights
+            if not kernels.improve(self.dynamics, choices, paid, values, better, margin, sweeps):
+                break
+            policy, allowed = self._admit(weights, choices, policy, better)
+            if allowed is not choices:
+                choices, seen = allowed, set()
+            returns = self._evaluate(policy)
+        return policy, returns
+
+    def _admit(
+        self, weights: Floats, choices: Choices, old: Ints, new: Ints
+    ) -> tuple[Ints, Choices]:
+        """The next policy and the choices that remain; with a discount every policy is sound."""
+        return new, choices
+
+    def _evaluate(self, policy: Ints) -> Floats:
+        """Returns (S, d) from every state."""
+        returns = np.empty((self.n_states, len(self.objectives)))
+        only = Choices(self._one_each, policy)
+        budget = max(
+            80, self._solve_work * len(self.choices.pairs) // self.sweep_work // len(policy)
+        )
+        if kernels.evaluate_by_sweeps(self.dynamics, only, budget, self._deterministic, returns):
+            return returns
+        chain = self.continuation[policy] * self.dynamics.gamma
+        return solve_chain(chain, self.dynamics.rewards[0][policy])
+
+    def _ignores_an_objective(self, weights: Floats) -> Bools:
+        """Whether a tie could be between a return and one that dominates it."""
+        stakes = weights * np.sign(self.tie_weights) * self.reward_scale
+        enough = _NEGLIGIBLE_WEIGHT * np.abs(stakes).sum(axis=-1, keepdims=True)
+        return np.asarray(((stakes <= enough) & (self.reward_scale > 0)).any(axis=-1))
+
+    @staticmethod
+    def _magnitude(weights: Floats, returns: Floats) -> float:
+        return float((np.abs(returns) @ np.abs(weights)).max())
+
+    @cached_property
+    def _solve_work(self) -> int:
+        """Roughly what one linear solve costs."""
+        return 200_000 + 600 * self.n_states
+
+    @cached_property
+    def _deterministic(self) -> bool:
+        """Such models converge abruptly, so the rate so far says nothing."""
+        return bool(np.diff(self.dynamics.offsets).max() <= 1)
+
+    @cached_property
+    def _one_each(self) -> Ints:
+        return np.arange(self.n_states + 1)
+
+
+def kept(choices: Choices, keep: Bools) -> Choices:
+    """The choices that `keep` marks."""
+    return Choices(np.concatenate([[0], np.cumsum(keep)])[choices.first], choices.pairs[keep])

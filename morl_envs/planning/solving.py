@@ -1,0 +1,93 @@
+"""The best policy for a preference."""
+
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from morl_envs import checks
+from morl_envs.arrays import Floats, Ints
+from morl_envs.memory import require_memory
+from morl_envs.model import MOMDP
+from morl_envs.planning.discounted import DiscountedPlanner
+from morl_envs.planning.episodic import EpisodicPlanner
+from morl_envs.planning.problem import Optima, Planner
+from morl_envs.planning.undiscounted import UndiscountedPlanner
+from morl_envs.preferences import check_preferences
+
+_DEFAULT_TOLERANCE = 1e-6
+# Models with less work in a sweep than this get full precision, which costs them next to nothing.
+_SMALL_MODEL = 10_000
+_planners: WeakKeyDictionary[MOMDP, Planner] = WeakKeyDictionary()
+
+
+def planner_for(model: MOMDP) -> Planner:
+    """The model's planner, which is built once and lives as long as the model."""
+    if not isinstance(model, MOMDP):
+        raise TypeError(
+            f"model must be a MOMDP, not {type(model).__name__}; an environment of the suite has "
+            "its own at env.unwrapped.model"
+        )
+    if model not in _planners:
+        if model.horizon is not None:
+            _planners[model] = EpisodicPlanner(model)
+        else:
+            _planners[model] = (DiscountedPlanner if model.gamma < 1 else UndiscountedPlanner)(
+                model
+            )
+    return _planners[model]
+
+
+class Solution:
+    """The answer of `solve`. For several preferences each attribute has a leading axis."""
+
+    value: Any
+    """The optimal value from the start."""
+    policy: Ints
+    """Actions (S,), or (H, S) with a horizon."""
+
+    def __init__(self, planner: Planner, optima: Optima, single: bool) -> None:
+        self._planner, self._pairs, self._single = planner, optima.policies, single
+        actions = planner.actions(optima.policies)
+        self.value = float(optima.values[0]) if single else optima.values.copy()
+        self.policy = actions[0] if single else actions
+
+    @cached_property
+    def returns(self) -> Floats:
+        """The policy's exact vector return (d,), worked out when it is first asked for."""
+        found: dict[bytes, Floats] = {}
+        rows = []
+        for policy in self._pairs:
+            if (key := policy.tobytes()) not in found:
+                found[key] = self._planner.returns(policy)[0]
+            rows.append(found[key])
+        return rows[0] if self._single else np.array(rows)
+
+    def __repr__(self) -> str:
+        return f"Solution(value={self.value!r}, returns={self.returns!r})"
+
+
+def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solution:
+    """The optimal value and policy for one preference (d,) or several (n, d), signs included.
+
+    The value is within `tolerance` of the optimum, and so is the policy's from every state. The
+    default is 1e-6, and proportionally less where rewards are smaller than 1; 0 asks for full
+    precision. Among equally good policies it picks one whose return is not dominated.
+    """
+    planner = planner_for(model)
+    given = check_preferences(w, model.n_objectives)
+    weights = np.atleast_2d(given) * model.signs
+    if tolerance is not None:
+        tolerances = np.full(len(weights), checks.number("tolerance", tolerance, 0))
+    elif planner.sweep_work < _SMALL_MODEL:
+        tolerances = np.zeros(len(weights))
+    else:
+        tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ planner.reward_scale)
+    require_memory(
+        9.0 * len(weights) * np.prod(planner.policy_shape, dtype=float) + 400 * model.n_states,
+        f"solving for {len(weights):,} preference(s) with policies of shape {planner.policy_shape}",
+        "give fewer preferences at a time, or a shorter horizon",
+    )
+    return Solution(planner, planner.optimize(weights, tolerances), given.ndim == 1)
