@@ -1,0 +1,59 @@
+"""Sampling a `TabularEnv`, at a cost that does not depend on the number of samples."""
+
+from typing import Any
+
+import numpy as np
+
+from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.experience import Experience
+from morl_envs.sampling import ModelSampler
+from morl_envs.simulation.base import Simulator
+
+_STARTS = 1_000_000
+
+
+class MultinomialSimulator(Simulator):
+    def __init__(self, sampler: ModelSampler, rng: np.random.Generator) -> None:
+        self._sampler, self._model, self._rng = sampler, sampler.model, rng
+        self.n_objectives = sampler.model.n_objectives
+
+    def sample(self, observation: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
+        self.steps += 1
+        return self._sampler.outcome(observation, action, step, self._rng.random())
+
+    def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
+        starts = np.flatnonzero(self._model.initial)
+        counts = self._rng.multinomial(max(at_least, _STARTS), self._model.initial[starts])
+        experience.add_starts(starts, counts)
+        experience.live[:] |= ~self._model.terminal
+        experience.allowed[~self._model.terminal] = self._model.allowed[~self._model.terminal]
+
+    def _within_reach(self, experience: Experience) -> Bools:
+        return ~self._model.terminal | (experience.starts > 0)
+
+    def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
+        outcomes, rewards = self._model.outcomes, self._sampler.rewards
+        lengths = np.diff(outcomes.offsets)[pairs]
+        # The multinomial takes rows of one length at a time.
+        for length in np.unique(lengths):
+            rows, samples = pairs[lengths == length], counts[lengths == length]
+            entries = outcomes.offsets[rows, None] + np.arange(length)
+            for step in range(experience.reward_steps):
+                if length:
+                    drawn = self._rng.multinomial(samples, outcomes.probability[entries])
+                    entry, pair, drawn = (
+                        entries[drawn > 0],
+                        rows[drawn.nonzero()[0]],
+                        drawn[drawn > 0],
+                    )
+                    outcome = (
+                        2 * outcomes.next_state[entry].astype(np.int64) + outcomes.terminated[entry]
+                    )
+                    paid = rewards[
+                        min(step, len(rewards) - 1), pair if outcomes.reward is None else entry
+                    ]
+                else:  # A start in a terminal state ends at once.
+                    pair, drawn, outcome = rows, samples, 2 * (rows // experience.n_actions) + 1
+                    paid = np.zeros((len(rows), self.n_objectives))
+                experience.add(pair, outcome, paid, np.full(len(pair), step), drawn)
+                self.steps += int(samples.sum())

@@ -1,0 +1,276 @@
+"""A private copy of an environment's attributes, which can be stepped, saved and restored.
+
+`copy` and `pickle` lose the state of many environments, and closures keep pointing at the original.
+So the objects stay, and each one's `__dict__` is swapped for a private copy while sampling lasts.
+A snapshot holds only the attributes that have been seen to change, and never a random generator.
+The pickles here never leave memory.
+"""
+
+import io
+import itertools
+import pickle
+import random
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from morl_envs.errors import SimulationError
+from morl_envs.model import MOMDP
+from morl_envs.sampling import ModelSampler
+
+Save = Callable[[Any], Any]
+Restore = Callable[[Any, Any], None]
+
+_ATOMS = {int, float, bool, str, bytes, complex, type(None), *np.sctypeDict.values()} - {np.void}
+_CONTAINERS = {list, tuple, dict, set, frozenset, np.ndarray}
+_NEVER_COPIED = (
+    type, types.FunctionType, types.ModuleType, gym.Env, gym.Space, gym.envs.registration.EnvSpec,
+    MOMDP, ModelSampler,
+)  # fmt: skip
+CURE = "pass save= and restore= to GenerativeModel"
+
+
+class Sandbox:
+    """`save` and `restore`, if given, take over from the automatic way for the innermost env."""
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        rng: np.random.Generator,
+        save: Save | None,
+        restore: Restore | None,
+    ) -> None:
+        self._env, self._save, self._restore = env, save, restore
+        self._generators: dict[type, Any] = {
+            np.random.Generator: rng,
+            np.random.RandomState: np.random.RandomState(rng.integers(2**32)),
+            random.Random: random.Random(int(rng.integers(2**32))),
+        }
+        self._global_states = (
+            random.Random(int(rng.integers(2**32))).getstate(),
+            np.random.RandomState(rng.integers(2**32)).get_state(),
+        )
+        self.uses_global_generators = False
+        self._shared: dict[int, Any] = {}
+        self._static: dict[int, Any] = {}
+        self.layers = _layers_of(env)
+        self._overlaps = _overlapping_arrays(self.layers)
+        self._attributes = self._private_copies()
+        self._tracked: list[tuple[dict[str, Any], str]] = []
+        self._baseline = self._fingerprints()
+
+    def swap(self) -> None:
+        """Exchange the user's attributes and the private ones. Calls come in pairs."""
+        for i, layer in enumerate(self.layers):
+            self._attributes[i], layer.__dict__ = layer.__dict__, self._attributes[i]
+
+    @property
+    def swapping_is_enough(self) -> bool:
+        return self._save is None and not self.uses_global_generators
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Within this block the environment is the private one, global generators included."""
+        in_progress = self._save(self._env) if self._save and self._has_been_reset() else _NOTHING
+        users = _global_states()
+        _set_global_states(self._global_states)
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()
+            before, self._global_states = self._global_states, _global_states()
+            _set_global_states(users)
+            self.uses_global_generators |= pickle.dumps(before) != pickle.dumps(self._global_states)
+            if self._restore and in_progress is not _NOTHING:
+                self._restore(self._env, in_progress)
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        result = self._env.reset()
+        for layer in self.layers:
+            for name, value in vars(layer).items():
+                if type(value) in self._generators:
+                    vars(layer)[name] = self._generators[type(value)]
+        return result
+
+    def snapshot(self) -> Any:
+        values = [attributes.get(name, _NOTHING) for attributes, name in self._tracked]
+        arrays = [id(v) for v in values if type(v) is np.ndarray and not v.dtype.hasobject]
+        if len(set(arrays)) + sum(map(_is_immutable, values)) == len(values):
+            saved: Any = [v.copy() if type(v) is np.ndarray else v for v in values]
+        else:
+            try:
+                saved = self._freeze(values, self._static)
+            except Exception as error:
+                raise SimulationError(f"the state cannot be copied ({error}); {CURE}") from error
+        return saved if self._save is None else (saved, self._save(self._env))
+
+    def restore(self, snapshot: Any) -> None:
+        saved = snapshot if self._restore is None else snapshot[0]
+        values = self._thaw(saved) if type(saved) is bytes else saved
+        for (attributes, name), value in zip(self._tracked, values, strict=False):
+            if value is _NOTHING:
+                attributes.pop(name, None)
+            else:
+                attributes[name] = (
+                    value.copy() if values is saved and type(value) is np.ndarray else value
+                )
+        if self._restore is not None:
+            # The user's restore may install this very object, which stepping would then change.
+            try:
+                state = self._thaw(self._freeze(snapshot[1], self._static))
+            except Exception:
+                state = snapshot[1]
+            self._restore(self._env, state)
+
+    def track_changes(self) -> bool:
+        """Add the attributes that have changed to snapshots. If any has, older ones are void."""
+        now = self._fingerprints()
+        changed = sorted(
+            k for k in now.keys() | self._baseline if now.get(k) != self._baseline.get(k)
+        )
+        for layer, name in changed:
+            if (layer, name) in self._overlaps:
+                raise SimulationError(f"attribute {name!r} shares memory with another; {CURE}")
+            self._tracked.append((vars(self.layers[layer]), name))
+        if changed:
+            self._baseline = self._fingerprints()
+        return bool(changed)
+
+    def luck(self) -> Any:
+        """The state of every random generator, for `set_luck` to replay a step."""
+        modern, legacy, plain = self._generators.values()
+        return modern.bit_generator.state, legacy.get_state(), plain.getstate(), _global_states()
+
+    def set_luck(self, luck: Any) -> None:
+        modern, legacy, plain = self._generators.values()
+        modern.bit_generator.state = luck[0]
+        legacy.set_state(luck[1])
+        plain.setstate(luck[2])
+        _set_global_states(luck[3])
+
+    def _has_been_reset(self) -> bool:
+        try:
+            return self._save is not None and (self._save(self._env), True)[1]
+        except (AttributeError, TypeError):
+            return False
+
+    def _private_copies(self) -> list[dict[str, Any]]:
+        for value in itertools.chain.from_iterable(vars(layer).values() for layer in self.layers):
+            try:
+                self._freeze(value, {})
+            except Exception:  # Fonts, locks and the like are shared, and taken to be constant.
+                self._shared[id(value)] = value
+        copies: list[dict[str, Any]] = self._thaw(self._freeze([vars(x) for x in self.layers], {}))
+        for attributes, layer in zip(copies, self.layers, strict=True):
+            if not isinstance(layer, gym.Wrapper):
+                attributes["_np_random"] = self._generators[np.random.Generator]
+        self._private = copies.copy()
+        return copies
+
+    def _fingerprints(self) -> dict[tuple[int, str], Any]:
+        """The bytes of each attribute that is not tracked. Objects in them are noted as static."""
+        tracked = {(id(attributes), name) for attributes, name in self._tracked}
+        prints: dict[tuple[int, str], Any] = {}
+        self._static = {}
+        for i, attributes in enumerate(self._private):
+            if self._save is not None and self.layers[i] is self._env.unwrapped:
+                continue
+            for name, value in attributes.items():
+                if (id(attributes), name) not in tracked:
+                    try:
+                        prints[i, name] = self._freeze(value, {}, self._static)
+                    except Exception:
+                        prints[i, name] = id(value)
+        return prints
+
+    def _freeze(
+        self, value: Any, static: dict[int, Any], met: dict[int, Any] | None = None
+    ) -> bytes:
+        def reference(thing: Any) -> int | None:
+            kind = type(thing)
+            if kind in _ATOMS:
+                return None
+            thing = self._generators.get(kind, thing)
+            if (
+                kind in self._generators
+                or id(thing) in static
+                or id(thing) in self._shared
+                or (
+                    kind not in _CONTAINERS
+                    and (thing is _NOTHING or isinstance(thing, _NEVER_COPIED))
+                )
+            ):
+                self._shared[id(thing)] = thing
+                return id(thing)
+            if met is not None and kind not in _CONTAINERS:
+                met[id(thing)] = thing
+            return None
+
+        buffer = io.BytesIO()
+        _Pickler(buffer, reference).dump(value)
+        return buffer.getvalue()
+
+    def _thaw(self, frozen: bytes) -> Any:
+        return _Unpickler(io.BytesIO(frozen), self._shared).load()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, reference: Callable[[Any], int | None]) -> None:
+        self._reference = reference
+        super().__init__(file, protocol=4)
+
+    def persistent_id(self, obj: Any) -> int | None:
+        return self._reference(obj)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, shared: dict[int, Any]) -> None:
+        self._shared = shared
+        super().__init__(file)
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self._shared[pid]
+
+
+_NOTHING = object()
+
+
+def _is_immutable(value: Any) -> bool:
+    return type(value) in _ATOMS or (type(value) is tuple and all(map(_is_immutable, value)))
+
+
+def _layers_of(env: gym.Env[Any, Any]) -> list[Any]:
+    """The wrappers, the environments in them, and their spaces, which have generators too."""
+    layers: list[Any] = [env]
+    for layer in layers:
+        for value in vars(layer).values():
+            for part in value if type(value) in (list, tuple) and len(value) < 100 else [value]:
+                if isinstance(part, gym.Env | gym.Space) and all(part is not x for x in layers):
+                    layers.append(part)
+    return layers
+
+
+def _overlapping_arrays(layers: list[Any]) -> set[tuple[int, str]]:
+    """Attributes that are views of one another, which a copy would part."""
+    arrays = [
+        ((i, name), value)
+        for i, layer in enumerate(layers)
+        for name, value in vars(layer).items()
+        if isinstance(value, np.ndarray)
+    ]
+    pairs = itertools.permutations(arrays, 2)
+    return {place for (place, a), (_, b) in pairs if a is not b and np.may_share_memory(a, b)}
+
+
+def _global_states() -> Any:
+    return random.getstate(), np.random.get_state()  # noqa: NPY002
+
+
+def _set_global_states(states: Any) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])  # noqa: NPY002

@@ -1,0 +1,189 @@
+"""Sampling any environment, by restoring a snapshot of the state and stepping from it."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.errors import TooLargeError
+from morl_envs.experience import Experience
+from morl_envs.index import Index
+from morl_envs.simulation.base import Simulator
+from morl_envs.simulation.sandbox import Sandbox
+from morl_envs.simulation.stage import Stage
+from morl_envs.simulation.verification import verify
+
+DEFAULT_MAX_STATES = 20_000
+_STARTS = 1_000
+# A batch is kept only once no attribute outside the snapshots has changed during it.
+_LARGEST_BATCH = 200_000
+_PATIENCE = 64
+
+
+class SteppingSimulator(Simulator):
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        sandbox: Sandbox,
+        rng: np.random.Generator,
+        max_states: int | None,
+        check: bool,
+    ) -> None:
+        self._stage, self._sandbox, self._rng = Stage(env, sandbox), sandbox, rng
+        self._max_states, self._check = max_states or DEFAULT_MAX_STATES, check
+        self.n_objectives = self._stage.n_objectives
+        self._walked = False
+        self._verified_states = 0
+        self._scratch: Experience | None = None
+
+    @property
+    def steps(self) -> int:  # type: ignore[override]
+        return self._stage.steps
+
+    def sample(self, observation: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
+        stage, sandbox = self._stage, self._sandbox
+        key = stage.states.key_of(observation)
+        if key not in stage.snapshots:
+            self._search_for(observation)
+        if not sandbox.swapping_is_enough:
+            with sandbox.entered():
+                return self._sample(key, action, step)
+        sandbox.swap()
+        try:
+            return self._sample(key, action, step)
+        finally:
+            sandbox.swap()
+
+    def _sample(self, key: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
+        stage, known = self._stage, len(self._stage.snapshots)
+        stage.restore(stage.snapshots[key], step)
+        observation, _, reward, terminated, _ = stage.step(action)
+        if len(stage.snapshots) > known:
+            stage.audit()
+        return observation, np.array(reward), terminated
+
+    def _search_for(self, observation: Any) -> None:
+        key = self._stage.states.checked_key(observation)
+        if self._scratch is None:
+            states = Index(self._stage.states.form)
+            self._scratch = Experience(states, self._stage.actions, self.n_objectives)
+        samples = 1
+        while samples <= _PATIENCE:
+            self.fill(self._scratch, np.zeros(0, np.int64), samples)
+            if key in self._stage.snapshots:
+                return
+            samples *= 4
+        raise ValueError(
+            f"observation {observation!r} was not reached in {_PATIENCE} samples of every pair, or "
+            "only as the end of an episode; sample from a state that an episode can be in"
+        )
+
+    def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
+        stage = self._stage
+        with self._sandbox.entered():
+            while True:
+                if not self._walked:
+                    stage.wander(self._rng)
+                    self._walked = True
+                seen: dict[Any, int] = {}
+                drawn = 0
+                # Thirty resets for each start leave about none of the equally likely ones unseen.
+                while drawn < max(at_least, _STARTS, 30 * len(seen)):
+                    key = stage.reset()
+                    seen[key], drawn = seen.get(key, 0) + 1, drawn + 1
+                    self._enforce_limit(len(seen))
+                if stage.audit():
+                    break
+        states = [experience.meet(key, True, stage.masks.get(key)) for key in seen]
+        experience.add_starts(np.array(states), np.array(list(seen.values())))
+
+    def fill(self, experience: Experience, *args: Any, **kwargs: Any) -> bool:
+        while True:
+            finished = super().fill(experience, *args, **kwargs)
+            known = len(self._stage.snapshots)
+            if not self._check or known < 2 * self._verified_states:
+                return finished
+            with self._sandbox.entered():
+                conclusive = verify(self._stage, self._sandbox, self._rng)
+            if conclusive:
+                self._verified_states = known
+                return finished
+
+    def _within_reach(self, experience: Experience) -> Bools:
+        if not self._stage.snapshots or not experience.starts.any():
+            self.draw_starts(experience)
+        snapshots = self._stage.snapshots
+        reach = experience.live[: experience.n_states].copy()
+        keys = experience.states.keys
+        reach[reach] = [keys[state] in snapshots for state in np.flatnonzero(reach).tolist()]
+        return reach
+
+    def _next_round(self, have: Ints, missing: Ints) -> Ints:
+        # The least sampled pairs double first, so that an endless state space shows itself early.
+        lowest = have[missing > 0].min()
+        return np.where(have <= 2 * lowest, np.minimum(missing, np.maximum(have, 1)), 0)
+
+    def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
+        stage, keys, n_actions = self._stage, experience.states.keys, experience.n_actions
+        size = min(_LARGEST_BATCH, 50 + int(experience.visits.sum()) // 2, allowance)
+        size = max(1, int(size) // experience.reward_steps)
+        work = [
+            (keys[pair // n_actions], pair % n_actions, count)
+            for pair, count in zip(pairs[:size].tolist(), counts[:size].tolist(), strict=True)
+        ]
+        tally: dict[tuple[Any, ...], int] = {}
+        with self._sandbox.entered():
+            try:
+                self._work_through(work, size, experience.reward_steps, tally)
+            finally:  # Also after an interrupt, so that what was sampled is kept.
+                if stage.audit():
+                    self._record(experience, tally)
+        self._enforce_limit(
+            len(stage.snapshots) if experience.states.fixed else experience.n_states
+        )
+
+    def _work_through(
+        self,
+        work: list[tuple[Any, int, int]],
+        size: int,
+        steps: int,
+        tally: dict[tuple[Any, ...], int],
+    ) -> None:
+        """Draw up to `size` samples of `work`, which grows by the pairs of each new state."""
+        stage, snapshots = self._stage, self._stage.snapshots
+        for key, action, count in work:
+            snapshot, count = snapshots[key], min(count, size)
+            for step in range(steps):
+                for _ in range(count):
+                    known = len(snapshots)
+                    stage.restore(snapshot, step)
+                    _, next_key, reward, terminated, _ = stage.step(action)
+                    event = (key, action, step, next_key, terminated, *reward)
+                    tally[event] = tally.get(event, 0) + 1
+                    if len(snapshots) > known:
+                        self._enforce_limit(len(snapshots))
+                        work += [(next_key, legal, 1) for legal in stage.legal_actions(next_key)]
+            size -= count
+            if not size:
+                return
+
+    def _record(self, experience: Experience, tally: dict[tuple[Any, ...], int]) -> None:
+        rows = []
+        for key, action, step, next_key, terminated, *_ in tally:
+            mask = self._stage.masks.get(next_key)
+            outcome = 2 * experience.meet(next_key, not terminated, mask) + terminated
+            rows.append(
+                (experience.states.find_key(key) * experience.n_actions + action, outcome, step)
+            )
+        if rows:
+            pair, outcomes, steps = np.array(rows).T.copy()
+            rewards = np.array([event[5:] for event in tally], dtype=np.float64)
+            experience.add(pair, outcomes, rewards, steps, np.array(list(tally.values())))
+
+    def _enforce_limit(self, n_states: int) -> None:
+        if n_states > self._max_states:
+            raise TooLargeError(
+                f"the environment has more than max_states={self._max_states:,} reachable states; "
+                "raise max_states if it is finite, or bound its observations with a wrapper"
+            )
