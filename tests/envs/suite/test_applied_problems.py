@@ -68,13 +68,13 @@ def test_a_year_of_credit():
     )
     by_state = {state: (chance, reward) for state, chance, reward in rows}
     chance, reward = by_state["A: grade 3, limit 10 / B: grade 2, no credit"]
-    assert chance == pytest.approx(0.97 * 0.9 * 0.8 * 0.1)
+    assert chance == pytest.approx(0.97 * 0.9 * 0.75 * 0.1)
     assert reward == pytest.approx([6 * 0.15 - 0.1, 0, -1, -10])
     both_default = [row for row in rows if row[2][1] < 0 and row[2][2] == 0]
     assert both_default == [
         (
             "A: grade 1, no credit / B: grade 1, no credit",
-            pytest.approx(0.03 * 0.2),
+            pytest.approx(0.03 * 0.25),
             pytest.approx([-4.9, -4.8, 0, -10]),
         )
     ]
