@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from morl_envs import checks
 from morl_envs.arrays import Ints, offsets_of
 from morl_envs.memory import require_memory
+from morl_envs.spaces import bounds
 
 
 class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -21,7 +22,11 @@ class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordCons
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.ObservationWrapper.__init__(self, env)
-        self._low, high = _bounds(env.observation_space)
+        self._low, high = bounds(env.observation_space)
+        if (high - self._low < 0).any():
+            raise ValueError(
+                f"{env.observation_space} is too wide to count from 0 in 64 bits; give it bounds"
+            )
         self.observation_space = spaces.Box(0, high - self._low, dtype=np.int64)
 
     def observation(self, observation: Any) -> Ints:
@@ -37,7 +42,7 @@ class OneHotView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstruc
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.ObservationWrapper.__init__(self, env)
-        self._low, self._high = _bounds(env.observation_space)
+        self._low, self._high = bounds(env.observation_space)
         length = (self._high.astype(float) - self._low + 1).sum()
         require_memory(32 * length, f"a one-hot view of {length:,.0f} values", "use IntegerBoxView")
         self._offsets = offsets_of(self._high - self._low + 1)
@@ -78,7 +83,7 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         if isinstance(space, spaces.Discrete):
             self.observation_space = spaces.Discrete(int(space.n) * (self.horizon + 1))
         else:
-            low, high = _bounds(space)
+            low, high = bounds(space)
             self.observation_space = spaces.Box(
                 np.append(low, 0), np.append(high, self.horizon), dtype=np.int64
             )
@@ -125,31 +130,8 @@ def _horizon_within_limits(env: gym.Env[Any, Any], horizon: int | None) -> int:
     return horizon
 
 
-def _bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
-    """The least and the greatest value of each coordinate of a finite space."""
-    low: Any
-    high: Any
-    if isinstance(space, spaces.Discrete):
-        low, high = space.start, int(space.start) + int(space.n) - 1
-    elif isinstance(space, spaces.MultiDiscrete):
-        low, high = space.start, space.start + space.nvec - 1
-    elif isinstance(space, spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
-    elif isinstance(space, spaces.Box) and space.dtype.kind in "iub" and space.is_bounded():
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.Tuple | spaces.Dict):
-        parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
-        low, high = map(np.concatenate, zip(*map(_bounds, parts), strict=True))
-    else:
-        raise TypeError(
-            f"env must have finite observations, not {space}; use Discrete, MultiDiscrete, "
-            "MultiBinary, a bounded integer Box, or a Tuple or Dict of those"
-        )
-    return np.ravel(low).astype(np.int64), np.ravel(high).astype(np.int64)
-
-
 def _coordinates(space: gym.Space[Any], observation: Any) -> Ints:
-    """A private flat copy of an observation, in the order of `_bounds`."""
+    """A private flat copy of an observation, in the order of `bounds`."""
     if isinstance(space, spaces.Dict):
         return np.concatenate([_coordinates(part, observation[key]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):

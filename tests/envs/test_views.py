@@ -126,7 +126,9 @@ def test_views_refuse_infinite_spaces(view):
         view(with_space(spaces.Box(0, 1, (2,))))
 
 
-def test_one_hot_view_refuses_what_cannot_fit():
+def test_views_refuse_what_cannot_fit():
+    with pytest.raises(ValueError, match="too wide"):
+        me.IntegerBoxView(with_space(spaces.Box(-np.inf, np.inf, (2,), np.int64)))
     with pytest.raises(me.TooLargeError):
         me.OneHotView(with_space(spaces.Box(0, 2**60, (2,), np.int64)))
 
