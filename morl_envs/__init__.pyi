@@ -1,11 +1,10 @@
+from .archive import load_model as load_model
+from .archive import save_model as save_model
 from .errors import FrontLimitWarning as FrontLimitWarning
 from .errors import InfiniteReturnError as InfiniteReturnError
 from .errors import SimulationError as SimulationError
 from .errors import TooLargeError as TooLargeError
 from .model import MOMDP as MOMDP
-from .preferences import preference_lattice as preference_lattice
-from .preferences import sample_preferences as sample_preferences
-from .tabular_env import TabularEnv as TabularEnv
 from .planning.constrained import InfeasibleError as InfeasibleError
 from .planning.constrained import Mixture as Mixture
 from .planning.constrained import solve_constrained as solve_constrained
@@ -15,8 +14,12 @@ from .planning.evaluation import evaluate as evaluate
 from .planning.front import Front as Front
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
+from .preferences import preference_lattice as preference_lattice
+from .preferences import sample_preferences as sample_preferences
 from .tables.models import read_model as read_model
 from .tables.models import write_model as write_model
+from .tables.table import TableWarning as TableWarning
+from .tabular_env import TabularEnv as TabularEnv
 from .wrappers.generative import GenerativeModel as GenerativeModel
 from .wrappers.scalarize import Scalarize as Scalarize
 from .wrappers.views import IntegerBoxView as IntegerBoxView

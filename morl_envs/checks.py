@@ -61,6 +61,11 @@ def objective_index(name: str, objective: int | str, objectives: Sequence[str]) 
     """The position of an objective that is given by name or by index."""
     if isinstance(objective, str) and objective in objectives:
         return objectives.index(objective)
+    alike = [
+        i for i, known in enumerate(objectives) if known.casefold() == str(objective).casefold()
+    ]
+    if isinstance(objective, str) and len(alike) == 1:
+        return alike[0]
     if isinstance(objective, int | np.integer) and 0 <= objective < len(objectives):
         return int(objective)
     raise ValueError(f"{name}: no objective {objective!r}; choose from {', '.join(objectives)}")

@@ -72,7 +72,7 @@ def bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
         low, high = space.start, space.start + space.nvec - 1
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape), np.ones(space.shape)
-    elif isinstance(space, spaces.Box) and space.dtype.kind in "iub" and space.is_bounded():
+    elif isinstance(space, spaces.Box) and space.dtype.kind in "iub":
         low, high = space.low, space.high
     elif isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
@@ -80,7 +80,7 @@ def bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
     else:
         raise TypeError(
             f"env must have finite observations, not {space}; use Discrete, MultiDiscrete, "
-            "MultiBinary, a bounded integer Box, or a Tuple or Dict of those"
+            "MultiBinary, an integer Box, or a Tuple or Dict of those"
         )
     return np.ravel(low).astype(np.int64), np.ravel(high).astype(np.int64)
 

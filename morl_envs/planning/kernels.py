@@ -280,7 +280,9 @@ def evaluate_by_sweeps(
         for state in range(n_states):
             ended = policy.pairs[state] == len(dynamics.offsets) - 2
             for lane in range(used):
-                returns[state, first + lane] = 0.0 if ended else values[state, lane] + shift[lane]
+                value = values[state, lane] + shift[lane]
+                # The shift must not blur a return that is exactly 0.
+                returns[state, first + lane] = 0.0 if ended or abs(value) <= width[lane] else value
     return True
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csgraph, linalg
 
 from morl_envs.arrays import Floats
@@ -19,7 +20,9 @@ def solve_chain(chain: Any, paid: Floats) -> Floats:
     """The expected sum of `paid` (n, k) from each state of `chain`, which includes the discount."""
     size = len(paid)
     if size <= _DENSE_STATES:
-        return np.asarray(np.linalg.solve(np.eye(size) - chain.toarray(), paid), dtype=np.float64)
+        # The transpose needs no row swaps, which would smear rounding over returns that are exactly 0.
+        factors = lu_factor((np.eye(size) - chain.toarray()).T, check_finite=False)
+        return np.ascontiguousarray(lu_solve(factors, paid, trans=1, check_finite=False))
     system = sparse.eye_array(size, format="csr") - chain
     _, component = csgraph.connected_components(system, connection="strong")
     if np.bincount(component).max() <= _SMALL_COMPONENT:

@@ -127,6 +127,17 @@ class Sandbox:
                 state = snapshot[1]
             self._restore(self._env, state)
 
+    def differences(self, one: Any, other: Any) -> dict[int, bytes]:
+        """The values, by slot, in which a snapshot differs from another, time limits apart."""
+        sides = [side if self._save is None else side[0] for side in (one, other)]
+        sides = [self._thaw(side) if type(side) is bytes else side for side in sides]
+        found = {}
+        for slot, values in enumerate(zip(*sides, strict=True)):
+            mine, theirs = (self._freeze(value, self._static) for value in values)
+            if mine != theirs and self._tracked[slot][1] != "_elapsed_steps":
+                found[slot] = mine
+        return found
+
     def track_changes(self) -> bool:
         """Add the attributes that have changed to snapshots. If any has, older ones are void."""
         now = self._fingerprints()
@@ -248,7 +259,8 @@ def _layers_of(env: gym.Env[Any, Any]) -> list[Any]:
     """The wrappers, the environments in them, and their spaces, which have generators too."""
     layers: list[Any] = [env]
     for layer in layers:
-        for value in vars(layer).values():
+        named = (getattr(layer, name, None) for name in ("observation_space", "action_space"))
+        for value in (*vars(layer).values(), *named):
             for part in value if type(value) in (list, tuple) and len(value) < 100 else [value]:
                 if isinstance(part, gym.Env | gym.Space) and all(part is not x for x in layers):
                     layers.append(part)

@@ -10,6 +10,7 @@ from morl_envs import task
 from morl_envs.arrays import Bools
 from morl_envs.index import Index
 from morl_envs.simulation.sandbox import Sandbox
+from morl_envs.spaces import bounds
 from morl_envs.tabular_env import TabularEnv
 from morl_envs.wrappers.views import ShowStep
 
@@ -102,4 +103,6 @@ class Stage:
             observation, *_ = self.env.step(self._moves[self.legal_actions(key)[0]])
         except Exception:
             return False
-        return self.env.observation_space.contains(observation)
+        low, high = bounds(self.env.observation_space)
+        coordinates = np.array(self.states.key_of(observation))
+        return bool(((low <= coordinates) & (coordinates <= high)).all())

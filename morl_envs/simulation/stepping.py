@@ -35,7 +35,6 @@ class SteppingSimulator(Simulator):
         self.n_objectives = self._stage.n_objectives
         self._walked = False
         self._verified_states = 0
-        self._scratch: Experience | None = None
 
     @property
     def steps(self) -> int:  # type: ignore[override]
@@ -65,19 +64,31 @@ class SteppingSimulator(Simulator):
 
     def _search_for(self, observation: Any) -> None:
         key = self._stage.states.checked_key(observation)
-        if self._scratch is None:
-            states = Index(self._stage.states.form)
-            self._scratch = Experience(states, self._stage.actions, self.n_objectives)
-        samples = 1
-        while samples <= _PATIENCE:
-            self.fill(self._scratch, np.zeros(0, np.int64), samples)
-            if key in self._stage.snapshots:
-                return
+        while not (found := self._discover({key})) or not self._verified():
+            if not found:
+                raise ValueError(
+                    f"observation {observation!r} was not reached in {_PATIENCE} samples of every "
+                    "pair, or only as the end of an episode; sample a state that an episode can be in"
+                )
+
+    def _discover(self, keys: set[Any]) -> bool:
+        """Sample ever more, keeping only the snapshots, until these states all have one."""
+        stage, samples = self._stage, 1
+        scratch = Experience(Index(stage.states.form), stage.actions, self.n_objectives)
+        while samples <= _PATIENCE and not keys <= stage.snapshots.keys():
+            super().fill(scratch, np.zeros(0, np.int64), samples)
             samples *= 4
-        raise ValueError(
-            f"observation {observation!r} was not reached in {_PATIENCE} samples of every pair, or "
-            "only as the end of an episode; sample from a state that an episode can be in"
-        )
+        return keys <= stage.snapshots.keys()
+
+    def _verified(self) -> bool:
+        """Check restoring, again whenever the states have doubled. False if snapshots were lost."""
+        known = len(self._stage.snapshots)
+        if self._check and known >= 2 * self._verified_states:
+            with self._sandbox.entered():
+                if not verify(self._stage, self._sandbox, self._rng):
+                    return False
+            self._verified_states = known
+        return True
 
     def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
         stage = self._stage
@@ -101,21 +112,17 @@ class SteppingSimulator(Simulator):
     def fill(self, experience: Experience, *args: Any, **kwargs: Any) -> bool:
         while True:
             finished = super().fill(experience, *args, **kwargs)
-            known = len(self._stage.snapshots)
-            if not self._check or known < 2 * self._verified_states:
-                return finished
-            with self._sandbox.entered():
-                conclusive = verify(self._stage, self._sandbox, self._rng)
-            if conclusive:
-                self._verified_states = known
+            if self._verified():
                 return finished
 
     def _within_reach(self, experience: Experience) -> Bools:
-        if not self._stage.snapshots or not experience.starts.any():
-            self.draw_starts(experience)
-        snapshots = self._stage.snapshots
+        snapshots, keys = self._stage.snapshots, experience.states.keys
         reach = experience.live[: experience.n_states].copy()
-        keys = experience.states.keys
+        if not snapshots or not experience.starts.any():
+            self.draw_starts(experience)
+            # A loaded agent knows states that have no snapshot yet, as does one whose were voided.
+            self._discover({keys[state] for state in np.flatnonzero(reach).tolist()})
+            return self._within_reach(experience)
         reach[reach] = [keys[state] in snapshots for state in np.flatnonzero(reach).tolist()]
         return reach
 

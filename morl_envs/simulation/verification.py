@@ -5,6 +5,9 @@ wound back. The two must agree exactly. They do not if a snapshot misses part of
 observation hides something that matters. It is a test on a sample of steps, not a proof.
 """
 
+import heapq
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +16,8 @@ from morl_envs.errors import SimulationError
 from morl_envs.simulation.sandbox import CURE, Sandbox
 from morl_envs.simulation.stage import Stage
 
-_STEPS_FROM_RESETS = 300
-_STEPS_FROM_SNAPSHOTS = 500
+_STEPS_OF_PLAY = 250
+_MOST_VARIANT_STEPS = 6_000
 
 
 class _Step(NamedTuple):
@@ -29,34 +32,9 @@ def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
     """Raise `SimulationError` on a difference. False if the snapshots must be taken again first."""
     if not stage.snapshots:
         return False
-    steps: list[_Step] = []
-
-    def walk(key: Any, length: int, persist: bool) -> None:
-        """Step without restoring. To `persist` is to back out of endings, to outlast any clock."""
-        for _ in range(length):
-            action, luck = int(rng.choice(stage.legal_actions(key))), sandbox.luck()
-            clock = 0 if stage.clocked is None else stage.clocked.elapsed
-            before = sandbox.snapshot() if persist else None
-            _, next_key, reward, terminated, truncated = stage.step(action, keep=False)
-            steps.append(_Step(key, action, clock, luck, (next_key, reward, terminated, truncated)))
-            if truncated or (terminated and not persist):
-                return
-            if terminated:
-                sandbox.restore(before)
-            else:
-                key = next_key
-
-    while len(steps) < _STEPS_FROM_RESETS:
-        walk(stage.reset(), _STEPS_FROM_RESETS - len(steps), persist=False)
-    known, length = list(stage.snapshots), _STEPS_FROM_SNAPSHOTS // 2
-    while len(steps) < _STEPS_FROM_RESETS + _STEPS_FROM_SNAPSHOTS:
-        key = known[rng.integers(len(known))]
-        stage.restore(stage.snapshots[key], 0)
-        walk(key, length, persist=True)
-        length = 4
+    steps = _play(stage, sandbox, rng) + _follow_variants(stage, sandbox, rng)
     if not stage.audit():
         return False
-
     onward = sandbox.luck()
     try:
         for index in rng.permutation(len(steps)):
@@ -65,6 +43,60 @@ def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
     finally:
         sandbox.set_luck(onward)
     return True
+
+
+def _take(stage: Stage, sandbox: Sandbox, key: Any, action: int) -> _Step:
+    clock, luck = 0 if stage.clocked is None else stage.clocked.elapsed, sandbox.luck()
+    return _Step(key, action, clock, luck, stage.step(action, keep=False)[1:])
+
+
+def _play(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
+    """Random episodes with no restoring at all."""
+    steps, key = [], stage.reset()
+    for _ in range(_STEPS_OF_PLAY):
+        steps.append(_take(stage, sandbox, key, int(rng.choice(stage.legal_actions(key)))))
+        key, _, terminated, truncated = steps[-1].result
+        if terminated or truncated:
+            key = stage.reset()
+    return steps
+
+
+def _follow_variants(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
+    """Steps from variants: states that share a known observation and differ from its snapshot.
+
+    Each set of differing attributes gets an equal share of the steps, spent on the observations
+    least tried so far. That reaches both a rare flag and the end of a hidden count.
+    """
+    budget = min(_MOST_VARIANT_STEPS, 300 + 3 * len(stage.snapshots) * len(stage.actions))
+    steps: list[_Step] = []
+    waiting: dict[tuple[int, ...], list[tuple[int, int, Any, Any]]] = {}
+    met: set[tuple[Any, ...]] = set()
+    queued: Counter[tuple[Any, ...]] = Counter()
+
+    def expand(key: Any, snapshot: Any) -> Iterator[_Step]:
+        for action in stage.legal_actions(key):
+            stage.restore(snapshot, 0)
+            yield (step := _take(stage, sandbox, key, action))
+            reached, _, terminated, truncated = step.result
+            if terminated or truncated or reached not in stage.snapshots:
+                continue
+            variant = sandbox.snapshot()
+            differences = sandbox.differences(variant, stage.snapshots[reached])
+            if differences and (identity := (reached, *differences.items())) not in met:
+                met.add(identity)
+                queued[reached, *differences] += 1
+                rank = min(queued[reached, *differences], 2), -len(met)
+                heapq.heappush(
+                    waiting.setdefault(tuple(differences), []), (*rank, reached, variant)
+                )
+
+    known = list(stage.snapshots)
+    for index in rng.permutation(len(known))[: max(1, budget // len(stage.actions))]:
+        list(expand(known[index], stage.snapshots[known[index]]))
+    while len(steps) < budget and any(waiting.values()):
+        for queue in [queue for queue in waiting.values() if queue]:
+            steps += expand(*heapq.heappop(queue)[2:])
+    return steps
 
 
 def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:

@@ -35,7 +35,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         max_states: refuse more reachable states than this; 20,000 unless `env` is a `TabularEnv`.
         save, restore: `save(env)` returns the state and `restore(env, state)` brings it back, for
             an environment whose state is not in its Python attributes.
-        check: replay some hundreds of steps to confirm that restoring works and that the
+        check: replay a sample of steps to confirm that restoring works and that the
             observation is the whole state, and raise `SimulationError` if not.
     """
 
@@ -106,7 +106,6 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         experience = Experience(
             Index(self._states.form), self._actions, len(terms.objectives), terms.reward_steps
         )
-        self._simulator.draw_starts(experience)
         self._simulator.fill(experience, np.zeros(0, np.int64), samples)
         nothing = np.zeros(len(terms.objectives))
         return experience.model(terms.gamma, terms.horizon, terms.objectives, nothing)

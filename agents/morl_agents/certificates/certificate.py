@@ -1,0 +1,223 @@
+"""How good an agent's answer is in truth, for every preference at once."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from morl_agents.certificates.assumptions import PARTS, AssumptionError, Assumptions
+from morl_agents.certificates.confidence import ConfidenceSet
+from morl_agents.certificates.simulation_gap import simulation_gap
+from morl_agents.known_rewards import KnownRewards
+from morl_agents.policy import Policy
+from morl_envs.arrays import Floats, Ints
+from morl_envs.errors import InfiniteReturnError
+from morl_envs.experience import Experience
+from morl_envs.model import MOMDP
+from morl_envs.planning.corners import corners_of
+from morl_envs.planning.coverage import search_front
+from morl_envs.planning.front import Front
+from morl_envs.planning.solving import solve
+from morl_envs.preferences import check_preference
+
+_MOST_CORNERS = 2_000
+_WORK_FOR_CORNERS = 10_000_000_000
+
+
+class Certificate:
+    """With probability at least 1 - `delta`, and under `assumptions`, for every preference w:
+
+        lower <= true value of `policy(w)` <= true optimal value <= upper
+
+    where `(lower, upper) = interval(w)`. On the simplex that policy loses at most `gap`. It is a
+    statement about the data at the time: later learning does not change it.
+    """
+
+    delta: float
+    gap: float
+    assumptions: tuple[str, ...]
+    front: Front | None
+    """The certified policies; None where the corners were too many and each w gets its own plan."""
+
+    def __init__(
+        self,
+        experience: Experience,
+        model: MOMDP,
+        known: KnownRewards | None,
+        assumed: Assumptions,
+        delta: float,
+    ) -> None:
+        closed = known is not None and known.complete
+        assumed.check(experience, model.objectives, bounds=not closed)
+        self.delta, self._model = delta, model
+        self._experience = copy.copy(experience)
+        self._experience.allowed = experience.allowed.copy()
+        self._plans: dict[bytes, Ints] = {}
+        self._widest: list[Floats] = []
+        self._confidence: ConfidenceSet | None = None
+        if _nothing_left_to_learn(experience, known, assumed):
+            front = search_front(model, 0.0, None)
+            self.front, self.gap = (
+                front if front.complete else None,
+                front.gap if front.complete else 0.0,
+            )
+        else:
+            self._confidence = ConfidenceSet(experience, model, known, assumed, delta)
+            self._bound_gap(self._confidence)
+        if assumed.return_bounds is not None:
+            self._check_return_bounds(assumed.return_bounds)
+        self.assumptions = self._list(assumed, known)
+
+    def interval(self, w: ArrayLike) -> tuple[float, float]:
+        """(lower, upper) for one preference, signs included."""
+        weights = check_preference(w, self._model.n_objectives)
+        if self._confidence is None:
+            best = float(solve(self._model, weights, tolerance=0).value)
+            if self.front is None or (weights < 0).any():
+                return best, best
+            played = float(
+                self.front.returns[self.front.best(weights)] * self._model.signs @ weights
+            )
+            return min(played, best), max(played, best)
+        signed = weights * self._model.signs
+        lower = -self._confidence.upper(-signed, self._table(weights)).value
+        return lower, self._confidence.upper(signed).value
+
+    def policy(self, w: ArrayLike) -> Policy:
+        """The policy that is certified for `w`."""
+        return Policy(self._table(check_preference(w, self._model.n_objectives)), self._experience)
+
+    def act(self, observation: Any, w: ArrayLike, step: int = 0) -> Any:
+        return self.policy(w)(observation, step)
+
+    @cached_property
+    def informative(self) -> bool:
+        """False if the gap is no less than the distance between the best and the worst policy seen."""
+        axes = np.eye(self._model.n_objectives)
+        try:
+            stakes = (solve(self._model, axes).value + solve(self._model, -axes).value).max()
+        except InfiniteReturnError:
+            stakes = np.inf if self._confidence is None else self._trivial_gap(self._confidence)
+        return bool(self.gap == 0 or self.gap < stakes)
+
+    def __str__(self) -> str:
+        claim = f"Certified gap: {self.gap:.4g} for every preference, with probability {1 - self.delta:g}."
+        if not self.informative:
+            claim += (
+                " That says nothing: it is wider than the range of all policies' estimated returns."
+                " More samples would narrow it, as would declaring deterministic dynamics or bounds"
+                " on the returns."
+            )
+        return "\n".join([claim, *(f"  assumes {text}" for text in self.assumptions)])
+
+    def __repr__(self) -> str:
+        return f"Certificate(gap={self.gap:.6g}, delta={self.delta:g})"
+
+    def _table(self, weights: Floats) -> Ints:
+        if self.front is not None and (weights >= 0).all():
+            table: Ints = self.front.policies[self.front.best(weights)]
+            return table
+        if (key := weights.tobytes()) not in self._plans:
+            self._plans = {key: solve(self._model, weights, tolerance=0).policy}
+        return self._plans[key]
+
+    def _bound_gap(self, confidence: ConfidenceSet) -> None:
+        """V* is convex and a policy's value linear, so on its cell their distance peaks at a corner."""
+        model, self.front = self._model, None
+        sweeps = model.horizon or min(15 / max(1 - model.gamma, 1e-9), 2000)
+        most = int(min(_MOST_CORNERS, _WORK_FOR_CORNERS // (confidence.sweep_work * sweeps)))
+        if most > 2 * model.n_objectives:
+            lower, upper = self.interval(np.full(model.n_objectives, 1 / model.n_objectives))
+            # A coarser set has fewer corners, and adds at most its own gap.
+            for share in (0.05, 0.4):
+                front = search_front(model, max(upper - lower, 0.0) * share, 2 * most)
+                corners = corners_of(front.returns * model.signs)
+                if front.complete and len(corners.corner) <= most * model.n_objectives:
+                    self.front = front
+                    break
+        if self.front is None:
+            self.gap = min(simulation_gap(confidence), self._trivial_gap(confidence))
+            return
+        signed = corners.weights * model.signs
+        widths = np.array([confidence.upper(w).value + 2 * confidence.tolerance(w) for w in signed])
+        worst = np.full(len(signed), -np.inf)
+        for corner, point in zip(corners.corner, corners.point, strict=True):
+            worst[corner] = max(
+                worst[corner], confidence.upper(-signed[corner], self.front.policies[point]).value
+            )
+        widths += worst
+        self.gap = max(float(widths.max()), 0.0)
+        self._widest = [
+            corners.weights[i] for i in np.argsort(-widths)[:12] if widths[i] > 0.7 * self.gap
+        ]
+
+    def _blame(self) -> Floats | None:
+        """How much each pair, and last the start, adds to the widest intervals."""
+        if self._confidence is None or not self._widest:
+            return None
+        blame = np.zeros(len(self._confidence.rows.missing))
+        for weights in self._widest:
+            signed = weights * self._model.signs
+            self._confidence.add_blame(self._confidence.upper(signed), blame)
+            self._confidence.add_blame(self._confidence.upper(-signed, self._table(weights)), blame)
+        return blame
+
+    @staticmethod
+    def _trivial_gap(confidence: ConfidenceSet) -> float:
+        return float(np.ptp(confidence.return_bounds[0], axis=0).max())
+
+    def _check_return_bounds(self, declared: Floats) -> None:
+        model = self._model
+        for i, axis in enumerate(np.eye(model.n_objectives)):
+            for direction, limit in zip((-1, 1), declared[:, i], strict=True):
+                try:
+                    assured = self.interval(direction * model.signs * axis)[0]
+                except InfiniteReturnError:
+                    continue
+                if assured > direction * limit + 1e-6 * abs(assured):
+                    raise AssumptionError(
+                        f"the data show a policy whose return of {model.objectives[i]!r} is "
+                        f"{direction * assured:g} or beyond, past its assumed bound of {limit:g}; "
+                        "give return bounds that hold"
+                    )
+
+    def _list(self, assumed: Assumptions, known: KnownRewards | None) -> tuple[str, ...]:
+        def ranges(bounds: Floats) -> str:
+            ends = zip(self._model.objectives, *bounds, strict=True)
+            return ", ".join(f"{name} {low:g} to {high:g}" for name, low, high in ends)
+
+        listed = ["the observation is the whole state, and the dynamics never change"]
+        if self._experience.states.form["kind"] == "label":
+            listed.append(
+                "nothing unlogged drove the actions, and no row was dropped for its outcome"
+            )
+        if assumed.deterministic:
+            listed.append(
+                "deterministic " + ", ".join(p for p in PARTS if p in assumed.deterministic)
+            )
+        if known is not None:
+            listed.append("the given rewards are the true mean rewards")
+        if known is not None and known.complete:
+            listed.append(
+                "the reward table has every state, and episodes end early only if one was seen to"
+            )
+        elif self._confidence is not None:
+            listed.append(f"rewards within: {ranges(assumed.reward_bounds)}")
+        if assumed.return_bounds is not None:
+            listed.append(
+                f"returns of every policy from every state within: {ranges(assumed.return_bounds)}"
+            )
+        return tuple(listed)
+
+
+def _nothing_left_to_learn(
+    experience: Experience, known: KnownRewards | None, assumed: Assumptions
+) -> bool:
+    """Whether the assumptions make the empirical model the true one."""
+    if not assumed.deterministic >= ({"transitions", "start"} if known else set(PARTS)):
+        return False
+    needed = (experience.allowed & experience.live[:, None]).ravel()
+    seen = experience.visits > 0 if known else experience.reward_count.all(axis=1)
+    return bool(seen[needed].all())

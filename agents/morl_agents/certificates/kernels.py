@@ -1,0 +1,162 @@
+"""Dynamic programming for the best case over a confidence set.
+
+The worst case is the best case for the opposite preference, so there is only one direction here.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.compiled import compiled
+
+
+class Rows(NamedTuple):
+    """Each pair's outcomes with their intervals. The last row is the start distribution."""
+
+    offsets: Ints
+    outcome: Ints
+    frequency: Floats
+    lower: Floats
+    upper: Floats
+    missing: Floats
+    allowed: Bools
+    gamma: float
+    closed: bool
+    """Whether an unseen outcome is among the listed states, and not a phantom."""
+    may_end: bool
+
+
+@compiled
+def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) -> float:
+    """The largest mean of `values` over a row's intervals, given that `unseen` is worth the most.
+
+    It starts at the lower ends and hands out the rest in falling order of value. `order` keeps the
+    row's order between calls, where an insertion sort has little left to do.
+    """
+    first, end = rows.offsets[row], rows.offsets[row + 1]
+    total, rest, moves = 0.0, 1.0, 0
+    for k in range(first, end):
+        total += rows.lower[k] * values[rows.outcome[k]]
+        rest -= rows.lower[k]
+    for k in range(first + 1, end):
+        entry, place = order[k], k
+        while (
+            place > first and values[rows.outcome[order[place - 1]]] < values[rows.outcome[entry]]
+        ):
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = entry
+        moves += k - place
+        if moves > 16 * (end - first):
+            _heap_sort(order[first:end], rows.outcome, values)
+            break
+    share = min(max(rest, 0.0), rows.missing[row])
+    total, rest = total + share * unseen, rest - share
+    for k in range(first, end):
+        if rest <= 0:
+            break
+        share = min(rest, rows.upper[order[k]] - rows.lower[order[k]])
+        total, rest = total + share * values[rows.outcome[order[k]]], rest - share
+    return total
+
+
+@compiled
+def _heap_sort(entries: Ints, outcome: Ints, values: Floats) -> None:
+    """Falling order of value, in place. numba's own argsort allocates and is slow to compile."""
+    size, start = len(entries), len(entries) // 2
+    while size > 1:
+        if start:
+            start -= 1
+        else:
+            size -= 1
+            entries[0], entries[size] = entries[size], entries[0]
+        parent = start
+        while (child := 2 * parent + 1) < size:
+            if (
+                child + 1 < size
+                and values[outcome[entries[child + 1]]] < values[outcome[entries[child]]]
+            ):
+                child += 1
+            if values[outcome[entries[parent]]] <= values[outcome[entries[child]]]:
+                break
+            entries[parent], entries[child], parent = entries[child], entries[parent], child
+
+
+@compiled
+def _spread_out(rows: Rows, by_state: Floats, cap: float, by_outcome: Floats) -> float:
+    """Fill the values by outcome, where termination is worth 0, and return that of an unseen one."""
+    most = 0.0 if rows.may_end else -np.inf
+    for state in range(len(by_state)):
+        by_outcome[2 * state] = by_state[state]
+        most = max(most, by_state[state])
+    return most if rows.closed else max(most, cap)
+
+
+@compiled
+def upper_values(
+    rows: Rows, paid: Floats, policy: Ints, caps: Floats, tolerance: float, sweeps: int,
+    values: Floats, actions: Ints,
+) -> float:  # fmt: skip
+    """An upper bound on the start's value, for `policy`, or for any action where that is -1.
+
+    `paid` is (pairs, steps). `values` has H + 1 rows, the last 0, or with no horizon one row that
+    starts as an upper bound; `caps` bounds each row. `actions` gets the maximisers.
+    """
+    n_states, n_actions = rows.allowed.shape
+    stationary, order = len(values) == 1, np.arange(len(rows.outcome))
+    later = np.zeros(2 * n_states)
+    for sweep in range(sweeps if stationary else len(values) - 1):
+        step = 0 if stationary else len(values) - 2 - sweep
+        following = min(step + 1, len(values) - 1)
+        unseen = _spread_out(rows, values[following], caps[following], later)
+        shifts = rows.closed and not rows.may_end
+        least, most = (np.inf, -np.inf) if shifts else (0.0, 0.0)
+        for state in range(n_states):
+            best, fixed = -np.inf, policy[min(step, len(policy) - 1), state]
+            for action in range(max(fixed, 0), n_actions if fixed < 0 else fixed + 1):
+                if rows.allowed[state, action]:
+                    pair = state * n_actions + action
+                    value = paid[pair, min(step, paid.shape[1] - 1)]
+                    value += rows.gamma * best_case(rows, pair, later, unseen, order)
+                    if value > best:
+                        best, actions[step, state] = value, action
+            if best > caps[step]:
+                best, least, most = caps[step], min(least, 0.0), max(most, 0.0)
+            least, most = min(least, best - later[2 * state]), max(most, best - later[2 * state])
+            values[step, state] = best
+        # From an upper bound every iterate is one. The residuals say how much is still to come.
+        if stationary and (most - least <= tolerance or sweep == sweeps - 1):
+            if shifts and rows.gamma < 1:
+                for state in range(n_states):
+                    values[0, state] += rows.gamma / (1 - rows.gamma) * min(most, 0.0)
+            break
+    unseen = _spread_out(rows, values[0], caps[0], later)
+    return best_case(rows, len(rows.missing) - 1, later, unseen, order)
+
+
+@compiled
+def add_blame(
+    rows: Rows, reward_slack: Floats, caps: Floats, values: Floats, actions: Ints, blame: Floats
+) -> None:
+    """Add each row's share of a bound's slack: how often it is met, times its own slack."""
+    n_states, n_actions = rows.allowed.shape
+    order, later = np.arange(len(rows.outcome)), np.zeros(2 * n_states)
+    mass = np.ones(1)
+    for step in range(-1, len(values) - 1 if len(values) > 1 else 300):
+        following = min(step + 1, len(values) - 1)
+        unseen = _spread_out(rows, values[following], caps[following], later)
+        onward, discount = np.zeros(n_states), rows.gamma if step >= 0 else 1.0
+        for state in range(len(mass)):
+            if mass[state] > 1e-9:
+                row, slack = len(rows.missing) - 1, 0.0
+                if step >= 0:
+                    row = state * n_actions + actions[min(step, len(actions) - 1), state]
+                    slack = reward_slack[row, min(step, reward_slack.shape[1] - 1)]
+                slack += discount * best_case(rows, row, later, unseen, order)
+                for k in range(rows.offsets[row], rows.offsets[row + 1]):
+                    slack -= discount * rows.frequency[k] * later[rows.outcome[k]]
+                    if rows.outcome[k] % 2 == 0:
+                        onward[rows.outcome[k] // 2] += discount * mass[state] * rows.frequency[k]
+                blame[row] += mass[state] * max(slack, 0.0)
+        mass = onward

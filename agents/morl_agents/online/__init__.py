@@ -1,0 +1,1 @@
+"""Agents that learn through `reset` and `step` alone."""

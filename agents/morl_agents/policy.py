@@ -1,0 +1,66 @@
+"""A table of actions, as something that can be played and scored."""
+
+from typing import Any
+
+import numpy as np
+
+from morl_envs import checks
+from morl_envs.arrays import Ints
+from morl_envs.experience import Experience
+from morl_envs.model import MOMDP
+
+
+class Policy:
+    """Call it with an observation and a step. Where it knows nothing it takes the first allowed action."""
+
+    def __init__(self, table: Ints, experience: Experience) -> None:
+        self.table = table
+        """Action indices (S,) or (H, S), by the agent's own numbering of states."""
+        self._experience = experience
+
+    def __call__(self, observation: Any, step: int = 0, action_mask: Any = None) -> Any:
+        """The action. Pass the `action_mask` of the info if the state may be new to the agent."""
+        experience, row = self._experience, self.table
+        step = checks.whole_number("step", step, 0, len(row) - 1 if row.ndim == 2 else None)
+        row = row[step] if row.ndim == 2 else row
+        state = experience.states.find(observation)
+        action = int(row[state]) if 0 <= state < len(row) else 0
+        if action_mask is None and state >= 0:
+            action_mask = experience.allowed[state]
+        if action_mask is not None and not action_mask[action]:
+            action = int(np.argmax(action_mask))
+        return experience.actions[action]
+
+    def on(self, model: MOMDP) -> Ints:
+        """The same policy in the numbering of `model`, ready for `evaluate`."""
+        experience, table = self._experience, self.table
+        labelled = experience.states.form["kind"] == "label"
+        if not labelled and model.n_actions != experience.n_actions:
+            raise ValueError(
+                f"the model has {model.n_actions} actions and the agent {experience.n_actions}"
+            )
+        if not experience.states.fixed:
+            ours = np.array([experience.states.find(label) for label in model.states])
+            known = (ours >= 0) & (ours < table.shape[-1])
+            table = np.zeros((*table.shape[:-1], model.n_states), np.int64)
+            table[..., known] = self.table[..., ours[known]]
+            if labelled:
+                theirs = {str(label): i for i, label in enumerate(model.actions)}
+                table = (
+                    np.array([theirs.get(label, 0) for label in experience.actions])[table] * known
+                )
+        elif model.n_states != experience.n_states:
+            raise ValueError(
+                f"the model has {model.n_states} states and the agent {experience.n_states}"
+            )
+        if table.ndim == 2 and model.horizon != len(table):
+            # With no horizon to count down to, the first step's row is what `eval` plays.
+            if model.horizon is not None and model.horizon > len(table):
+                raise ValueError(
+                    f"the model has {model.horizon} steps and the policy only {len(table)}"
+                )
+            table = table[0] if model.horizon is None else table[: model.horizon]
+        if model.allowed.all():
+            return table
+        legal = model.allowed[np.arange(model.n_states), table]
+        return np.where(legal, table, model.allowed.argmax(axis=1))
