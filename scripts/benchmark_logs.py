@@ -1,0 +1,89 @@
+"""The time and peak memory of fitting a large log, and a tenth of it.
+
+python scripts/benchmark_logs.py [--rows 10000000]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import morl_agents as ma
+
+STATES, ACTIONS, SUCCESSORS, EPISODE_LENGTH = 1000, 5, 8, 50
+EPISODES_AT_A_TIME = 4000
+MOST_SECONDS, MOST_GIGABYTES, MOST_RATIO = 60, 2, 15
+
+
+def write_log(path: Path, rows: int) -> None:
+    """Random play on a random model, with text labels and rewards that rarely repeat."""
+    rng = np.random.default_rng(0)
+    successors = rng.integers(STATES, size=(STATES, ACTIONS, SUCCESSORS))
+    means = rng.uniform(1, 9, (STATES, ACTIONS, 2))
+    state_names = pa.array([f"machine state {i}" for i in range(STATES)])
+    action_names = pa.array([f"action {i}" for i in range(ACTIONS)])
+    episodes = -(-rows // EPISODE_LENGTH)
+    with path.open("wb") as file:
+        for first in range(0, episodes, EPISODES_AT_A_TIME):
+            count = min(EPISODES_AT_A_TIME, episodes - first)
+            action = rng.integers(ACTIONS, size=(count, EPISODE_LENGTH))
+            state = np.zeros((count, EPISODE_LENGTH + 1), np.int64)
+            for step in range(EPISODE_LENGTH):
+                drawn = rng.integers(SUCCESSORS, size=count)
+                state[:, step + 1] = successors[state[:, step], action[:, step], drawn]
+            paid = means[state[:, :-1], action].reshape(-1, 2)
+            paid = (paid + rng.uniform(-1, 1, paid.shape)).round(6)
+            columns = {
+                "episode": np.repeat(first + np.arange(count), EPISODE_LENGTH),
+                "state": state_names.take(state[:, :-1].ravel()),
+                "action": action_names.take(action.ravel()),
+                "next_state": state_names.take(state[:, 1:].ravel()),
+                "output": paid[:, 0],
+                "cost": paid[:, 1],
+            }
+            options = pyarrow.csv.WriteOptions(include_header=first == 0)
+            pyarrow.csv.write_csv(pa.table(columns), file, options)
+
+
+def measure(path: Path) -> tuple[float, float]:
+    """Seconds to read, fit and plan once, and the whole process's peak gigabytes."""
+    # Imports and compiling take the same time for any log, so they are done beforehand.
+    tiny = {"state": ["a"] * 10, "action": ["b"] * 10, "next_state": ["a"] * 10, "x": [1.0] * 10}
+    ma.fit(tiny).act("a", [1])
+    began = time.perf_counter()
+    ma.fit(path, gamma=0.95, minimize=["cost"]).act("machine state 0", [0.5, 0.5])
+    seconds = time.perf_counter() - began
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    rows = parser.parse_args().rows
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.csv")
+        for size in (rows // 10, rows):
+            write_log(path, size)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                seconds, gigabytes = fresh.submit(measure, path).result()
+            megabytes = path.stat().st_size / 1e6
+            print(f"{size:>11,} rows, {megabytes:4.0f} MB: {seconds:5.1f} s, {gigabytes:.2f} GB")
+            results.append(seconds)
+    ratio = results[1] / results[0]
+    print(f"ten times the rows took {ratio:.1f} times as long")
+    if seconds > MOST_SECONDS or gigabytes > MOST_GIGABYTES or ratio > MOST_RATIO:
+        sys.exit(f"past {MOST_SECONDS} s, {MOST_GIGABYTES} GB or a ratio of {MOST_RATIO}")
+
+
+if __name__ == "__main__":
+    main()
