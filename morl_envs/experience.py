@@ -25,8 +25,8 @@ class Counts(NamedTuple):
 class Experience:
     """Memory grows with the states and the distinct transitions seen.
 
-    Arrays by state and by pair (`s * A + a`) have spare rows past `n_states`, all unvisited. Rewards
-    are summarised for each pair and each of `reward_steps` steps (1 if the step does not matter).
+    Arrays by state and by pair (`s * A + a`) have spare rows past `n_states`, all unvisited.
+    Rewards are summarised for each pair and each of `reward_steps` steps (1 if all are alike).
     """
 
     _BY_STATE = ("allowed", "live", "starts")
@@ -191,8 +191,9 @@ class Experience:
             np.insert(outcome % 2 == 1, places, endless),
             None,
         )
+        initial = self.starts[:n_states] / self.starts.sum()
         return MOMDP(
-            outcomes, table if len(table) > 1 else table[0], self.starts[:n_states] / self.starts.sum(),
+            outcomes, table if len(table) > 1 else table[0], initial,
             terminal, allowed, gamma, horizon, objectives,
             minimize=minimize, states=self.states.snapshot(), actions=self.actions.snapshot(),
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The geometry of u(w) = max_j w·v_j over the simplex: its corners, and the points that shape it."""
+"""The geometry of u(w) = max_j w·v_j over the simplex: its corners, and each point's cell."""
 
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ def corners_of(points: Floats) -> Corners:
     inner = _intersect(shifted[:, varied])
     weights = np.zeros((len(inner.weights), points.shape[1]))
     weights[:, varied] = inner.weights
-    # Every cell reaches the axis of an objective on which all points agree. Qhull would choke there.
+    # Every cell reaches the axis of an objective on which all points agree. Qhull chokes there.
     axes, active = np.flatnonzero(~varied), np.unique(inner.point)
     return Corners(
         np.vstack([on_simplex(weights / scale), np.eye(points.shape[1])[axes]]),
@@ -67,7 +67,7 @@ def corners_of(points: Floats) -> Corners:
 
 
 def _intersect(points: Floats) -> Corners:
-    """The vertices of {(w, u): w·v <= u <= 2} for points in [-1, 0], with w's last weight implied."""
+    """The vertices of {(w, u): w·v <= u <= 2} for points in [-1, 0], w's last entry implied."""
     count, free = len(points), points.shape[1] - 1
     halfspaces = np.zeros((count + free + 2, free + 2))
     halfspaces[:count, :free] = points[:, :-1] - points[:, -1:]

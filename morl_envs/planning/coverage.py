@@ -37,8 +37,8 @@ def coverage_set(model: MOMDP, epsilon: float = 0.0, *, max_corners: int | None 
     front = search_front(model, epsilon, max_corners)
     if not front.complete:
         warnings.warn(
-            f"the coverage set stopped at its limit with {len(front):,} policies and a proven gap of "
-            f"{front.gap:.3g}; raise epsilon or max_corners, or solve for one preference at a time",
+            f"the coverage set stopped at its limit with {len(front):,} policies and a proven gap "
+            f"of {front.gap:.3g}; raise epsilon or max_corners, or solve for one preference at a time",
             FrontLimitWarning,
             stacklevel=2,
         )
@@ -113,7 +113,8 @@ class _Search:
         bar = current + self._least_gain(weights)
         keys = [key.tobytes() for key in on_simplex(weights * self.scale).round(13)]
         known = np.array([self.settled.get(key, (np.inf, np.inf)) for key in keys])
-        upper, promising = known[:, 1], {}
+        upper = known[:, 1]
+        promising: dict[bytes, list[tuple[float, int]]] = {}
         for rows, warm in self._batches(np.flatnonzero(known[:, 0] > bar), nearest):
             tolerance = np.maximum(self.epsilon / 16, weights[rows] @ self.noise / 100)
             optima = self.planner.optimize(
@@ -161,7 +162,8 @@ class _Search:
 
     def _least_gain(self, weights: Floats) -> Floats:
         """What a value must gain to count. It leaves room for the solver's tolerance."""
-        return np.maximum(self.epsilon * 15 / 16, weights @ self.noise)
+        least: Floats = np.maximum(self.epsilon * 15 / 16, weights @ self.noise)
+        return least
 
     def _find(self, policy: Ints) -> _Find:
         returns, everywhere = self.planner.returns(policy)

@@ -154,7 +154,7 @@ class DiscountedPlanner(Planner):
     @cached_property
     def _solve_work(self) -> int:
         """Roughly what one linear solve costs."""
-        return 200_000 + 600 * self.n_states
+        return 200_000 + 600 * int(self.n_states)
 
     @cached_property
     def _deterministic(self) -> bool:

@@ -78,7 +78,7 @@ def sure_endings(
     nearer.ravel()[source[distance[continuation.indices] < distance[source // pairs.shape[1]]]] = (
         True
     )
-    # Any nearer action would do in theory, but one that mostly drifts away takes astronomically long.
+    # Any nearer action would do in theory, but one that mostly drifts away takes an age to end.
     expected = (continuation @ distance)[: pairs.size].reshape(pairs.shape)
     return pairs, np.where(pairs & nearer, expected, np.inf).argmin(axis=1)
 

@@ -264,7 +264,7 @@ def optimize_blocks(
 def evaluate_by_sweeps(
     dynamics: Dynamics, policy: Choices, budget: int, patient: bool, returns: Floats
 ) -> bool:
-    """Fill `returns` (S, d) to full precision, an objective a lane. False if the budget is short."""
+    """Fill `returns` (S, d) to full precision, an objective a lane. False if over budget."""
     n_states, n_objectives = returns.shape
     for first in range(0, n_objectives, LANES):
         used = min(LANES, n_objectives - first)

@@ -20,7 +20,7 @@ def solve_chain(chain: Any, paid: Floats) -> Floats:
     """The expected sum of `paid` (n, k) from each state of `chain`, which includes the discount."""
     size = len(paid)
     if size <= _DENSE_STATES:
-        # The transpose needs no row swaps, which would smear rounding over returns that are exactly 0.
+        # The transpose needs no row swaps, which would blur returns that are exactly 0.
         factors = lu_factor((np.eye(size) - chain.toarray()).T, check_finite=False)
         return np.ascontiguousarray(lu_solve(factors, paid, trans=1, check_finite=False))
     system = sparse.eye_array(size, format="csr") - chain

@@ -25,7 +25,7 @@ class Optima(NamedTuple):
 
 
 class WarmStart(NamedTuple):
-    """Policies (k, S) with their returns from every state (k, S, d), and one for each preference."""
+    """Policies (k, S) and their returns from every state (k, S, d); one for each preference."""
 
     policies: Ints
     returns: Floats

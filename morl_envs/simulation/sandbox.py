@@ -261,7 +261,7 @@ def _layers_of(env: gym.Env[Any, Any]) -> list[Any]:
     for layer in layers:
         named = (getattr(layer, name, None) for name in ("observation_space", "action_space"))
         for value in (*vars(layer).values(), *named):
-            for part in value if type(value) in (list, tuple) and len(value) < 100 else [value]:
+            for part in value if isinstance(value, list | tuple) and len(value) < 100 else [value]:
                 if isinstance(part, gym.Env | gym.Space) and all(part is not x for x in layers):
                     layers.append(part)
     return layers

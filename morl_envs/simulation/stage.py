@@ -37,7 +37,7 @@ class Stage:
         # Wrappers may change the number of objectives, so only a step can tell.
         with sandbox.entered():
             first = self.legal_actions(self.reset())[0]
-            self.n_objectives = int(np.size(env.step(self._moves[first])[1]))
+            self.n_objectives = np.asarray(env.step(self._moves[first])[1]).size
             self.steps += 1
             self.audit()
 

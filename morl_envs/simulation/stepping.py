@@ -68,7 +68,7 @@ class SteppingSimulator(Simulator):
             if not found:
                 raise ValueError(
                     f"observation {observation!r} was not reached in {_PATIENCE} samples of every "
-                    "pair, or only as the end of an episode; sample a state that an episode can be in"
+                    "pair, or only as the end of an episode; sample a state that can be played"
                 )
 
     def _discover(self, keys: set[Any]) -> bool:

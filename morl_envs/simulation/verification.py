@@ -1,8 +1,8 @@
 """Checking that a restored state behaves as the real one does.
 
 Each step of a walk is taken again from the snapshot of its observation, with the random generators
-wound back. The two must agree exactly. They do not if a snapshot misses part of the state, or if the
-observation hides something that matters. It is a test on a sample of steps, not a proof.
+wound back. The two must agree exactly. They do not if a snapshot misses part of the state, or if
+the observation hides something that matters. It is a test on a sample of steps, not a proof.
 """
 
 import heapq
@@ -110,8 +110,8 @@ def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
         return
     raise SimulationError(
         f"restoring does not reproduce the environment: action {stage.actions[step.action]} from "
-        f"observation {step.key} gave {step.result[:3]} in play and {(key, reward, terminated)} when "
-        "restored. Either the observation hides part of the state (show it; ShowStep shows a "
+        f"observation {step.key} gave {step.result[:3]} in play and {(key, reward, terminated)} "
+        "when restored. Either the observation hides part of the state (show it; ShowStep shows a "
         f"clock), or the state lives outside the environment's attributes ({CURE}), or its "
         "randomness does not come from np_random"
     )

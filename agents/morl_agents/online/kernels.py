@@ -27,11 +27,11 @@ def induct(
     policy = np.zeros((horizon, n_states), np.int64)
     later, values = np.zeros(2 * n_states), np.zeros(n_states)
     scale = np.zeros(n_states * n_actions)
-    for pair in range(len(scale)):
+    for row in range(len(scale)):
         total = 0.0
-        for entry in range(np.uint64(offsets[pair]), np.uint64(offsets[pair + 1])):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
             total += weight[entry]
-        scale[pair] = 1 / total if total > 0 else 0.0
+        scale[row] = 1 / total if total > 0 else 0.0
     for step in range(horizon - 1, -1, -1):
         most, column = ceiling[step + 1], np.uint64(min(step, paid.shape[1] - 1))
         for state in range(n_states):
