@@ -1,0 +1,55 @@
+"""Naming environments on the command line, and the command `morl list`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from morl_agents.cli import options
+from morl_agents.cli.output import print_table
+
+_OTHERS = {
+    "deep-sea-treasure-v0": "MO-Gymnasium: treasure against time",
+    "deep-sea-treasure-concave-v0": "MO-Gymnasium: the same with a concave front",
+    "fruit-tree-v0": "MO-Gymnasium: six nutrients",
+    "resource-gathering-v0": "MO-Gymnasium: gold and gems against enemies",
+    "fishwood-v0": "MO-Gymnasium: fish against wood",
+    "four-room-v0": "MO-Gymnasium: three kinds of item (needs --max-states 600000)",
+    "FrozenLake-v1": "Gymnasium, one objective; so are CliffWalking-v1 and Taxi-v4",
+}
+
+
+def list_environments() -> None:
+    """List the suite, and other finite environments that are installed with it."""
+    from morl_envs.envs import SUITE
+
+    print("The suite, for morl train and morl solve:")
+    print_table(list(SUITE.items()), left=True)
+    print("\nFor morl train, like any other registered id or module:id:")
+    print_table(list(_OTHERS.items()), left=True)
+
+
+def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    import gymnasium as gym
+    import mo_gymnasium  # noqa: F401
+
+    import morl_envs  # noqa: F401
+
+    arguments = {
+        key: options.literal(value) for key, value in options.assignments("--env-arg", env_args)
+    }
+    if ":" in name and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # A user's module is most often beside them.
+    if horizon is not None:
+        if horizon < 1:
+            raise ValueError(f"--horizon must be at least 1, not {horizon}")
+        arguments.setdefault("max_episode_steps", horizon)
+        if name.startswith("morl_envs/"):
+            arguments.setdefault("horizon", horizon)
+    try:
+        return gym.make(name, **{"disable_env_checker": True} | arguments)
+    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
+        raise ValueError(
+            f"unknown environment {name!r}: {error} See morl list, or use module:id"
+        ) from None

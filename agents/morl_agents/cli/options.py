@@ -1,0 +1,111 @@
+"""Options that several commands share, and the reading of their values."""
+
+import ast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from morl_agents.agent import Agent
+
+
+def repeated(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} Repeatable.", show_default=False)
+
+
+Many = list[str] | None
+Gamma = Annotated[float | None, typer.Option(metavar="G", help="The discount.")]
+Horizon = Annotated[int | None, typer.Option(metavar="H", help="The most steps in an episode.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
+Delta = Annotated[
+    float, typer.Option(metavar="D", help="The chance that the certificate is wrong.")
+]
+FrontEpsilon = Annotated[
+    float, typer.Option(metavar="E", help="List fewer trade-offs, which lose at most this much.")
+]
+Deterministic = Annotated[
+    bool,
+    typer.Option("--deterministic", help="Declare transitions, rewards and start deterministic."),
+]
+RewardBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what one step can pay.")]
+ReturnBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what any policy can earn.")]
+
+
+def assignments(option: str, given: Many) -> list[tuple[str, str]]:
+    pairs = []
+    for text in given or []:
+        name, sign, value = text.partition("=")
+        if not sign or not name.strip():
+            raise ValueError(f"{option} takes NAME=VALUE, not {text!r}")
+        pairs.append((name.strip(), value.strip()))
+    return pairs
+
+
+def numbers(option: str, text: str, count: int | None = None) -> list[float]:
+    try:
+        values = [float(part) for part in text.split(",")]
+    except ValueError:
+        values = []
+    if not values or len(values) != (count or len(values)):
+        wanted = "a number" if count == 1 else f"{count or 'some'} numbers with commas between them"
+        raise ValueError(f"{option} takes {wanted}, not {text!r}")
+    return values
+
+
+def literal(text: str) -> Any:
+    """A number, truth value, None or list if `text` spells one, and otherwise the text."""
+    try:
+        return ast.literal_eval(
+            text.capitalize() if text.lower() in ("true", "false", "none") else text
+        )
+    except (ValueError, SyntaxError):
+        return text
+
+
+def objective(option: str, name: str, objectives: Sequence[str]) -> int:
+    """The objective with this name or, failing that, this position."""
+    from morl_envs import checks
+
+    by_position = name.isdigit() and name not in objectives
+    return checks.objective_index(option, int(name) if by_position else name, objectives)
+
+
+def declare(agent: "Agent", deterministic: bool, reward_bounds: Many, return_bounds: Many) -> None:
+    """Add the declarations of the command line to those that the agent has."""
+    import numpy as np
+
+    def updated(option: str, given: Many, known: Any) -> Any:
+        if not given:
+            return None
+        bounds = (
+            np.outer([-np.inf, np.inf], np.ones(len(agent.objectives)))
+            if known is None
+            else known.copy()
+        )
+        for text in given:
+            name, _, ends = text.rpartition("=")
+            column = [objective(option, name, agent.objectives)] if name else slice(None)
+            bounds[:, column] = np.array(numbers(option, ends, 2))[:, None]
+        return bounds
+
+    agent.assume(
+        deterministic=deterministic or None,
+        reward_bounds=updated("--reward-bounds", reward_bounds, agent._assumed.reward_bounds),
+        return_bounds=updated("--return-bounds", return_bounds, agent._assumed.return_bounds),
+    )
+
+
+def check_out(folder: Path | None) -> None:
+    """Find out before the work, and not after it, that its results have nowhere to go."""
+    import os
+
+    if folder is not None:
+        existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise ValueError(
+                f"--out: {existing} is not a folder that can be written to; choose another"
+            )

@@ -1,0 +1,117 @@
+"""Printing tables, and the summary of a run."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from morl_agents.runs import Run
+
+MOST_ROWS = 64
+
+
+def print_table(rows: Sequence[Sequence[Any]], *, left: bool = False) -> None:
+    """Aligned columns that are never wrapped or cut, whatever the terminal's width."""
+    cells = [[text_of(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pad = str.ljust if left else str.rjust
+    for row in cells:
+        print("  " + "  ".join(map(pad, row, widths)).rstrip())
+
+
+def text_of(cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell + 0.0:.7g}"
+    # A label must not steer the terminal.
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
+
+
+def named(run: "Run", values: Any) -> str:
+    return ", ".join(
+        f"{text_of(n)} {text_of(float(v))}"
+        for n, v in zip(run.model.objectives, values, strict=True)
+    )
+
+
+def print_json(data: dict[str, Any]) -> None:
+    print(json.dumps(data, default=lambda value: value.tolist()))
+
+
+def finish(run: "Run", out: Path | None, as_json: bool) -> None:
+    """Write a run's files and print its summary."""
+    from morl_agents.certificates.certificate import Certificate
+
+    front, model, certificate = run.front, run.model, run.certificate
+    written = [] if out is None else run.write(out)
+    if as_json:
+        data = {"objectives": front.objectives, "front": front.returns, "weights": front.weights}
+        data |= {"minimize": model.minimize, "gamma": model.gamma, "horizon": model.horizon}
+        facts: dict[str, Any] = {"gap": front.gap, "complete": front.complete}
+        if run.agent is not None:
+            facts |= {"steps": run.agent.steps, "certificate": None}
+        if isinstance(certificate, Certificate) and math.isfinite(certificate.gap):
+            keys = ("gap", "delta", "informative", "assumptions")
+            facts["certificate"] = {key: getattr(certificate, key) for key in keys}
+        if run.logged_returns is not None:
+            facts["logged_returns"] = run.logged_returns
+        print_json(data | facts)
+        return
+    horizon = f", horizon {model.horizon}" if model.horizon else ""
+    samples = "" if run.agent is None else f", {run.agent.steps:,} samples"
+    print(
+        f"{text_of(run.title)}: {model.n_states:,} states, {model.n_actions:,} actions, gamma {model.gamma:g}{horizon}{samples}"
+    )
+    _print_front(run)
+    if run.logged_returns is not None:
+        print(f"The logged behaviour earns {named(run, run.logged_returns)}.")
+    if certificate is not None:
+        print(certificate_text(run))
+    if written:
+        print(f"Wrote {', '.join(written)} to {out}")
+
+
+def certificate_text(run: "Run") -> str:
+    """The certificate, or what is missing for one, with the options that would help."""
+    certificate = run.certificate
+    if isinstance(certificate, ValueError):
+        cause, _, cure = str(certificate).rpartition("; ")
+        option = "--return-bounds" if "return" in cure else "--reward-bounds"
+        return f"No certificate: {cause}; {f'give {option} NAME=LOW,HIGH' if 'bounds' in cure else cure}."
+    if certificate is None or certificate.informative:
+        return str(certificate or "")
+    more = "--logged-actions-only" if run.logged_returns is not None else "--epsilon"
+    return f"{certificate}\n  options that help: {more}, --deterministic, --return-bounds"
+
+
+def _print_front(run: "Run") -> None:
+    import numpy as np
+
+    front = run.front
+    print(
+        f"\n{len(front):,} optimal trade-off{'s' * (len(front) != 1)}{'' if run.agent is None else ', as estimated'}:\n"
+    )
+    shown = np.unique(
+        np.linspace(0, len(front) - 1, MOST_ROWS if len(front) <= MOST_ROWS else 20)
+        .round()
+        .astype(int)
+    )
+    if len(front.objectives) == 2:
+        heading, regions = f"best for a weight on {front.objectives[0]} of", front.regions()
+        served = [f"{regions[j][:, 0].min():.4f} to {regions[j][:, 0].max():.4f}" for j in shown]
+    else:
+        heading = "best around the preference"
+        served = [",".join(f"{w:.3f}" for w in front.weights[j]) for j in shown]
+    names = [name + " (min)" * (name in run.model.minimize) for name in front.objectives]
+    rows = [[j, *front.returns[j].tolist(), text] for j, text in zip(shown, served, strict=True)]
+    print_table([["#", *names, heading], *rows])
+    if len(shown) < len(front):
+        print(f"  ({len(shown)} of {len(front):,} shown; --out and --json give all)")
+    print()
+    if not front.complete:
+        print(
+            f"The search stopped at its limit, with a proven gap of {front.gap:.4g} on the model. morl query still answers any one preference exactly."
+        )
+    elif front.gap:
+        print(f"The list's gap: no preference loses more than {front.gap:.4g} on the model.")

@@ -1,0 +1,169 @@
+"""The command `morl query`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from morl_agents.cli import options
+from morl_agents.cli.options import Many, repeated
+from morl_agents.cli.output import (
+    MOST_ROWS,
+    certificate_text,
+    named,
+    print_json,
+    print_table,
+    text_of,
+)
+
+if TYPE_CHECKING:
+    from morl_agents.runs import Run
+
+Answer = tuple[dict[str, Any], list[str], list[list[Any]]]
+"""Facts for JSON, lines for people, and the policy's table with its header."""
+
+
+def query(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The --out of train, solve or fit.")
+    ],
+    preference: Annotated[
+        str | None,
+        typer.Option(metavar="W,W", help="A weight for each objective, or NAME=W,NAME=W."),
+    ] = None,
+    maximize: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Get the most of this.")
+    ] = None,
+    minimize: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Get the least of this.")
+    ] = None,
+    at_least: Annotated[Many, repeated("NAME=X", "A floor on an expected return.")] = None,
+    at_most: Annotated[Many, repeated("NAME=X", "A ceiling on an expected return.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """The best policy for one preference, or within limits."""
+    constrained = (maximize, minimize) != (None, None)
+    if (preference is not None) == constrained or (
+        preference is not None and (at_least or at_most)
+    ):
+        raise ValueError("give either --preference, or --maximize or --minimize with any limits")
+    from morl_agents.runs import open_run
+    from morl_envs.tables.writing import write_csv
+
+    run = open_run(folder)
+    if preference is not None:
+        facts, lines, (header, *rows) = _by_preference(run, preference)
+    else:
+        facts, lines, (header, *rows) = _within_limits(run, maximize, minimize, at_least, at_most)
+    if out is not None:
+        write_csv(out, header, rows)
+    if json:
+        policy = [dict(zip(header, row, strict=True)) for row in rows]
+        print_json({"objectives": run.model.objectives} | facts | {"policy": policy})
+        return
+    print(*lines, "", sep="\n")
+    print_table([header, *rows[:MOST_ROWS]], left=True)
+    if len(rows) > MOST_ROWS:
+        print(f"  ({MOST_ROWS} of {len(rows):,} rows; --out FILE writes all)")
+
+
+def _by_preference(run: "Run", text: str) -> Answer:
+    import numpy as np
+
+    from morl_agents.certificates.certificate import Certificate
+    from morl_envs.planning.solving import solve
+    from morl_envs.preferences import check_preference
+
+    model = run.model
+    given = [0.0] * model.n_objectives if "=" in text else options.numbers("--preference", text)
+    for name, weight in options.assignments("--preference", text.split(",") if "=" in text else []):
+        given[options.objective("--preference", name, model.objectives)] = options.numbers(
+            "--preference", weight, 1
+        )[0]
+    w = check_preference(given, model.n_objectives)
+    w /= np.abs(w).sum()
+    best = solve(model, w, tolerance=0)
+    facts = {"preference": w, "returns": best.returns, "value": best.value}
+    lines = [
+        f"Preference: {named(run, w)}",
+        f"Return: {named(run, best.returns)}",
+        f"Value: {text_of(best.value)}",
+    ]
+    if isinstance(certificate := run.certificate, Certificate):
+        facts["interval"] = lower, upper = certificate.interval(w, policy=best.policy)
+        lines.append(
+            f"Certified interval: {text_of(lower)} to {text_of(upper)} holds the true value of this "
+            f"policy and of the best one, with probability {1 - certificate.delta:g}."
+        )
+    if certificate is not None:
+        lines.append(certificate_text(run))
+    return facts, lines, _policy_table(run, [best.policy], ["action"])
+
+
+def _within_limits(
+    run: "Run", maximize: str | None, minimize: str | None, at_least: Many, at_most: Many
+) -> Answer:
+    from morl_envs.planning.constrained import solve_constrained
+
+    def find(option: str, name: str | None) -> int | None:
+        return None if name is None else options.objective(option, name, run.model.objectives)
+
+    def limits(option: str, given: Many, tightest: Any) -> dict[Any, float]:
+        found: dict[Any, float] = {}
+        for name, text in options.assignments(option, given):
+            index, value = find(option, name), options.numbers(option, text, 1)[0]
+            found[index] = tightest(value, found.get(index, value))
+        return found
+
+    mixture = solve_constrained(
+        run.model,
+        find("--maximize", maximize),
+        minimize=find("--minimize", minimize),
+        at_least=limits("--at-least", at_least, max),
+        at_most=limits("--at-most", at_most, min),
+    )
+    keys = ("returns", "weights", "policy_returns", "prices")
+    lines = [f"{'Estimated' if run.agent else 'Expected'} return: {named(run, mixture.returns)}"]
+    lines += [
+        f"Price of {text_of(name)}: {text_of(maximize or minimize)} changes by {text_of(price)} for each unit that the limit rises"
+        for name, price in mixture.prices.items()
+    ]
+    names = [f"policy {j}" for j in range(len(mixture.weights))]
+    if len(names) > 1:
+        lines.append("Draw one policy at the start of each episode, and follow it to the end:")
+        for name, chance, returns in zip(
+            names, mixture.weights, mixture.policy_returns, strict=True
+        ):
+            lines.append(f"  {name}, with probability {chance:.6g}: {named(run, returns)}")
+    table = _policy_table(run, list(mixture.policies), names if len(names) > 1 else ["action"])
+    return {key: getattr(mixture, key) for key in keys}, lines, table
+
+
+def _policy_table(run: "Run", policies: list[Any], names: list[str]) -> list[list[Any]]:
+    """A row for each live state, and for each step where the step matters."""
+    import numpy as np
+
+    from morl_envs.tables.labels import label_text
+
+    model = run.model
+    states = np.flatnonzero(~model.terminal)
+    actions = [label_text(action) for action in model.actions]
+
+    def cell(choice: Any) -> str:
+        if np.ndim(choice) == 0:
+            return actions[int(choice)]
+        return ", ".join(f"{actions[a]} {p:.4g}" for a, p in enumerate(choice) if p > 0)
+
+    by_step = model.horizon is not None and any((policy != policy[0]).any() for policy in policies)
+    labels = [label_text(model.states[state]) for state in states]
+    table: list[list[Any]] = [[*["step"] * by_step, "state", *names]]
+    for step in range(model.horizon if by_step and model.horizon else 1):
+        rows = [(policy[step] if model.horizon else policy)[states] for policy in policies]
+        table += [
+            [*[step] * by_step, label, *map(cell, row)]
+            for label, *row in zip(labels, *rows, strict=True)
+        ]
+    return table

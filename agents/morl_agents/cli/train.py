@@ -1,0 +1,151 @@
+"""The command `morl train`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from morl_agents.cli import options
+from morl_agents.cli.environments import make_env
+from morl_agents.cli.output import finish
+
+_DEFAULT_EPISODES = 1000
+_UNFINISHED = "unfinished.npz"
+
+
+class AgentName(StrEnum):
+    evi = "evi"
+    ucbvi = "ucbvi"
+    explorer = "explorer"
+    psrl = "psrl"
+
+
+def train(
+    env: Annotated[str, typer.Argument(metavar="ENV", help="A registered id, or module:id.")],
+    agent: Annotated[
+        AgentName, typer.Option(help="evi samples a simulator; the others only reset and step.")
+    ] = AgentName.evi,
+    gamma: options.Gamma = None,
+    horizon: options.Horizon = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="evi: draws of each pair (100).")
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="K", help="The others: episodes (1000).")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="A budget of transitions.")] = None,
+    epsilon: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="evi, explorer: go on until this gap is certified."),
+    ] = None,
+    delta: options.Delta = 0.05,
+    deterministic: options.Deterministic = False,
+    reward_bounds: options.RewardBounds = None,
+    return_bounds: options.ReturnBounds = None,
+    front_epsilon: options.FrontEpsilon = 0.0,
+    seed: Annotated[int, typer.Option(metavar="S", help="Repeats a run exactly.")] = 0,
+    env_arg: options.EnvArg = None,
+    max_states: Annotated[
+        int | None, typer.Option(metavar="N", help="evi: refuse more reachable states (20000).")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the agent in --out.")
+    ] = False,
+    out: options.Out = None,
+    json: options.Json = False,
+) -> None:
+    """Learn every optimal trade-off of an environment."""
+    from morl_envs import checks
+
+    options.check_out(out)
+    checks.number("--delta", delta, 0, 1, strict=True)
+    checks.number("--front-epsilon", front_epsilon, 0)
+    made = make_env(env, env_arg, horizon)
+
+    from morl_agents.registry import AGENTS
+    from morl_agents.runs import AGENT_FILE, Run
+    from morl_agents.storage import load
+    from morl_envs.wrappers.generative import _plain_tabular_env
+
+    simulator = {} if max_states is None else {"max_states": max_states}
+    if resume:
+        if out is None:
+            raise ValueError("--resume needs the --out of the run to go on from")
+        learner = load(
+            out / (_UNFINISHED if (out / _UNFINISHED).exists() else AGENT_FILE), made, **simulator
+        )
+        if gamma not in (None, learner.gamma) or horizon not in (None, learner.horizon):
+            raise ValueError(
+                f"the agent in {out} has gamma {learner.gamma} and horizon {learner.horizon}; leave them out to resume"
+            )
+    elif simulator and agent != "evi":
+        raise ValueError("--max-states is for --agent evi")
+    else:
+        learner = AGENTS[agent](made, gamma=gamma, horizon=horizon, seed=seed, **simulator)
+    kind = next(name for name, cls in AGENTS.items() if isinstance(learner, cls))
+    budget = _budget(kind, samples, episodes, steps, epsilon, delta)
+    options.declare(learner, deterministic, reward_bounds, return_bounds)
+    try:
+        learner.learn(**budget, progress=not json)
+    except BaseException as error:
+        _keep(learner, out, error)
+        raise
+
+    run = Run(learner, env, front_epsilon, delta)
+    if (tabular := _plain_tabular_env(made)) is not None:
+        names = {"states": tabular.model.states, "actions": tabular.model.actions}
+        run.labels = {
+            key: list(map(str, labels))
+            for key, labels in names.items()
+            if not isinstance(labels, range)
+        }
+    try:
+        finish(run, out, json)
+    except KeyboardInterrupt as error:
+        _keep(learner, out, error)
+        raise
+    if out is not None and resume:
+        (out / _UNFINISHED).unlink(missing_ok=True)
+
+
+def _budget(
+    kind: str,
+    samples: int | None,
+    episodes: int | None,
+    steps: int | None,
+    epsilon: float | None,
+    delta: float,
+) -> dict[str, Any]:
+    if kind == "evi" and episodes is not None:
+        raise ValueError(
+            "--episodes is for the online agents; give evi --samples, or choose --agent"
+        )
+    if kind != "evi" and samples is not None:
+        raise ValueError(f"--samples is for --agent evi; give {kind} --episodes or --steps")
+    if kind not in ("evi", "explorer") and epsilon is not None:
+        raise ValueError("--epsilon is for --agent evi and --agent explorer")
+    if kind != "evi" and (episodes, steps, epsilon) == (None, None, None):
+        episodes = _DEFAULT_EPISODES
+    budget = {"samples": samples} if kind == "evi" else {"episodes": episodes}
+    return (
+        budget
+        | {"steps": steps}
+        | ({} if epsilon is None else {"epsilon": epsilon, "delta": delta})
+    )
+
+
+def _keep(learner: Any, out: Path | None, error: BaseException) -> None:
+    """Save what an interrupt or a failing episode has left, beside any earlier result."""
+    from morl_agents.runs import AGENT_FILE
+
+    interrupted = isinstance(error, KeyboardInterrupt)
+    if out is None or not (interrupted or getattr(learner, "episodes", 0)):
+        return
+    path = out / (_UNFINISHED if (out / AGENT_FILE).exists() else AGENT_FILE)
+    learner.save(path)
+    note = f"the {learner.steps:,} samples so far are in {path}; --resume goes on from them"
+    if interrupted:
+        print(f"morl: interrupted; {note}", file=sys.stderr)
+    error.add_note(note)
