@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from morl_envs import checks
 from morl_envs.errors import TooLargeError
-from morl_envs.tables.columns import quoted
+from morl_envs.memory import require_memory
+from morl_envs.tables.columns import quoted, role_of
+from morl_envs.tables.labels import label_text
 from morl_envs.tables.sheet import BATCH_ROWS, MAX_FILE_BYTES, Sheet, column_of
 from morl_envs.tables.text_files import Opener, text_sheet
 from morl_envs.tables.workbooks import SIGNATURES, workbook_sheet
@@ -25,11 +28,12 @@ def open_sheet(
     name = str(getattr(source, "name", "the table") if isinstance(source, io.IOBase) else source)
     try:
         opener, size = _opener(source)
+        cure = "drop unused columns, or split a log and add its parts one by one"
         if size > MAX_FILE_BYTES:
             raise TooLargeError(
-                f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; drop unused "
-                "columns, or split a log and add its parts one by one"
+                f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; {cure}"
             )
+        require_memory(size, f"reading {name}", cure)
         with opener() as file:
             if file.read(4) in SIGNATURES:
                 return workbook_sheet(name, file, mapping, sheet)
@@ -59,12 +63,16 @@ def _memory_sheet(source: Any) -> Sheet:
     for name, values in _named_columns(source):
         if isinstance(values, str) or not hasattr(values, "__len__"):
             raise TypeError(f"column {quoted(name)} must be an array, with one value a row")
-        if getattr(values, "ndim", 1) == 2:
-            header += [f"{name}_{i}" for i in range(values.shape[1])]
-            columns += [column_of(part) for part in np.asarray(values).T]
-        else:
+        if not isinstance(next(iter(values), None), list | np.ndarray):
             header.append(str(name))
             columns.append(column_of(values))
+        elif role_of(str(name)):  # Observations.
+            header.append(str(name))
+            columns.append(column_of([label_text(value) for value in values]))
+        else:  # Reward vectors.
+            parts = checks.float_array(f"column {quoted(name)}", list(values)).T
+            header += [f"{name}_{i}" for i in range(len(parts))]
+            columns += map(column_of, parts)
     count = len(columns[0]) if columns else 0
     for name, column in zip(header, columns, strict=True):
         if len(column) != count:

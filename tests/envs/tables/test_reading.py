@@ -190,6 +190,8 @@ def test_numbers_in_arrays_stay_numbers():
     source = {"state": [5, 3], "action": [0, 0], "next_state": [3.0, 5.0], "r": np.eye(2)}
     table = read_table(source)
     assert (table.states, table.actions, table.objectives) == ((5, 3), (0,), ("r_0", "r_1"))
+    table = read_table(source | {"action": np.eye(2, dtype=int), "r": [[1, 2], [3, 4]]})
+    assert (table.actions, table.reward.tolist()) == (("[1, 0]", "[0, 1]"), [[1, 2], [3, 4]])
 
 
 def test_workbooks(tmp_path):
