@@ -192,3 +192,8 @@ def test_rewards_that_depend_on_the_step_are_counted_by_step():
 def test_a_model_is_not_taken_for_a_log():
     with pytest.raises(ValueError, match="looks like a model"):
         ma.fit(EXAMPLES / "pump.csv")
+
+
+def test_a_log_does_not_hide_the_simulators_masks(pump):
+    agent = ma.add_log(ma.ModelBasedEVI(me.TabularEnv(pump), seed=0), LOG).learn(samples=10)
+    np.testing.assert_array_equal(agent.model().allowed, pump.allowed)
