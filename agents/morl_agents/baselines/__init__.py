@@ -1,0 +1,1 @@
+"""Other libraries' agents behind one interface. A library is imported only when it is used."""

@@ -1,0 +1,74 @@
+"""A user's own agent, named in a spec as `module:Class`."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from morl_agents.baselines.base import (
+    Baseline,
+    EnvMaker,
+    Terms,
+    View,
+    check_names,
+    check_settings,
+    keywords_of,
+)
+from morl_envs.arrays import Floats, Ints
+
+_OFFERED = ("gamma", "horizon", "seed")
+
+
+class Custom(Baseline):
+    """Drives a class with `learn(steps)`, and `act(obs, w, step)` or `eval(obs, w)`.
+
+    Its constructor gets the environment, its settings, and whichever of `gamma`, `horizon` and
+    `seed` it names. A class attribute `view` may ask for "integers" or "one-hot" observations.
+    """
+
+    def __init__(self, agent_class: Any) -> None:
+        self._class = agent_class
+        self._method = "act" if hasattr(agent_class, "act") else "eval"
+        if not (hasattr(agent_class, "learn") and hasattr(agent_class, self._method)):
+            raise TypeError(
+                "an agent must be a class with learn(steps), and act(obs, w, step) or eval(obs, w)"
+            )
+        self.takes_step = "step" in keywords_of(getattr(agent_class, self._method))
+        self.view = getattr(agent_class, "view", "plain")
+        check_names("view", [self.view], get_args(View))
+
+    def load(self) -> None:
+        """Its module has been imported already."""
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        signature = inspect.signature(self._class)
+        open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        check_settings(settings, settings if open_ended else keywords_of(self._class)[1:], _OFFERED)
+        try:
+            signature.bind(None, **dict.fromkeys(self._wanted_terms()), **settings)
+        except TypeError as error:
+            raise TypeError(
+                f"{self._class.__name__}(env, ...) cannot be called: {error}; "
+                "take the environment first, and give the rest under settings"
+            ) from None
+
+    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
+        self._steps = terms.steps
+        wanted = {name: getattr(terms, name) for name in self._wanted_terms()}
+        self.agent = self._class(make_env(), **wanted, **settings)
+
+    def train(self) -> None:
+        if "steps" in keywords_of(self.agent.learn):
+            self.agent.learn(steps=self._steps)
+        else:
+            self.agent.learn(self._steps)
+
+    def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
+        act = getattr(self.agent, self._method)
+        extras = [{"step": step} if self.takes_step else {} for step in steps.tolist()]
+        places = list(zip(observations, extras, strict=True))
+        return np.array([[act(seen, w, **extra) for seen, extra in places] for w in preferences])
+
+    def _wanted_terms(self) -> list[str]:
+        return [name for name in _OFFERED if name in keywords_of(self._class)]

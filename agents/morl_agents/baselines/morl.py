@@ -1,0 +1,72 @@
+"""What the agents of morl-baselines share."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from morl_agents.baselines.base import (
+    Baseline,
+    EnvMaker,
+    Terms,
+    check_settings,
+    keywords_of,
+    require,
+)
+from morl_agents.baselines.networks import load_torch
+
+_RESERVED = (
+    *("env", "gamma", "seed", "device", "log", "ref_point"),
+    *("project_name", "experiment_name", "wandb_entity", "group"),
+)
+
+
+class MorlBaseline(Baseline):
+    """Settings go to the constructor, except `train_settings`, which go to `train`."""
+
+    path: ClassVar[str]
+    train_settings: ClassVar[tuple[str, ...]] = ()
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """Arguments that would make this another algorithm."""
+
+    def load(self) -> None:
+        os.environ["WANDB_MODE"] = "disabled"
+        module, _, name = self.path.rpartition(".")
+        self._module = require(f"morl_baselines.multi_policy.{module}", "baselines")
+        self._class = getattr(self._module, name)
+        self._torch = load_torch("baselines")
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        # GPILS passes its arguments on to its parent, unnamed.
+        offered = keywords_of(self._class) or keywords_of(self._class.__base__)
+        check_settings(settings, [*offered, *self.train_settings], (*_RESERVED, *self.fixed))
+
+    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
+        chosen = {**self._defaults(terms), **settings}
+        self._training = {name: chosen.pop(name) for name in self.train_settings if name in chosen}
+        self._terms, self._make_env = terms, make_env
+        self._torch.manual_seed(terms.seed)
+        self.agent = self._class(
+            make_env(), gamma=terms.gamma, seed=terms.seed, log=False, **chosen
+        )
+
+    def train(self) -> None:
+        self.agent.train(**self._train_arguments(), **self._training)
+
+    @abstractmethod
+    def _defaults(self, terms: Terms) -> dict[str, Any]:
+        """Settings that suit a small problem and the budget."""
+
+    def _train_arguments(self) -> dict[str, Any]:
+        iteration = max(
+            self._training.get(name, 0)
+            for name in ("timesteps_per_iter", "timesteps_per_iteration")
+        )
+        return {
+            # They round down to whole iterations; the environment stops them at the budget.
+            "total_timesteps": self._terms.steps + iteration,
+            "eval_env": self._make_env(evaluation=True),
+            "ref_point": self._terms.reference,
+            # These weights are only logged, and a hundred take seconds to spread.
+            "num_eval_weights_for_front": len(self._terms.reference),
+        }

@@ -1,0 +1,90 @@
+"""Stable-Baselines3's DQN and PPO, conditioned on each episode's preference."""
+
+import contextlib
+import importlib
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from morl_agents.baselines.base import (
+    Baseline,
+    EnvMaker,
+    Terms,
+    check_settings,
+    keywords_of,
+    require,
+)
+from morl_agents.baselines.networks import for_each_pair, load_torch
+from morl_envs.arrays import Floats, Ints
+from morl_envs.wrappers.scalarize import Scalarize
+
+_RESERVED = ("policy", "env", "gamma", "seed", "device", "tensorboard_log", "_init_setup_model")
+
+
+class _Conditioned(Baseline):
+    """Sees the preference beside the observation, and is paid the weighted sum."""
+
+    view = "one-hot"
+    algorithm: ClassVar[str]
+    defaults: ClassVar[Mapping[str, Any]]
+
+    def load(self) -> None:
+        # SB3 imports the old gym if it is there, which prints a notice of its own end.
+        with contextlib.suppress(ImportError), contextlib.redirect_stderr(io.StringIO()):
+            importlib.import_module("gym")
+        self._class = getattr(require("stable_baselines3", "sb3"), self.algorithm)
+        load_torch("sb3")
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        check_settings(settings, keywords_of(self._class), _RESERVED)
+
+    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
+        self._steps = terms.steps
+        self.agent = self._class(
+            "MlpPolicy",
+            Scalarize(make_env(), show_preference=True),
+            gamma=terms.gamma,
+            seed=terms.seed,
+            device="cpu",
+            **{**self._defaults(terms), **settings},
+        )
+        # Without a logger of its own, SB3 leaves an empty folder behind for every run.
+        self.agent.set_logger(require("stable_baselines3.common.logger", "sb3").Logger(None, []))
+
+    def train(self) -> None:
+        self.agent.learn(self._steps)
+
+    def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
+        def choose(seen: Any, weights: Any) -> Any:
+            return self.agent.predict(np.hstack([seen, weights]), deterministic=True)[0]
+
+        return for_each_pair(choose, observations, preferences)
+
+    def _defaults(self, terms: Terms) -> Mapping[str, Any]:
+        return self.defaults
+
+
+class DQN(_Conditioned):
+    algorithm = "DQN"
+    # SB3's own defaults suit millions of steps: they refresh the target once in 10,000.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 1e-3,
+        "batch_size": 64,
+        "target_update_interval": 200,
+        "exploration_fraction": 0.5,
+    }
+
+    def _defaults(self, terms: Terms) -> Mapping[str, Any]:
+        return {**self.defaults, "buffer_size": min(terms.steps + 1, 1_000_000)}
+
+
+class PPO(_Conditioned):
+    algorithm = "PPO"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": 5e-3,
+        "n_steps": 256,
+        "batch_size": 128,
+        "ent_coef": 0.05,
+    }

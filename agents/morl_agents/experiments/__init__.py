@@ -1,0 +1,1 @@
+"""Comparisons: agents on environments over seeds, scored exactly at checkpoints."""

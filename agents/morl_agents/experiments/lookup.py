@@ -1,0 +1,70 @@
+"""Finding the agent that a spec names."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from morl_agents.baselines.base import Baseline, check_names
+from morl_agents.baselines.custom import Custom
+from morl_agents.baselines.registry import BASELINES
+from morl_agents.experiments.baseline_runs import BaselineContestant
+from morl_agents.experiments.contestant import Contestant
+from morl_agents.experiments.own_runs import AGENT_KINDS, OwnContestant
+from morl_agents.registry import AGENTS
+
+
+def find_contestant(name: str) -> Contestant:
+    """By the name of an agent or a baseline, or by an import path such as `module:Class`."""
+    if name in BASELINES:
+        return _loaded(BASELINES[name]())
+    if name in AGENTS:
+        return OwnContestant(AGENTS[name])
+    if ":" not in name:
+        check_names("agent", [name], [*AGENTS, *BASELINES, "your_module:YourClass"])
+    found = _imported(name)
+    if isinstance(found, type) and issubclass(found, AGENT_KINDS):
+        return OwnContestant(found)
+    return _loaded(Custom(found))
+
+
+def _loaded(baseline: Baseline) -> Contestant:
+    baseline.load()
+    return BaselineContestant(baseline)
+
+
+def _imported(path: str) -> Any:
+    module_name, _, attribute = path.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise ImportError(
+            f"{module_name} cannot be imported ({type(error).__name__}: {error}); "
+            "put a working module beside the spec, or install it"
+        ) from error
+    if not hasattr(module, attribute):
+        classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+        check_names("class", [attribute], classes)
+    return getattr(module, attribute)
+
+
+def source_file(name: str) -> Path | None:
+    """The file of the module in an import path or an id such as `module:Name`, once imported."""
+    module = sys.modules.get(name.partition(":")[0]) if ":" in name else None
+    file = getattr(module, "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+@contextmanager
+def importing_from(*folders: Path) -> Iterator[None]:
+    """Let modules in these folders be imported, here and in the processes started meanwhile."""
+    added = [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
+    sys.path.extend(added)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        for folder in added:
+            sys.path.remove(folder)

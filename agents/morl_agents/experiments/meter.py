@@ -1,0 +1,116 @@
+"""Counting every step that an agent takes, and interrupting it at checkpoints."""
+
+import contextlib
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class BudgetSpent(BaseException):
+    """Ends training from inside `step`. An agent's `except Exception` does not catch it."""
+
+
+class Clock:
+    """CPU seconds of this process, less those spent on scoring."""
+
+    def __init__(self, limit: float | None) -> None:
+        self._limit = limit
+        self._origin = time.process_time()
+        self._paused_at: float | None = None
+
+    def seconds(self) -> float:
+        return (self._paused_at or time.process_time()) - self._origin
+
+    def is_up(self) -> bool:
+        return self._limit is not None and self.seconds() >= self._limit
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._paused_at = start = time.process_time()
+        try:
+            yield
+        finally:
+            self._origin += time.process_time() - start
+            self._paused_at = None
+
+
+class Meter:
+    """One count for all of a run's environments."""
+
+    def __init__(self, checkpoints: Sequence[int], clock: Clock, score: Callable[[], None]) -> None:
+        self.steps = 0
+        self.evaluation_steps = 0
+        self._budget, self._checkpoints = checkpoints[-1], set(checkpoints[:-1])
+        self._clock, self._score = clock, score
+
+    def charge(self, evaluation: bool) -> None:
+        """Call before each step: only then has the agent learned from the one before."""
+        if self.steps >= self._budget or (self.steps and self._clock.is_up()):
+            raise BudgetSpent
+        if self.steps in self._checkpoints:
+            self._checkpoints.remove(self.steps)
+            with global_generators_kept():
+                self._score()
+        self.steps += 1
+        self.evaluation_steps += evaluation
+
+
+class Metered(gym.Wrapper[Any, Any, Any, Any]):
+    """Charges each step to a meter, and pays rewards as float vectors.
+
+    With `masked`, a disallowed action is played as the first allowed one, since baselines know
+    no masks.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        meter: Meter,
+        *,
+        evaluation: bool = False,
+        masked: bool = False,
+    ) -> None:
+        super().__init__(env)
+        self._meter, self._evaluation, self._masked = meter, evaluation, masked
+        self._mask: Any = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._mask = info.get("action_mask")
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        self._meter.charge(self._evaluation)
+        if self._masked and self._mask is not None and not self._mask[action]:
+            action = np.argmax(self._mask)
+        observation, reward, terminated, truncated, info = self.env.step(int(action))
+        self._mask = info.get("action_mask")
+        return observation, np.array(reward, np.float64, ndmin=1), terminated, truncated, info
+
+
+def seed_global_generators(seed: int) -> None:
+    """Baselines draw from these whatever `seed=` they are given."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+
+
+@contextlib.contextmanager
+def global_generators_kept() -> Iterator[None]:
+    """Undo the block's draws, so that asking an agent for actions does not change its training."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng(devices=[]) if torch else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])  # noqa: NPY002

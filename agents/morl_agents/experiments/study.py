@@ -1,0 +1,135 @@
+"""Running a comparison from its spec to its report."""
+
+import contextlib
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from morl_agents.experiments import plan, workers
+from morl_agents.experiments.lookup import importing_from
+from morl_agents.experiments.results import read_results
+from morl_agents.experiments.run import failure, run_trial, versions_for
+from morl_agents.experiments.spec import Spec, read_spec
+from morl_agents.experiments.store import FORMAT, Store
+from morl_agents.report.page import remove_figures, write_report
+from morl_envs import checks
+
+# What is made from the runs, and so would speak of an earlier spec until this one has finished.
+_DERIVED = ("results.csv", "summary.csv", "failures.csv", "report.html")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` found."""
+
+    report: Path
+    rows: list[dict[str, Any]] = field(repr=False)
+    """The rows of `results.csv`, as `pandas.DataFrame` takes them."""
+    failures: list[dict[str, Any]] = field(repr=False)
+    """The `environment`, `agent`, `seed`, `error` and `traceback` of each run that failed."""
+
+
+def compare(
+    spec: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Comparison:
+    """Run every agent of a TOML spec on every environment and seed, and write the report.
+
+    Runs that `out` already holds are kept, and those that failed are tried again.
+
+    Args:
+        spec: the path of the spec.
+        out: the study's folder.
+        jobs: how many processes to run on.
+        scheduler: the address of a Dask scheduler to run on instead.
+        progress: is given a line of text after each run.
+    """
+    jobs = checks.whole_number("jobs", jobs)
+    study, store, say = read_spec(spec), _open(out), progress or (lambda line: None)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(importing_from(study.folder, Path.cwd()))
+        runs = plan.list_runs(study)
+        # Two labels may stand for the very same run.
+        pending = list({run.key: run for run in runs if not store.finished(run.key)}.values())
+        client = stack.enter_context(workers.connect(scheduler)) if scheduler else None
+        exams, descriptions = plan.prepare_exams(study, pending, store, say)
+        _begin(store, study, runs, descriptions)
+        say(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
+
+        work = [partial(run_trial, exams[run.environment.label], run.trial) for run in pending]
+        if client is None:
+            finished = workers.on_processes(work, jobs)
+        else:
+            if work and not client.nthreads():
+                say(f"Waiting for a worker to join {scheduler}")
+            finished = workers.on_dask(work, client, plan.own_modules(study))
+        stack.callback(finished.close)
+        for count, (index, result) in enumerate(finished, len(runs) - len(pending) + 1):
+            run = pending[index]
+            record = failure(result) if isinstance(result, BaseException) else result
+            store.write(f"runs/{run.key}", record)
+            say(f"[{count}/{len(runs)}] {_outcome(run, record)}")
+    results = read_results(store)
+    return Comparison(write_report(store.folder), results.rows(), results.failures)
+
+
+def _open(out: str | os.PathLike[str]) -> Store:
+    store = Store(out)
+    if store.folder.exists() and not store.folder.is_dir():
+        raise NotADirectoryError(f"out: {store.folder} is a file; give a folder")
+    if not (store.folder / "study.json").exists():
+        for name in _DERIVED:
+            if (store.folder / name).exists():
+                raise FileExistsError(
+                    f"out: {store.folder} holds a {name} that is not a study's; give another folder"
+                )
+    return store
+
+
+def _begin(
+    store: Store, spec: Spec, runs: list[plan.Run], descriptions: dict[str, dict[str, Any]]
+) -> None:
+    """Make the folder speak of this spec alone."""
+    for name, description in descriptions.items():
+        store.write(name, description)
+    versions = {"python": platform.python_version()}
+    for agent in spec.agents:
+        versions |= versions_for(agent.name)
+    environments = {entry.label: plan.environment_key(entry) for entry in spec.environments}
+    labels, agents = list(environments), [agent.label for agent in spec.agents]
+    listed = [
+        {"key": r.key, "environment": r.environment.label, "agent": r.agent.label}
+        | {"seed": r.trial.seed, "budget": r.trial.checkpoints[-1], "cpu_limit": r.trial.cpu_limit}
+        for r in sorted(
+            runs, key=lambda r: (labels.index(r.environment.label), agents.index(r.agent.label))
+        )
+    ]
+    manifest = {"format": FORMAT, "title": spec.title, "spec": spec.text, "versions": versions}
+    manifest |= {"environments": environments, "agents": agents, "runs": listed}
+    manifest["names"] = {entry.label: entry.names for entry in spec.environments}
+    if store.read("study") != manifest:
+        for name in _DERIVED:
+            (store.folder / name).unlink(missing_ok=True)
+        remove_figures(store.folder)
+    store.write("study", manifest, indent=1)
+    store.write("versions", versions, indent=1)
+    store.write_text("spec.toml", spec.text)
+
+
+def _outcome(run: plan.Run, record: dict[str, Any]) -> str:
+    name = f"{run.agent.label} on {run.environment.label}, seed {run.trial.seed}"
+    if "error" in record:
+        return f"{name} failed: {record['error']}"
+    last = record["rows"][-1]
+    return (
+        f"{name}: worst loss {last['max_utility_loss']:.3g} after {last['steps']:,} steps and "
+        f"{last['cpu_seconds']:.1f} s{' (cut short)' if record['cut_short'] else ''}"
+    )
