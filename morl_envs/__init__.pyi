@@ -14,6 +14,7 @@ from .planning.evaluation import evaluate as evaluate
 from .planning.front import Front as Front
 from .planning.solving import Solution as Solution
 from .planning.solving import solve as solve
+from .plotting import plot_front as plot_front
 from .preferences import preference_lattice as preference_lattice
 from .preferences import sample_preferences as sample_preferences
 from .tables.models import read_model as read_model

@@ -75,10 +75,14 @@ class Experience:
             if mask is not None:
                 self.allowed[state] = mask
         elif live and mask is not None and mask.tobytes() != self.allowed[state].tobytes():
-            raise ValueError(
-                f"the action mask of observation {self.states[state]!r} has changed, so the "
-                "observation is not the whole state; add what the mask depends on to it"
-            )
+            # A state known only from a log has had no mask yet.
+            if not self.allowed[state].all():
+                raise ValueError(
+                    f"the action mask of observation {self.states[state]!r} has changed, so the "
+                    "observation is not the whole state; add what the mask depends on to it"
+                )
+            self.allowed[state] = mask
+            self.version += 1
         return state
 
     def add_starts(self, states: Ints, counts: Ints | int = 1) -> None:

@@ -9,6 +9,7 @@ from .certificates.targets import BudgetWarning as BudgetWarning
 from .evi import ModelBasedEVI as ModelBasedEVI
 from .evi import evi_iterations as evi_iterations
 from .evi import evi_samples as evi_samples
+from .log_coverage import LogCoverage as LogCoverage
 from .logs import LogAgent as LogAgent
 from .logs import add_log as add_log
 from .logs import fit as fit

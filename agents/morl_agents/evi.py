@@ -169,7 +169,10 @@ class ModelBasedEVI(Agent):
         return self
 
     def _sample_evenly(self, samples: int | None, limit: float, report: Report) -> None:
-        def show(drawn: int, missing: int) -> None:
+        before = self._simulator.steps
+
+        def show(_: int, missing: int) -> None:
+            drawn = self._simulator.steps - before
             states = np.count_nonzero(self._experience.live)
             report(drawn, drawn + missing, f"{states:,} states, {drawn:,} samples")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from morl_envs import checks
-from morl_envs.arrays import Ints
+from morl_envs.arrays import Bools, Ints
 from morl_envs.experience import Experience
 from morl_envs.model import MOMDP
 
@@ -47,7 +47,8 @@ class Policy:
             if labelled:
                 theirs = {str(label): i for i, label in enumerate(model.actions)}
                 table = (
-                    np.array([theirs.get(label, 0) for label in experience.actions])[table] * known
+                    np.array([theirs.get(str(label), 0) for label in experience.actions])[table]
+                    * known
                 )
         elif model.n_states != experience.n_states:
             raise ValueError(
@@ -60,7 +61,11 @@ class Policy:
                     f"the model has {model.horizon} steps and the policy only {len(table)}"
                 )
             table = table[0] if model.horizon is None else table[: model.horizon]
-        if model.allowed.all():
-            return table
-        legal = model.allowed[np.arange(model.n_states), table]
-        return np.where(legal, table, model.allowed.argmax(axis=1))
+        return within(model.allowed, table)
+
+
+def within(allowed: Bools, table: Ints) -> Ints:
+    """`table` with the first allowed action in place of any that is not allowed."""
+    if allowed.all():
+        return table
+    return np.where(allowed[np.arange(len(allowed)), table], table, allowed.argmax(axis=1))

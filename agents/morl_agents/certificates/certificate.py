@@ -11,13 +11,14 @@ from morl_agents.certificates.assumptions import PARTS, AssumptionError, Assumpt
 from morl_agents.certificates.confidence import ConfidenceSet
 from morl_agents.certificates.simulation_gap import simulation_gap
 from morl_agents.known_rewards import KnownRewards
-from morl_agents.policy import Policy
+from morl_agents.policy import Policy, within
 from morl_envs.arrays import Floats, Ints
 from morl_envs.errors import InfiniteReturnError
 from morl_envs.experience import Experience
 from morl_envs.model import MOMDP
 from morl_envs.planning.corners import corners_of
 from morl_envs.planning.coverage import search_front
+from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.front import Front
 from morl_envs.planning.solving import solve
 from morl_envs.preferences import check_preference
@@ -70,20 +71,21 @@ class Certificate:
             self._check_return_bounds(assumed.return_bounds)
         self.assumptions = self._list(assumed, known)
 
-    def interval(self, w: ArrayLike) -> tuple[float, float]:
-        """(lower, upper) for one preference, signs included."""
-        weights = check_preference(w, self._model.n_objectives)
-        if self._confidence is None:
-            best = float(solve(self._model, weights, tolerance=0).value)
-            if self.front is None or (weights < 0).any():
-                return best, best
-            played = float(
-                self.front.returns[self.front.best(weights)] * self._model.signs @ weights
-            )
-            return min(played, best), max(played, best)
-        signed = weights * self._model.signs
-        lower = -self._confidence.upper(-signed, self._table(weights)).value
-        return lower, self._confidence.upper(signed).value
+    def interval(self, w: ArrayLike, *, policy: ArrayLike | None = None) -> tuple[float, float]:
+        """(lower, upper) for one preference, signs included.
+
+        With `policy`, actions in the numbering of the agent's model, `lower` is for that instead.
+        """
+        model = self._model
+        weights = check_preference(w, model.n_objectives)
+        signed = weights * model.signs
+        table = self._table(weights) if policy is None else self._checked(np.asarray(policy))
+        if self._confidence is not None:
+            return -self._confidence.upper(-signed, table).value, self._confidence.upper(
+                signed
+            ).value
+        played = float(evaluate(model, table) @ signed)
+        return played, max(played, solve(model, weights, tolerance=0).value)
 
     def policy(self, w: ArrayLike) -> Policy:
         """The policy that is certified for `w`."""
@@ -122,6 +124,12 @@ class Certificate:
         if (key := weights.tobytes()) not in self._plans:
             self._plans = {key: solve(self._model, weights, tolerance=0).policy}
         return self._plans[key]
+
+    def _checked(self, table: Ints) -> Ints:
+        shape = (*filter(None, [self._model.horizon]), self._model.n_states)
+        if table.shape != shape or not np.isin(table, range(self._model.n_actions)).all():
+            raise ValueError(f"policy must be action indices of shape {shape}")
+        return within(self._experience.allowed[: shape[-1]], table.astype(np.int64))
 
     def _bound_gap(self, confidence: ConfidenceSet) -> None:
         """V* is convex and a policy's value linear, so on its cell their distance peaks at a corner."""

@@ -49,7 +49,8 @@ def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) 
         order[place] = entry
         moves += k - place
         if moves > 16 * (end - first):
-            _heap_sort(order[first:end], rows.outcome, values)
+            for place, rank in enumerate(np.argsort(values[rows.outcome[first:end]])):
+                order[end - 1 - place] = first + rank
             break
     share = min(max(rest, 0.0), rows.missing[row])
     total, rest = total + share * unseen, rest - share
@@ -59,28 +60,6 @@ def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) 
         share = min(rest, rows.upper[order[k]] - rows.lower[order[k]])
         total, rest = total + share * values[rows.outcome[order[k]]], rest - share
     return total
-
-
-@compiled
-def _heap_sort(entries: Ints, outcome: Ints, values: Floats) -> None:
-    """Falling order of value, in place. numba's own argsort allocates and is slow to compile."""
-    size, start = len(entries), len(entries) // 2
-    while size > 1:
-        if start:
-            start -= 1
-        else:
-            size -= 1
-            entries[0], entries[size] = entries[size], entries[0]
-        parent = start
-        while (child := 2 * parent + 1) < size:
-            if (
-                child + 1 < size
-                and values[outcome[entries[child + 1]]] < values[outcome[entries[child]]]
-            ):
-                child += 1
-            if values[outcome[entries[parent]]] <= values[outcome[entries[child]]]:
-                break
-            entries[parent], entries[child], parent = entries[child], entries[parent], child
 
 
 @compiled
