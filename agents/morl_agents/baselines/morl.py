@@ -35,6 +35,8 @@ class MorlBaseline(Baseline):
         self._module = require(f"morl_baselines.multi_policy.{module}", "baselines")
         self._class = getattr(self._module, name)
         self._torch = load_torch("baselines")
+        # Its first call spends a second on imports.
+        require("morl_baselines.common.weights", "baselines").equally_spaced_weights(2, n=2)
 
     def check(self, settings: Mapping[str, Any]) -> None:
         # GPILS passes its arguments on to its parent, unnamed.

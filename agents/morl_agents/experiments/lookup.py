@@ -54,7 +54,7 @@ def source_file(name: str) -> Path | None:
     """The file of the module in an import path or an id such as `module:Name`, once imported."""
     module = sys.modules.get(name.partition(":")[0]) if ":" in name else None
     file = getattr(module, "__file__", None)
-    return Path(file).resolve() if file else None
+    return Path(file).resolve() if file and Path(file).is_file() else None
 
 
 @contextmanager

@@ -53,7 +53,8 @@ def compare(
         progress: is given a line of text after each run.
     """
     jobs = checks.whole_number("jobs", jobs)
-    study, store, say = read_spec(spec), _open(out), progress or (lambda line: None)
+    study, say = read_spec(spec), progress or (lambda line: None)
+    store = _open(out, Path(spec))
     with contextlib.ExitStack() as stack:
         stack.enter_context(importing_from(study.folder, Path.cwd()))
         runs = plan.list_runs(study)
@@ -62,7 +63,7 @@ def compare(
         client = stack.enter_context(workers.connect(scheduler)) if scheduler else None
         exams, descriptions = plan.prepare_exams(study, pending, store, say)
         _begin(store, study, runs, descriptions)
-        say(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
+        say(f"{len(pending):,} of {len(runs):,} runs to do")
 
         work = [partial(run_trial, exams[run.environment.label], run.trial) for run in pending]
         if client is None:
@@ -81,13 +82,13 @@ def compare(
     return Comparison(write_report(store.folder), results.rows(), results.failures)
 
 
-def _open(out: str | os.PathLike[str]) -> Store:
+def _open(out: str | os.PathLike[str], spec: Path) -> Store:
     store = Store(out)
     if store.folder.exists() and not store.folder.is_dir():
         raise NotADirectoryError(f"out: {store.folder} is a file; give a folder")
     if not (store.folder / "study.json").exists():
-        for name in _DERIVED:
-            if (store.folder / name).exists():
+        for name in (*_DERIVED, "spec.toml", "versions.json"):
+            if (file := store.folder / name).exists() and not file.samefile(spec):
                 raise FileExistsError(
                     f"out: {store.folder} holds a {name} that is not a study's; give another folder"
                 )

@@ -3,10 +3,11 @@
 A job carries all that it needs and returns its result, so workers share no disk with the caller.
 """
 
+import math
 import os
+import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
@@ -38,8 +39,6 @@ def on_processes(jobs: Sequence[Job], count: int) -> Results:
             return
         pool.shutdown()
 
-    # loky takes the import of PyTorch for a leak, and warns as it renews the process.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module=".*loky")
     try:
         for _ in range(min(count, len(jobs))):
             hand_next_to(_pool())
@@ -58,8 +57,16 @@ def on_processes(jobs: Sequence[Job], count: int) -> Results:
 
 def _pool() -> Any:
     return loky.ProcessPoolExecutor(
-        max_workers=1, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
+        max_workers=1, env=_ONE_THREAD, initializer=_start_worker, initargs=(os.getpid(),)
     )
+
+
+def _start_worker(parent_id: int) -> None:
+    # loky takes the import of PyTorch for a leak, and would renew the process after each one.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    # Ctrl-C reaches the whole process group, and it is the parent's to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _follow(parent_id)
 
 
 def _follow(parent_id: int) -> None:

@@ -72,6 +72,8 @@ def learning_figure(problem: dict[str, Any], group: list[Series]) -> Figure:
         axes.set_title(_TITLES[y])
         if y in ("expected_utility", "hypervolume"):
             axes.axhline(problem["optimal"][y], color="#98a2b3", linestyle=":", zorder=1)
+            bottom, best = axes.get_ylim()[0], max(problem["optimal"][y], axes.dataLim.ymax)
+            axes.set_ylim(bottom, best + (best - bottom) / 20)
     _legend(figure, group, optimum=True)
     return figure
 
@@ -89,7 +91,7 @@ def fronts_figure(problem: dict[str, Any], group: list[Series]) -> Figure:
             _zoom(axes, optimal, points)
         else:
             _parallel(axes, problem, points, colour_of(series))
-        axes.set_title(_short(series.agent, 28) + f" {series.marks}", fontsize=9)
+        axes.set_title(_short(series.agent, 20) + f" {series.marks}", fontsize=9)
     return figure
 
 
@@ -101,7 +103,7 @@ def _curves(axes: Axes, group: Sequence[Series], x: str, y: str) -> None:
             across = [point[x].mean for point in points]
             mean, low, high = np.array([point[y] for point in points]).T
             axes.fill_between(across, low, high, color=colour_of(series), alpha=0.12, linewidth=0)
-            axes.plot(across, mean, clip_on=False, **_line_style(series))
+            axes.plot(across, mean, clip_on=y == "expected_utility", **_line_style(series))
             drawn.append(np.column_stack([across, mean]))
     across, means = np.vstack(drawn).T
     axes.set_xlabel(_AXIS_NAMES[x])
@@ -114,6 +116,11 @@ def _curves(axes: Axes, group: Sequence[Series], x: str, y: str) -> None:
         axes.set_yscale("symlog", linthresh=threshold, linscale=0.6)
     if y in ("max_utility_loss", "regret"):
         axes.set_ylim(bottom=0)
+    if y == "expected_utility":
+        # A few dreadful early policies would flatten all the rest.
+        floor = min(np.quantile(means, 0.2), *(curve[-1, 1] for curve in drawn))
+        if (span := means.max() - floor) > 0 and floor - means.min() > span:
+            axes.set_ylim(floor - span / 2, auto=None)
     axes.xaxis.set_major_formatter(ticker.FuncFormatter(_tick))
     axes.yaxis.set_major_formatter(ticker.FuncFormatter(_tick))
 
@@ -154,7 +161,8 @@ def _grid(count: int, most_columns: int, height: float) -> tuple[Figure, list[Ax
     columns = min(count, most_columns)
     rows = math.ceil(count / columns)
     width = min(_WIDTH, _WIDTH / most_columns * columns * 1.4)
-    figure = Figure(figsize=(width, height * rows), layout="constrained")
+    figure = Figure(figsize=(width, height * rows))
+    figure.set_layout_engine("constrained", hspace=0.07)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 

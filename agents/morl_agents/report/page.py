@@ -14,13 +14,16 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from morl_agents.certificates.certificate import Certificate
 from morl_agents.experiments.results import Results, read_results, write_tables
 from morl_agents.experiments.scoring import MOST_EXACT_OBJECTIVES, UNIFORM_PREFERENCES
 from morl_agents.experiments.store import Store
 from morl_agents.report import figures
 from morl_agents.report.problem import describe_front
 from morl_agents.report.summary import RESAMPLES, Series, series_of, summary_table
+from morl_agents.runs import open_run
 from morl_envs.files import write_atomically
+from morl_envs.plotting import plot_front
 from morl_envs.tables.writing import write_csv
 
 _EXPLORER_KEYS = (
@@ -112,18 +115,17 @@ def _played(series: Series) -> dict[str, Any]:
 
 
 def _single_page(folder: Path) -> str:
-    from morl_envs.plotting import plot_front
-
-    from morl_agents.runs import open_run
-
     run = open_run(folder)
-    problem = describe_front(run.model, run.front)
+    problem, logged = describe_front(run.model, run.front), run.logged_returns
+    marks = None if logged is None else {"logged behaviour": logged}
     return _render(
         "single.html",
-        title=folder.resolve().name,
+        title=run.title,
         problem=problem,
-        agent=run.agent and {"name": type(run.agent).__name__, "steps": run.agent.steps},
-        figure=_saved(plot_front(run.front), folder, "front"),
+        agent=run.agent,
+        run=run,
+        certified=isinstance(run.certificate, Certificate),
+        figure=_saved(plot_front(run.front, marks=marks), folder, "front"),
         explorers=[{key: problem[key] for key in _EXPLORER_KEYS} | {"agents": []}],
     )
 

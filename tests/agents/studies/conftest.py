@@ -1,0 +1,41 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+
+from morl_agents.experiments.study import compare
+
+
+class Workbench:
+    """A folder with a spec and, beside it, a user's own module."""
+
+    def __init__(self, folder):
+        self.folder, self.spec, self.out = folder, folder / "spec.toml", folder / "out"
+        shutil.copy(Path(__file__).with_name("lab.py"), folder)
+
+    def write(self, text):
+        self.spec.write_text(text, encoding="utf-8")
+
+    def compare(self, text=None, **options):
+        if text is not None:
+            self.write(text)
+        return compare(self.spec, options.pop("out", self.out), **options)
+
+    def table(self, name="results.csv", out=None):
+        with ((out or self.out) / name).open(encoding="utf-8-sig") as file:
+            return list(csv.DictReader(file))
+
+    def stored(self):
+        """When each run's file was written."""
+        return {file.name: file.stat().st_mtime_ns for file in self.out.glob("runs/*.json")}
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Workbench(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_bench(tmp_path_factory):
+    return Workbench(tmp_path_factory.mktemp("study"))

@@ -1,0 +1,95 @@
+"""A mistake in a spec is named, in one line, before anything runs."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from morl_agents.experiments.plan import list_runs
+from morl_agents.experiments.spec import read_spec
+
+FORK = 'id = "lab:Fork-v0"'
+CONSTANT = 'name = "lab:Constant"'
+
+
+def spec(top="steps = 10", environment=FORK, agent=CONSTANT):
+    return f"{top}\n[[environments]]\n{environment}\n[[agents]]\n{agent}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("steps = = 3", "not TOML in UTF-8.*line 1"),
+        ("steps = 3", r"one or more \[\[environments\]\]"),
+        (spec(top=""), "steps is missing"),
+        (spec(top="step = 10"), "no key 'step'; did you mean 'steps'"),
+        (spec(top="steps = -1"), "steps must be a whole number"),
+        (spec(top='steps = "many"'), "steps must be a whole number"),
+        (spec(top="steps = 9\nseeds = [1, 1]"), "distinct"),
+        (spec(top="steps = 9\nseeds = 1e12"), "past the limit"),
+        (spec(top="steps = 9\ncheckpoints = []"), "checkpoints"),
+        (spec(top="steps = 9\ncpu_limit = 0"), "cpu_limit must be"),
+        (spec(environment="gamma = 0.9"), "environment 1 has no id"),
+        (spec(environment=FORK + "\ngamma = 1.5"), r"environment 1 \(lab:Fork-v0\): gamma"),
+        (spec(environment=FORK + "\nreference = [0]"), "reference has 1 entries; give 2"),
+        (spec(environment=FORK + "\n[[environments]]\n" + FORK), "its own label"),
+        (spec(environment='id = "deep-sea-tresure-v0"'), "deep-sea-treasure"),
+        (spec(environment='id = "morl_envs/RiverSwim-v0"\narguments = {size = 3}'), "'size'"),
+        (spec(environment='id = "Pendulum-v1"'), "use Discrete actions"),
+        (spec(environment='id = "lab:Endless-v0"\ngamma = 1'), "give a horizon"),
+        (spec(environment='id = "lab:Alternating-v0"\nhorizon = 3'), "end after 2 steps"),
+        (spec(agent='name = "explorre"'), "did you mean 'explorer'"),
+        (spec(agent='name = "absent:Agent"'), "absent cannot be imported"),
+        (spec(agent='name = "lab:Konstant"'), "did you mean 'Constant'"),
+        (spec(agent='name = "lab:fork"'), "a class with learn"),
+        (spec(agent='name = "lab:Waits"'), "missing a required argument: 'gate'"),
+        (spec(agent=CONSTANT + "\naction = 1"), "go in settings"),
+        (spec(agent=CONSTANT + "\nseeds = 1"), "move it above"),
+        (spec(agent=CONSTANT + "\nsettings = {acton = 1}"), "did you mean 'action'"),
+        (spec(agent=CONSTANT + '\nenvironments = ["Spoon"]'), "no environment 'Spoon'"),
+        (spec(agent=CONSTANT + "\nknown_rewards = true"), "cannot use known rewards"),
+        (spec(agent='name = "ucbvi"\nsettings = {gamma = 0.5}'), "made by the comparison"),
+        (spec(agent='name = "ucbvi"\nsettings = {bonus = "huge"}'), "ucbvi on lab:Fork-v0.*bonus"),
+    ],
+)
+def test_mistake_is_named_before_anything_is_written(bench, text, message):
+    with pytest.raises((ValueError, TypeError, ImportError), match=message) as caught:
+        bench.compare(text)
+    assert "\n" not in str(caught.value)
+    assert not bench.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [
+        ("sb3/ppo", "stable_baselines3", "sb3"),
+        ("morl-baselines/pql", "morl_baselines.multi_policy.pareto_q_learning.pql", "baselines"),
+    ],
+)
+def test_missing_library_names_its_install_command(bench, monkeypatch, name, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=re.escape(f'pip install "morl-envs[{extra}]"')):
+        bench.compare(spec(agent=f'name = "{name}"'))
+
+
+def test_other_files_called_results_are_not_overwritten(bench):
+    bench.out.mkdir()
+    (bench.out / "results.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match="another folder"):
+        bench.compare(spec())
+    assert (bench.out / "results.csv").read_text() == "mine"
+
+
+def test_smaller_budget_keeps_the_shared_checkpoints(bench):
+    bench.write(spec(top="steps = 100\ncheckpoints = 4", agent=CONSTANT + "\nsteps = 60"))
+    study = read_spec(bench.spec)
+    assert study.checkpoints_for(study.environments[0], study.agents[0]) == [25, 50, 60]
+
+
+def test_the_documented_comparison_is_a_valid_spec():
+    pytest.importorskip("stable_baselines3")
+    pytest.importorskip("morl_baselines")
+    study = read_spec(Path(__file__).parents[3] / "examples" / "comparison.toml")
+    runs = list_runs(study)
+    assert len({run.key for run in runs}) == 5 * sum(len(a.environments) for a in study.agents)
