@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import gymnasium as gym
@@ -39,6 +40,8 @@ class Index(Sequence[Any]):
 
     def find(self, item: Any) -> int:
         """The item's position, or -1 if it has not been met."""
+        if self.fixed and type(item) is int and item in self.keys:
+            return item - self.keys.start  # type: ignore[no-any-return]
         return self.find_key(self.checked_key(item))
 
     def find_key(self, key: Any) -> int:
@@ -71,13 +74,13 @@ class Index(Sequence[Any]):
     def _check(self, key: Any) -> None:
         if type(key) is not tuple:
             return
-        if len(key) != self._width or not all(type(x) is int or _is_whole(x) for x in key):
+        if len(key) != self._width or not ({*map(type, key)} <= {int} or all(map(_is_whole, key))):
             raise ValueError(
                 f"the observation {list(key)} does not fit its space, whose points are "
                 f"{self._width} whole number(s)"
             )
 
-    @property
+    @cached_property
     def _width(self) -> int:
         return spaces.width_of(self.form)
 

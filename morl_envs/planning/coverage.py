@@ -38,7 +38,7 @@ def coverage_set(model: MOMDP, epsilon: float = 0.0, *, max_corners: int | None 
     if not front.complete:
         warnings.warn(
             f"the coverage set stopped at its limit with {len(front):,} policies and a proven gap "
-            f"of {front.gap:.3g}; raise epsilon or max_corners, or solve for one preference at a time",
+            f"of {front.gap:.3g}; raise epsilon or max_corners, or solve for single preferences",
             FrontLimitWarning,
             stacklevel=2,
         )

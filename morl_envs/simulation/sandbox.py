@@ -27,6 +27,7 @@ Restore = Callable[[Any, Any], None]
 
 _ATOMS = {int, float, bool, str, bytes, complex, type(None), *np.sctypeDict.values()} - {np.void}
 _CONTAINERS = {list, tuple, dict, set, frozenset, np.ndarray}
+_SHALLOW = {list, set, np.ndarray}
 _NEVER_COPIED = (
     type, types.FunctionType, types.ModuleType, gym.Env, gym.Space, gym.envs.registration.EnvSpec,
     MOMDP, ModelSampler,
@@ -55,7 +56,8 @@ class Sandbox:
             np.random.RandomState(rng.integers(2**32)).get_state(),
         )
         self.uses_global_generators = False
-        self._shared: dict[int, Any] = {}
+        self._uncopyable: set[int] = set()
+        self._referenced: dict[int, Any] = {}
         self._static: dict[int, Any] = {}
         self.layers = _layers_of(env)
         self._overlaps = _overlapping_arrays(self.layers)
@@ -65,8 +67,10 @@ class Sandbox:
 
     def swap(self) -> None:
         """Exchange the user's attributes and the private ones. Calls come in pairs."""
-        for i, layer in enumerate(self.layers):
-            self._attributes[i], layer.__dict__ = layer.__dict__, self._attributes[i]
+        held = self._attributes
+        self._attributes = [layer.__dict__ for layer in self.layers]
+        for layer, attributes in zip(self.layers, held):  # noqa: B905
+            layer.__dict__ = attributes
 
     @property
     def swapping_is_enough(self) -> bool:
@@ -99,9 +103,9 @@ class Sandbox:
 
     def snapshot(self) -> Any:
         values = [attributes.get(name, _NOTHING) for attributes, name in self._tracked]
-        arrays = [id(v) for v in values if type(v) is np.ndarray and not v.dtype.hasobject]
-        if len(set(arrays)) + sum(map(_is_immutable, values)) == len(values):
-            saved: Any = [v.copy() if type(v) is np.ndarray else v for v in values]
+        mutable = [value for value in values if not _is_immutable(value)]
+        if all(map(_is_flat, mutable)) and len(set(map(id, mutable))) == len(mutable):
+            saved: Any = tuple([v.copy() if type(v) in _SHALLOW else v for v in values])
         else:
             try:
                 saved = self._freeze(values, self._static)
@@ -112,13 +116,14 @@ class Sandbox:
     def restore(self, snapshot: Any) -> None:
         saved = snapshot if self._restore is None else snapshot[0]
         values = self._thaw(saved) if type(saved) is bytes else saved
-        for (attributes, name), value in zip(self._tracked, values, strict=False):
-            if value is _NOTHING:
+        # `strict=` would add a third to the cost of this loop, which every sample pays.
+        for (attributes, name), value in zip(self._tracked, values):  # noqa: B905
+            if type(value) in _SHALLOW and values is saved:
+                attributes[name] = value.copy()
+            elif value is _NOTHING:
                 attributes.pop(name, None)
             else:
-                attributes[name] = (
-                    value.copy() if values is saved and type(value) is np.ndarray else value
-                )
+                attributes[name] = value
         if self._restore is not None:
             # The user's restore may install this very object, which stepping would then change.
             try:
@@ -133,8 +138,10 @@ class Sandbox:
         sides = [self._thaw(side) if type(side) is bytes else side for side in sides]
         found = {}
         for slot, values in enumerate(zip(*sides, strict=True)):
-            mine, theirs = (self._freeze(value, self._static) for value in values)
-            if mine != theirs and self._tracked[slot][1] != "_elapsed_steps":
+            if values[0] is values[1] or self._tracked[slot][1] == "_elapsed_steps":
+                continue
+            mine, theirs = (self._fingerprint(value) for value in values)
+            if mine != theirs:
                 found[slot] = mine
         return found
 
@@ -175,7 +182,7 @@ class Sandbox:
             try:
                 self._freeze(value, {})
             except Exception:  # Fonts, locks and the like are shared, and taken to be constant.
-                self._shared[id(value)] = value
+                self._uncopyable.add(id(value))
         copies: list[dict[str, Any]] = self._thaw(self._freeze([vars(x) for x in self.layers], {}))
         for attributes, layer in zip(copies, self.layers, strict=True):
             if not isinstance(layer, gym.Wrapper):
@@ -199,6 +206,11 @@ class Sandbox:
                         prints[i, name] = id(value)
         return prints
 
+    def _fingerprint(self, value: Any) -> bytes:
+        if type(value) is np.ndarray and _is_flat(value):
+            return repr(value.shape).encode() + value.dtype.char.encode() + value.tobytes()
+        return self._freeze(value, self._static)
+
     def _freeze(
         self, value: Any, static: dict[int, Any], met: dict[int, Any] | None = None
     ) -> bytes:
@@ -210,13 +222,13 @@ class Sandbox:
             if (
                 kind in self._generators
                 or id(thing) in static
-                or id(thing) in self._shared
+                or id(thing) in self._uncopyable
                 or (
                     kind not in _CONTAINERS
                     and (thing is _NOTHING or isinstance(thing, _NEVER_COPIED))
                 )
             ):
-                self._shared[id(thing)] = thing
+                self._referenced[id(thing)] = thing
                 return id(thing)
             if met is not None and kind not in _CONTAINERS:
                 met[id(thing)] = thing
@@ -227,7 +239,7 @@ class Sandbox:
         return buffer.getvalue()
 
     def _thaw(self, frozen: bytes) -> Any:
-        return _Unpickler(io.BytesIO(frozen), self._shared).load()
+        return _Unpickler(io.BytesIO(frozen), self._referenced).load()
 
 
 class _Pickler(pickle.Pickler):
@@ -252,7 +264,16 @@ _NOTHING = object()
 
 
 def _is_immutable(value: Any) -> bool:
-    return type(value) in _ATOMS or (type(value) is tuple and all(map(_is_immutable, value)))
+    if type(value) is not tuple:
+        return type(value) in _ATOMS
+    return _ATOMS.issuperset(map(type, value)) or all(map(_is_immutable, value))
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether the value's own `copy` shares nothing that can change."""
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject
+    return type(value) in _SHALLOW and all(map(_is_immutable, value))
 
 
 def _layers_of(env: gym.Env[Any, Any]) -> list[Any]:

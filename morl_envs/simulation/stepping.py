@@ -159,17 +159,17 @@ class SteppingSimulator(Simulator):
     ) -> None:
         """Draw up to `size` samples of `work`, which grows by the pairs of each new state."""
         stage, snapshots = self._stage, self._stage.snapshots
+        known = len(snapshots)
         for key, action, count in work:
             snapshot, count = snapshots[key], min(count, size)
             for step in range(steps):
                 for _ in range(count):
-                    known = len(snapshots)
                     stage.restore(snapshot, step)
                     _, next_key, reward, terminated, _ = stage.step(action)
                     event = (key, action, step, next_key, terminated, *reward)
                     tally[event] = tally.get(event, 0) + 1
                     if len(snapshots) > known:
-                        self._enforce_limit(len(snapshots))
+                        self._enforce_limit(known := len(snapshots))
                         work += [(next_key, legal, 1) for legal in stage.legal_actions(next_key)]
             size -= count
             if not size:

@@ -227,3 +227,36 @@ def test_bad_requests_name_the_cause():
         simulator.sample(5, 0)
     with pytest.raises(ValueError, match="action 4"):
         simulator.sample(0, 4)
+
+
+class _Tally:
+    def __init__(self):
+        self.count = 0
+
+
+class _Corridor(gym.Env):
+    """A corridor whose state refers to a helper object that never changes."""
+
+    observation_space, action_space = gym.spaces.Discrete(40), gym.spaces.Discrete(1)
+
+    def __init__(self):
+        self.helper, self.trail = _Tally(), [[0]]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.trail = [[0], self.helper]
+        return 0, {}
+
+    def step(self, action):
+        self.trail[0][0] += 1
+        return self.trail[0][0], 1.0, self.trail[0][0] == 39, False, {}
+
+
+def test_an_object_that_snapshots_refer_to_is_still_watched():
+    simulator = me.GenerativeModel(_Corridor(), seed=0)
+    assert me.solve(simulator.estimate(1, gamma=1), [1]).value == pytest.approx(39)
+    sandbox = simulator._simulator._sandbox
+    assert [name for _, name in sandbox._tracked] == ["trail"]
+    with sandbox.entered():
+        simulator.unwrapped.helper.count += 1
+        assert sandbox.track_changes()
