@@ -80,7 +80,7 @@ def _pair(
     for (name, point), marker in zip(marks.items(), itertools.cycle("X*P"), strict=False):
         axes.scatter(*point[list(pair)], marker=marker, color="black", s=70, label=name, zorder=3)
     if marks:
-        axes.legend(frameon=False)
+        axes.legend()
     axes.set(xlabel=_name(front, pair[0]), ylabel=_name(front, pair[1]))
     axes.grid(alpha=0.25)
 
@@ -123,7 +123,7 @@ def _parallel(axes: Axes, front: Front, colours: Any, marks: Mapping[str, Floats
                 i, height, f"{points[row, i]:.3g}", ha="center", fontsize=8, backgroundcolor="white"
             )
     if marks:
-        axes.legend(frameon=False)
+        axes.legend()
     axes.set_xticks(
         places, [name[:24] for name in front.objectives], rotation=30 * (len(places) > 7)
     )
@@ -155,7 +155,7 @@ def _value(
         places, weights = along(max(2, 40 // len(stops)))
         lower, upper = np.array([interval(w) for w in weights]).T
         axes.fill_between(places, lower, upper, color="0.85", zorder=0, label="certified interval")
-        axes.legend(frameon=False)
+        axes.legend()
     axes.autoscale()
     names = [("only " if d < 4 else "") + front.objectives[i][:24] for i in stops]
     axes.set_xticks(range(len(stops)), names, rotation=30 * (d > 7))

@@ -108,9 +108,9 @@ class Certificate:
         claim = f"Certified gap: {self.gap:.4g} for every preference, with probability {1 - self.delta:g}."
         if not self.informative:
             claim += (
-                " That says nothing: it is wider than the range of all policies' estimated returns."
-                " More samples would narrow it, as would declaring deterministic dynamics or bounds"
-                " on the returns."
+                "\nThat says nothing: it is wider than the range of all policies' estimated returns."
+                "\nMore samples would narrow it, as would declaring deterministic dynamics or"
+                " bounds on the returns."
             )
         return "\n".join([claim, *(f"  assumes {text}" for text in self.assumptions)])
 

@@ -1,5 +1,6 @@
 """The `morl` command. Commands import what they need when they run, so `--help` is quick."""
 
+import io
 import os
 import sys
 import warnings
@@ -28,6 +29,8 @@ for command in (train, solve, fit, query, compare, report):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A mistake gets one line and status 2; MORL_TRACEBACK=1 shows where it arose."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Labels may not fit the terminal.
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.filterwarnings(

@@ -17,6 +17,13 @@ _OTHERS = {
     "four-room-v0": "MO-Gymnasium: three kinds of item (needs --max-states 600000)",
     "FrozenLake-v1": "Gymnasium, one objective; so are CliffWalking-v1 and Taxi-v4",
 }
+# MO-Gymnasium does not name its objectives.
+_OBJECTIVES = {
+    "DeepSeaTreasure": ("treasure", "time"),
+    "FruitTreeEnv": ("protein", "carbs", "fats", "vitamins", "minerals", "water"),
+    "ResourceGathering": ("enemy", "gold", "gem"),
+    "FishWood": ("fish", "wood"),
+}
 
 
 def list_environments() -> None:
@@ -48,8 +55,12 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
         if name.startswith("morl_envs/"):
             arguments.setdefault("horizon", horizon)
     try:
-        return gym.make(name, **{"disable_env_checker": True} | arguments)
+        env: Any = gym.make(name, **{"disable_env_checker": True} | arguments)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
         raise ValueError(
             f"unknown environment {name!r}: {error} See morl list, or use module:id"
         ) from None
+    kind = type(env.unwrapped)
+    if kind.__module__.startswith("mo_gymnasium.") and kind.__name__ in _OBJECTIVES:
+        env.unwrapped.objectives = _OBJECTIVES[kind.__name__]
+    return env

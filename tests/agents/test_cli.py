@@ -1,0 +1,176 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import morl_agents as ma
+from morl_agents.cli import main
+from morl_envs.envs import SUITE
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MODULE = """
+import itertools, gymnasium as gym
+calls = itertools.count()
+class Walk(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+    def __init__(self, prize=1, patience=None):
+        self.prize, self.patience = prize, patience
+    def reset(self, *, seed=None, options=None):
+        self.at = 0
+        return 0, {}
+    def step(self, action):
+        if next(calls) == self.patience:
+            raise KeyboardInterrupt
+        self.at += action
+        return self.at, [self.prize * (self.at == 2), -action], self.at == 2, False, {}
+gym.register("Walk-v0", entry_point=Walk)
+"""
+
+
+@pytest.fixture
+def morl(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        assert main(line.replace("EXAMPLES", str(EXAMPLES)).split()) == status, capsys.readouterr()
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in line else out
+
+    return run
+
+
+def test_the_main_job(morl):
+    printed = morl("train deep-sea-treasure-v0 --gamma 0.99 --out run")
+    assert "10 optimal trade-offs" in printed
+    assert "says nothing" in printed
+    assert Path("run/front.png").read_bytes().startswith(b"\x89PNG")
+    assert len(Path("run/front.csv").read_text().splitlines()) == 11
+    answer = morl("query run --preference 3,7 --json")
+    np.testing.assert_allclose(answer["returns"], [8.2 * 0.99**2, -2.9701], rtol=1e-6)
+    assert answer["interval"][0] <= answer["value"] <= answer["interval"][1]
+    assert answer["policy"][0] == {"state": "[0, 0]", "action": "3"}
+    assert morl("query run --preference time=7,treasure=3 --json") == answer
+
+
+@pytest.mark.parametrize("name", SUITE)
+def test_train_approaches_solve_on_the_suite(morl, name):
+    name += " --env-arg n_objectives=2" * ("Random" in name) + " --front-epsilon 0.01 --json"
+    exact, learned = morl(f"solve {name}"), morl(f"train {name} --samples 100000000")
+    assert exact["objectives"] == learned["objectives"]
+    np.testing.assert_allclose(
+        np.max(learned["front"], 0), np.max(exact["front"], 0), atol=0.05, rtol=0.01
+    )
+
+
+@pytest.mark.parametrize("agent", ["ucbvi", "explorer", "psrl"])
+def test_online_agents_train_and_resume(morl, agent):
+    line = f"train morl_envs/RiverSwim-v0 --agent {agent} --episodes 20 --out run --json"
+    first = morl(line)["steps"]
+    assert morl(f"{line} --resume")["steps"] == 2 * first
+
+
+def test_fifteen_objectives_state_their_gap_and_answer_one_preference(morl):
+    assert "proven gap" in morl("solve morl_envs/RandomMOMDP-v0 --env-arg n_states=8 --out run")
+    answer = morl("query run --preference objective_3=1 --json")
+    assert answer["value"] == pytest.approx(answer["returns"][3])
+
+
+def test_train_to_a_gap(morl):
+    result = morl("train morl_envs/LeakyLoops-v0 --epsilon 0.05 --out run --json")
+    assert result["certificate"]["gap"] <= 0.05
+    assert "--reward-bounds" in morl("train FrozenLake-v1 --samples 5")
+    assert morl("train FrozenLake-v1 --samples 5 --reward-bounds 0,1 --json")["certificate"]
+
+
+@pytest.mark.parametrize(
+    ("command", "front", "most"),
+    [
+        (
+            "solve EXAMPLES/pump.csv",
+            [(0, 0), (52.037983, 3.137304), (179.178082, 22.123288)],
+            131.476815,
+        ),
+        (
+            "fit EXAMPLES/pump-log.csv",
+            [(0, 0), (44.725412, 3.841756), (174.289857, 27.317027)],
+            106.309864,
+        ),
+    ],
+)
+def test_tables_are_answered_in_the_users_terms(morl, command, front, most):
+    result = morl(f"{command} --gamma 0.95 --minimize cost --out run --json")
+    np.testing.assert_allclose(result["front"], front, atol=1e-6)
+    answer = morl("query run --maximize output --at-most cost=15 --json")
+    np.testing.assert_allclose(answer["returns"], [most, 15], atol=1e-6)
+    assert "that can be reached" in morl("query run --minimize cost --at-least output=999", 2)
+
+
+def test_more_logs_are_added_to_a_run(morl):
+    morl("fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost --reward-bounds 0,20 --out run")
+    result = morl("fit EXAMPLES/pump-log.csv --resume --out run --json")
+    assert (result["steps"], result["minimize"], bool(result["certificate"])) == (
+        480,
+        ["cost"],
+        True,
+    )
+
+
+def test_text_stays_text(morl):
+    Path("m.csv").write_text("from,action,next_state,probability,$\\x$,=b\n=1+1,@go,=1+1,1,1,2\n")
+    morl("solve m.csv --gamma 0.5 --columns state=from --out run")
+    morl("query run --preference 1,1 --out policy.csv")
+    assert list(csv.reader(Path("policy.csv").read_text().splitlines()))[1] == ["'=1+1", "'@go"]
+    assert Path("run/front.csv").read_text().startswith("$\\x$,'=b")
+
+
+def test_a_users_module_and_an_interrupt(morl):
+    Path("my_walk.py").write_text(MODULE)
+    line = "train my_walk:Walk-v0 --gamma 0.5 --env-arg prize=8 --out run"
+    assert "--resume" in morl(f"{line} --env-arg patience=5000 --samples 9999", 130)
+    assert ma.load("run/agent.npz").steps >= 5000
+    assert morl(f"{line} --resume --json")["front"] == [[0, 0], [4, -1.5]]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train nowhere-v0 --out run", "unknown environment"),
+        ("train CartPole-v1 --out run", "continuous"),
+        ("train FrozenLake-v1 --gamma 2 --out run", "gamma"),
+        ("train FrozenLake-v1 --gamma x", "--gamma"),
+        ("train FrozenLake-v1 --max-states 3 --out run", "max_states"),
+        ("train FrozenLake-v1 --episodes 3", "--episodes"),
+        ("train FrozenLake-v1 --out run/front.csv", "not a folder"),
+        ("train fishwood-v0 --gamma 1 --samples 9 --out run", "infinite"),
+        ("train fruit-tree-v0 --agent ucbvi", "horizon"),
+        ("solve missing.csv", "missing.csv"),
+        ("solve FrozenLake-v1", "morl train"),
+        ("query run --preference 1,2,3", "2 weights"),
+        ("query run --preference 0,0", "all zero"),
+        ("query run --maximize joy", "no objective 'joy'"),
+        ("query run", "either"),
+        ("query elsewhere --preference 1,1", "holds no run"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(morl, line, cause):
+    Path("run").mkdir()
+    for saved in (Path(__file__).parent / "saved/v1/model").iterdir():
+        (Path("run") / saved.name).write_bytes(saved.read_bytes())
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    (message,) = morl(line, status=2).splitlines()
+    assert cause in message
+    assert before == {path: path.read_bytes() for path in Path("run").iterdir()}
+
+
+def test_help_and_list_load_no_numba():
+    code = (
+        "import sys; from morl_agents.cli import main; main(['--help']); main(['list']);"
+        "print(sorted({'numba', 'scipy', 'torch', 'matplotlib'} & set(sys.modules)))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.endswith("[]\n")
+    assert all(name in printed for name in SUITE)
