@@ -20,6 +20,8 @@ from morl_envs.outcomes import Outcomes
 FORMAT_VERSION = 1
 Arrays = dict[str, NDArray[Any]]
 PathLike = str | os.PathLike[str]
+_MODEL_TERMS = ("gamma", "horizon", "objectives", "minimize")
+_MODEL_ARRAYS = ("rewards", "initial", "terminal", "allowed")
 
 
 class _RefusedError(ValueError):
@@ -66,10 +68,8 @@ def read_archive(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Ar
 
 def save_model(model: MOMDP, path: PathLike) -> None:
     """Write a model to one file, atomically. Labels other than text and numbers become text."""
-    header: dict[str, Any] = {
-        name: getattr(model, name) for name in ("gamma", "horizon", "objectives", "minimize")
-    }
-    arrays = {name: getattr(model, name) for name in ("rewards", "initial", "terminal", "allowed")}
+    header: dict[str, Any] = {name: getattr(model, name) for name in _MODEL_TERMS}
+    arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {name: array for name, array in model.outcomes._asdict().items() if array is not None}
     for name, labels in (("states", model.states), ("actions", model.actions)):
         if isinstance(labels, Index):
@@ -97,8 +97,5 @@ def load_model(path: PathLike) -> MOMDP:
         )
         # Kernels trust the indices, so a file's must be checked.
         outcomes.matrix(len(arrays["initial"])).check_format()
-        return MOMDP(
-            outcomes, *(arrays[name] for name in ("rewards", "initial", "terminal", "allowed")),
-            gamma=header["gamma"], horizon=header["horizon"], objectives=header["objectives"],
-            minimize=header["minimize"], states=labels["states"], actions=labels["actions"],
-        )  # type: ignore[misc]  # fmt: skip
+        given: dict[str, Any] = {name: arrays[name] for name in _MODEL_ARRAYS}
+        return MOMDP(outcomes, **given | labels | {name: header[name] for name in _MODEL_TERMS})

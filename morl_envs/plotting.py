@@ -78,7 +78,9 @@ def _pair(
             axes.annotate(str(j), (x[j], y[j]), (4, 4), textcoords="offset points", fontsize=8)
             last = place
     for (name, point), marker in zip(marks.items(), itertools.cycle("X*P"), strict=False):
-        axes.scatter(*point[list(pair)], marker=marker, color="black", s=70, label=name, zorder=3)
+        axes.scatter(
+            point[pair[0]], point[pair[1]], marker=marker, color="black", s=70, label=name, zorder=3
+        )
     if marks:
         axes.legend()
     axes.set(xlabel=_name(front, pair[0]), ylabel=_name(front, pair[1]))
@@ -92,7 +94,7 @@ def _simplex(axes: Axes, front: Front, colours: Any) -> None:
         centre = front.weights[j] @ _TRIANGLE
         cells.append(corners[np.argsort(np.arctan2(*(corners - centre).T))])
         if len(front) <= _MOST_LABELS and len(corners) and np.ptp(corners, axis=0).min() > 0.05:
-            axes.text(*centre, str(j), ha="center", va="center", fontsize=8)
+            axes.text(centre[0], centre[1], str(j), ha="center", va="center", fontsize=8)
     width = 0.6 if len(front) < 100 else 0.1
     axes.add_collection(
         PolyCollection(cells, facecolors=colours, edgecolors="white", linewidths=width)
@@ -116,7 +118,7 @@ def _parallel(axes: Axes, front: Front, colours: Any, marks: Mapping[str, Floats
     )
     for name, row in zip(marks, heights[len(front) :], strict=True):
         axes.plot(places, row, "k--", label=name)
-    for i in places:
+    for i in places.tolist():
         axes.axvline(i, color="0.6", linewidth=0.8, zorder=0)
         for height, row in ((-0.07, gains[:, i].argmin()), (1.04, gains[:, i].argmax())):
             axes.text(

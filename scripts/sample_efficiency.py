@@ -1,4 +1,4 @@
-"""Regret and sample counts of the online agents with default settings, as docs/results.md lists them."""
+"""Regret and sample counts of the online agents, with default settings."""
 
 import warnings
 

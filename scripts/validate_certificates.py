@@ -1,4 +1,4 @@
-"""Check certificates against true models over many seeded runs: `validate_certificates.py [RUNS]`."""
+"""Check certificates against true models. The one argument is the number of runs (1,000)."""
 
 import sys
 import warnings

@@ -1,4 +1,4 @@
-"""What all agents share. An agent is a way of collecting counts; everything else follows from them."""
+"""What all agents share. An agent is a way of collecting counts; the rest follows from them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, TypeVar
@@ -107,7 +107,8 @@ class Agent:
     ) -> None:
         """State what you know, for every later certificate. It is saved with the agent."""
         assumed = self._assumed.updated(deterministic, reward_bounds, return_bounds)
-        assumed.check(self._experience, self.objectives)
+        if deterministic is not None or reward_bounds is not None:
+            assumed.check(self._experience, self.objectives, bounds=reward_bounds is not None)
         self._assumed = assumed
 
     def certificate(
@@ -237,6 +238,6 @@ def prepare(
     known = KnownRewards.given(rewards, states, len(actions), terms.horizon)
     if known.complete and known.table.shape[-1] != n_objectives:
         raise ValueError(
-            f"rewards has {known.table.shape[-1]} objectives, but the environment pays {n_objectives}"
+            f"rewards has {known.table.shape[-1]} objectives, and env pays {n_objectives}"
         )
     return Experience(states, actions, n_objectives), terms, known

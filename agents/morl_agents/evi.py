@@ -210,7 +210,7 @@ class ModelBasedEVI(Agent):
         return experience.visits[: experience.n_pairs] // experience.reward_steps
 
     def _plan(self, weights: Floats) -> Policy:
-        listed = (
+        listed: Any = (
             []
             if self.preferences is None
             else np.flatnonzero((self.preferences == weights).all(axis=1))

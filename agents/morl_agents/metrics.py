@@ -95,7 +95,8 @@ def utility_loss(
     Without `preferences`, the worst case is sought at the corners of every cell of the agent's own
     coverage set. On a cell its return is one vector, so the loss is convex and peaks at a corner.
     That takes the agent's play as constant on a cell, which can fail only in states that its model
-    never reaches from the start. Where the corners are too many, it falls back on the axes and samples.
+    never reaches from the start. Where the corners are too many, it falls back on the axes and
+    the samples.
     """
     d, probes = model.n_objectives, None
     if preferences is None:
@@ -119,7 +120,8 @@ def hypervolume(returns: ArrayLike, reference: ArrayLike) -> float:
         np.isfinite(points).all() and np.isfinite(corner).all()
     ):
         raise ValueError(
-            f"returns must be finite (n, d) and reference finite (d,), not {points.shape} and {corner.shape}"
+            f"returns must be finite (n, d) and reference finite (d,), "
+            f"not {points.shape} and {corner.shape}"
         )
     return float(moocore.hypervolume(points, ref=corner, maximise=True))
 

@@ -1,17 +1,21 @@
 """A table of actions, as something that can be played and scored."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from morl_envs import checks
 from morl_envs.arrays import Bools, Ints
 from morl_envs.experience import Experience
+from morl_envs.index import Index
 from morl_envs.model import MOMDP
+
+_last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDictionary()
 
 
 class Policy:
-    """Call it with an observation and a step. Where it knows nothing it takes the first allowed action."""
+    """Call it with an observation and a step; by default it takes the first allowed action."""
 
     def __init__(self, table: Ints, experience: Experience) -> None:
         self.table = table
@@ -40,7 +44,7 @@ class Policy:
                 f"the model has {model.n_actions} actions and the agent {experience.n_actions}"
             )
         if not experience.states.fixed:
-            ours = np.array([experience.states.find(label) for label in model.states])
+            ours = _positions(model, experience.states)
             known = (ours >= 0) & (ours < table.shape[-1])
             table = np.zeros((*table.shape[:-1], model.n_states), np.int64)
             table[..., known] = self.table[..., ours[known]]
@@ -62,6 +66,15 @@ class Policy:
                 )
             table = table[0] if model.horizon is None else table[: model.horizon]
         return within(model.allowed, table)
+
+
+def _positions(model: MOMDP, states: Index) -> Ints:
+    """Where each of the model's states is in the index, or -1. Scoring asks again and again."""
+    cached = _last_positions.get(model)
+    if cached is None or cached[0] is not states or cached[1] != len(states):
+        found = np.array([states.find(label) for label in model.states])
+        cached = _last_positions[model] = states, len(states), found
+    return cached[2]
 
 
 def within(allowed: Bools, table: Ints) -> Ints:

@@ -25,14 +25,11 @@ class MultinomialSimulator(Simulator):
         starts = np.flatnonzero(self._model.initial)
         counts = self._rng.multinomial(max(at_least, _STARTS), self._model.initial[starts])
         experience.add_starts(starts, counts)
-        experience.live[: experience.n_states] |= ~self._model.terminal
-        experience.allowed[~self._model.terminal] = self._model.allowed[~self._model.terminal]
 
     def _within_reach(self, experience: Experience) -> Bools:
-        if (
-            not experience.live[: experience.n_states][~self._model.terminal].all()
-            or not experience.starts.any()
-        ):
+        live = np.flatnonzero(~self._model.terminal)
+        experience.live[live], experience.allowed[live] = True, self._model.allowed[live]
+        if not experience.starts.any():
             self.draw_starts(experience)
         return ~self._model.terminal | (experience.starts > 0)
 

@@ -265,7 +265,7 @@ _NOTHING = object()
 
 def _is_immutable(value: Any) -> bool:
     if type(value) is not tuple:
-        return type(value) in _ATOMS
+        return type(value) in _ATOMS or value is _NOTHING
     return _ATOMS.issuperset(map(type, value)) or all(map(_is_immutable, value))
 
 

@@ -60,10 +60,11 @@ class Assumptions(NamedTuple):
         """Raise `AssumptionError` if something was seen that these rule out."""
         (low, high), (least, most) = self.reward_bounds, experience.reward_range
         outside = (least < low - _ROUNDING * np.abs(low)) | (most > high + _ROUNDING * np.abs(high))
-        for i in np.flatnonzero(outside & bounds):
+        for i in np.flatnonzero(outside & bounds).tolist():
             raise AssumptionError(
-                f"rewards of {objectives[i]!r} from {least[i]:g} to {most[i]:g} were seen, outside its "
-                f"assumed bounds of {low[i]:g} to {high[i]:g}; give reward bounds that hold"
+                f"rewards of {objectives[i]!r} from {least[i]:g} to {most[i]:g} were seen, "
+                f"outside its assumed bounds of {low[i]:g} to {high[i]:g}; "
+                "give reward bounds that hold"
             )
         if "start" in self.deterministic and (starts := np.count_nonzero(experience.starts)) > 1:
             raise AssumptionError(
@@ -75,7 +76,7 @@ class Assumptions(NamedTuple):
                 varies = row_sums(experience.counts.offsets, experience.counts.count > 0) > 1
             else:
                 noise = (1e-12 * experience.reward_mean) ** 2 * experience.reward_count[:, :, None]
-                varies = (experience.reward_spread > noise).any(axis=(1, 2))
+                varies = (experience.reward_spread > noise).sum(axis=(1, 2)) > 0
             if varies.any():
                 state, action = divmod(int(varies.argmax()), experience.n_actions)
                 raise AssumptionError(

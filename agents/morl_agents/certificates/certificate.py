@@ -96,7 +96,7 @@ class Certificate:
 
     @cached_property
     def informative(self) -> bool:
-        """False if the gap is no less than the distance between the best and the worst policy seen."""
+        """False if the gap exceeds the distance from the worst policy seen to the best."""
         axes = np.eye(self._model.n_objectives)
         try:
             stakes = (solve(self._model, axes).value + solve(self._model, -axes).value).max()
@@ -105,10 +105,11 @@ class Certificate:
         return bool(self.gap == 0 or self.gap < stakes)
 
     def __str__(self) -> str:
-        claim = f"Certified gap: {self.gap:.4g} for every preference, with probability {1 - self.delta:g}."
+        claim = f"Certified gap: {self.gap:.4g} for every preference"
+        claim += f", with probability {1 - self.delta:g}."
         if not self.informative:
             claim += (
-                "\nThat says nothing: it is wider than the range of all policies' estimated returns."
+                "\nThat says nothing: the best and the worst policy seem to differ by less."
                 "\nMore samples would narrow it, as would declaring deterministic dynamics or"
                 " bounds on the returns."
             )
@@ -132,7 +133,7 @@ class Certificate:
         return within(self._experience.allowed[: shape[-1]], table.astype(np.int64))
 
     def _bound_gap(self, confidence: ConfidenceSet) -> None:
-        """V* is convex and a policy's value linear, so on its cell their distance peaks at a corner."""
+        """V* is convex and a policy's value linear, so on a cell the loss peaks at a corner."""
         model, self.front = self._model, None
         sweeps = model.horizon or min(15 / max(1 - model.gamma, 1e-9), 2000)
         most = int(min(_MOST_CORNERS, _WORK_FOR_CORNERS // (confidence.sweep_work * sweeps)))
@@ -227,5 +228,5 @@ def _nothing_left_to_learn(
     if not assumed.deterministic >= ({"transitions", "start"} if known else set(PARTS)):
         return False
     needed = (experience.allowed & experience.live[:, None]).ravel()
-    seen = experience.visits > 0 if known else experience.reward_count.all(axis=1)
+    seen = experience.visits > 0 if known else experience.reward_count.min(axis=1) > 0
     return bool(seen[needed].all())

@@ -137,7 +137,7 @@ def return_bounds(
             f"with no discount and no horizon, a certificate needs bounds on the return of "
             f"{objectives[i]!r}; give return_bounds=(low, high)"
         )
-    return ends
+    return np.asarray(ends)
 
 
 def _shares(experience: Experience) -> Floats:

@@ -64,7 +64,7 @@ def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) 
 
 @compiled
 def _spread_out(rows: Rows, by_state: Floats, cap: float, by_outcome: Floats) -> float:
-    """Fill the values by outcome, where termination is worth 0, and return that of an unseen one."""
+    """Fill the values by outcome, with termination worth 0, and return an unseen one's."""
     most = 0.0 if rows.may_end else -np.inf
     for state in range(len(by_state)):
         by_outcome[2 * state] = by_state[state]

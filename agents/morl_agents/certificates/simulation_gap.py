@@ -1,16 +1,15 @@
 """A gap for the whole simplex that needs no corners, for when there are too many of them.
 
 By the simulation lemma, the true and the empirical value of a policy differ by at most the expected
-sum, in the empirical model, of each step's error: that of its reward, plus its row's total variation
-times the range of the values. Both the true optimum and the empirical one obey the bound E on that
-sum over all policies, so the empirical optimum loses at most 2E. E is convex in w, so it peaks on an
-axis.
+sum, in the empirical model, of each step's error: that of its reward, plus its row's total
+variation times the range of the values. With E the largest such sum over all policies, the
+empirical optimum loses at most 2E. E is convex in w, so it peaks on an axis.
 """
 
 import numpy as np
 
 from morl_agents.certificates.confidence import ConfidenceSet
-from morl_envs.arrays import row_of_each
+from morl_envs.arrays import Bools, row_of_each
 from morl_envs.errors import InfiniteReturnError
 from morl_envs.model import MOMDP
 from morl_envs.planning.solving import solve
@@ -34,20 +33,26 @@ def simulation_gap(confidence: ConfidenceSet) -> float:
     # A pair never tried may be wrong by everything, once.
     errors = np.where(tried[:, None], errors, full_range[: len(errors), None])
 
-    entries = slice(0, rows.offsets[-2])
-    untried = np.flatnonzero(~tried & rows.allowed.ravel())
-    pair = np.append(row_of_each(rows.offsets)[entries], untried)
-    outcome = np.append(rows.outcome[entries], np.ones(len(untried), np.int64))
-    skeleton = MOMDP.from_outcomes(
-        *np.divmod(pair, model.n_actions), outcome // 2, np.append(rows.frequency[entries], np.ones(len(untried))),
-        np.zeros((len(pair), 1)), outcome % 2, initial=model.initial, gamma=model.gamma,
-        horizon=model.horizon, states=range(model.n_states), actions=range(model.n_actions),
-    )  # fmt: skip
     errors = errors.reshape(-1, *rows.allowed.shape, model.n_objectives)
+    erring = _with_untried_pairs(confidence, ~tried).replace(
+        rewards=errors if model.horizon else errors[0]
+    )
     try:
-        worst = solve(
-            skeleton.replace(rewards=errors if model.horizon else errors[0]), axes, tolerance=0
-        ).value
+        worst = solve(erring, axes, tolerance=0).value
     except InfiniteReturnError:
         return np.inf
     return float(2 * (worst + variation[-1] * spans[0]).max() * (1 + 1e-9))
+
+
+def _with_untried_pairs(confidence: ConfidenceSet, untried: Bools) -> MOMDP:
+    """The empirical dynamics, in which an untried pair is allowed and ends the episode."""
+    model, rows = confidence.model, confidence.rows
+    seen, added = slice(0, rows.offsets[-2]), np.flatnonzero(untried & rows.allowed.ravel())
+    state, action = np.divmod(np.append(row_of_each(rows.offsets)[seen], added), model.n_actions)
+    reached, ends = np.divmod(np.append(rows.outcome[seen], np.ones_like(added)), 2)
+    chance = np.append(rows.frequency[seen], np.ones(len(added)))
+    return MOMDP.from_outcomes(
+        state, action, reached, chance, np.zeros((len(chance), 1)), ends,
+        initial=model.initial, gamma=model.gamma, horizon=model.horizon,
+        states=range(model.n_states), actions=range(model.n_actions),
+    )  # fmt: skip

@@ -66,12 +66,12 @@ class Target:
         return blame if blame is not None and blame.any() else None
 
     def allocation(self, drawn: Ints, starts: int) -> tuple[Ints, int]:
-        """Targets for each pair, and further resets. The rule is a heuristic; soundness is not at stake.
+        """Targets for each pair, and further resets. A heuristic, on which soundness does not rest.
 
         A pair adds about c / sqrt(n) to the gap, and a sum of such terms is least for n ~ c^(2/3).
         """
         total, blame = max(int(drawn.sum()), 1) * (self.growth - 1), self.blame()
-        even = (drawn > 0) / max(np.count_nonzero(drawn), 1)
+        even = (drawn > 0) / max(int(np.count_nonzero(drawn)), 1)
         if blame is None:
             return drawn + np.ceil(total * even).astype(np.int64), int(starts * (self.growth - 1))
         ideal = (blame[:-1] * np.sqrt(drawn)) ** (2 / 3)

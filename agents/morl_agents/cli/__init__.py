@@ -27,7 +27,7 @@ for command in (train, solve, fit, query, compare, report):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. A mistake gets one line and status 2; MORL_TRACEBACK=1 shows where it arose."""
+    """Run a command. A mistake gets one line and status 2, unless MORL_TRACEBACK is set."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may not fit the terminal.

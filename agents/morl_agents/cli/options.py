@@ -99,6 +99,14 @@ def declare(agent: "Agent", deterministic: bool, reward_bounds: Many, return_bou
     )
 
 
+def check_resumable(agent: "Agent", gamma: float | None, horizon: int | None) -> None:
+    if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon):
+        raise ValueError(
+            f"the saved agent has gamma {agent.gamma} and horizon {agent.horizon}; "
+            "leave out --gamma and --horizon to resume"
+        )
+
+
 def check_out(folder: Path | None) -> None:
     """Find out before the work, and not after it, that its results have nowhere to go."""
     import os

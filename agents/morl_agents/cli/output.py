@@ -46,9 +46,9 @@ def finish(run: "Run", out: Path | None, as_json: bool) -> None:
     front, model, certificate = run.front, run.model, run.certificate
     written = [] if out is None else run.write(out)
     if as_json:
-        data = {"objectives": front.objectives, "front": front.returns, "weights": front.weights}
-        data |= {"minimize": model.minimize, "gamma": model.gamma, "horizon": model.horizon}
-        facts: dict[str, Any] = {"gap": front.gap, "complete": front.complete}
+        facts: dict[str, Any] = {"objectives": front.objectives, "front": front.returns}
+        facts |= {key: getattr(front, key) for key in ("weights", "gap", "complete")}
+        facts |= {key: getattr(model, key) for key in ("minimize", "gamma", "horizon")}
         if run.agent is not None:
             facts |= {"steps": run.agent.steps, "certificate": None}
         if isinstance(certificate, Certificate) and math.isfinite(certificate.gap):
@@ -56,13 +56,12 @@ def finish(run: "Run", out: Path | None, as_json: bool) -> None:
             facts["certificate"] = {key: getattr(certificate, key) for key in keys}
         if run.logged_returns is not None:
             facts["logged_returns"] = run.logged_returns
-        print_json(data | facts)
+        print_json(facts)
         return
     horizon = f", horizon {model.horizon}" if model.horizon else ""
     samples = "" if run.agent is None else f", {run.agent.steps:,} samples"
-    print(
-        f"{text_of(run.title)}: {model.n_states:,} states, {model.n_actions:,} actions, gamma {model.gamma:g}{horizon}{samples}"
-    )
+    size = f"{model.n_states:,} states, {model.n_actions:,} actions"
+    print(f"{text_of(run.title)}: {size}, gamma {model.gamma:g}{horizon}{samples}")
     _print_front(run)
     if run.logged_returns is not None:
         print(f"The logged behaviour earns {named(run, run.logged_returns)}.")
@@ -78,7 +77,8 @@ def certificate_text(run: "Run") -> str:
     if isinstance(certificate, ValueError):
         cause, _, cure = str(certificate).rpartition("; ")
         option = "--return-bounds" if "return" in cure else "--reward-bounds"
-        return f"No certificate: {cause}; {f'give {option} NAME=LOW,HIGH' if 'bounds' in cure else cure}."
+        cure = f"give {option} NAME=LOW,HIGH" if "bounds" in cure else cure
+        return f"No certificate: {cause}; {cure}."
     if certificate is None or certificate.informative:
         return str(certificate or "")
     more = "--logged-actions-only" if run.logged_returns is not None else "--epsilon"
@@ -89,9 +89,8 @@ def _print_front(run: "Run") -> None:
     import numpy as np
 
     front = run.front
-    print(
-        f"\n{len(front):,} optimal trade-off{'s' * (len(front) != 1)}{'' if run.agent is None else ', as estimated'}:\n"
-    )
+    remark = "" if run.agent is None else ", as estimated"
+    print(f"\n{len(front):,} optimal trade-off{'s' * (len(front) != 1)}{remark}:\n")
     shown = np.unique(
         np.linspace(0, len(front) - 1, MOST_ROWS if len(front) <= MOST_ROWS else 20)
         .round()
@@ -111,7 +110,8 @@ def _print_front(run: "Run") -> None:
     print()
     if not front.complete:
         print(
-            f"The search stopped at its limit, with a proven gap of {front.gap:.4g} on the model. morl query still answers any one preference exactly."
+            f"The search stopped at its limit, with a proven gap of {front.gap:.4g} on the "
+            "model. morl query still answers any one preference exactly."
         )
     elif front.gap:
         print(f"The list's gap: no preference loses more than {front.gap:.4g} on the model.")

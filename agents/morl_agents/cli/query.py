@@ -95,8 +95,8 @@ def _by_preference(run: "Run", text: str) -> Answer:
     if isinstance(certificate := run.certificate, Certificate):
         facts["interval"] = lower, upper = certificate.interval(w, policy=best.policy)
         lines.append(
-            f"Certified interval: {text_of(lower)} to {text_of(upper)} holds the true value of this "
-            f"policy and of the best one, with probability {1 - certificate.delta:g}."
+            f"Certified interval: {text_of(lower)} to {text_of(upper)} holds the true value of "
+            f"this policy and of the best one, with probability {1 - certificate.delta:g}."
         )
     if certificate is not None:
         lines.append(certificate_text(run))
@@ -128,7 +128,8 @@ def _within_limits(
     keys = ("returns", "weights", "policy_returns", "prices")
     lines = [f"{'Estimated' if run.agent else 'Expected'} return: {named(run, mixture.returns)}"]
     lines += [
-        f"Price of {text_of(name)}: {text_of(maximize or minimize)} changes by {text_of(price)} for each unit that the limit rises"
+        f"Price of {text_of(name)}: {text_of(maximize or minimize)} changes by {text_of(price)} "
+        "for each unit that the limit rises"
         for name, price in mixture.prices.items()
     ]
     names = [f"policy {j}" for j in range(len(mixture.weights))]
@@ -158,7 +159,7 @@ def _policy_table(run: "Run", policies: list[Any], names: list[str]) -> list[lis
         return ", ".join(f"{actions[a]} {p:.4g}" for a, p in enumerate(choice) if p > 0)
 
     by_step = model.horizon is not None and any((policy != policy[0]).any() for policy in policies)
-    labels = [label_text(model.states[state]) for state in states]
+    labels = [label_text(model.states[state]) for state in states.tolist()]
     table: list[list[Any]] = [[*["step"] * by_step, "state", *names]]
     for step in range(model.horizon if by_step and model.horizon else 1):
         rows = [(policy[step] if model.horizon else policy)[states] for policy in policies]

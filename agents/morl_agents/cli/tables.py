@@ -118,10 +118,7 @@ def fit(
             raise ValueError("--resume needs the --out of an earlier morl fit or morl train")
         agent, title, labels = earlier.agent, earlier.title, earlier.labels
         logged_actions_only |= earlier.logged_actions_only
-        if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon):
-            raise ValueError(
-                f"the agent in {out} has gamma {agent.gamma} and horizon {agent.horizon}; leave them out to resume"
-            )
+        options.check_resumable(agent, gamma, horizon)
         reading["minimize"] = _names(minimize)
     else:
         title, labels = logs[0].name, {}

@@ -76,10 +76,7 @@ def train(
         learner = load(
             out / (_UNFINISHED if (out / _UNFINISHED).exists() else AGENT_FILE), made, **simulator
         )
-        if gamma not in (None, learner.gamma) or horizon not in (None, learner.horizon):
-            raise ValueError(
-                f"the agent in {out} has gamma {learner.gamma} and horizon {learner.horizon}; leave them out to resume"
-            )
+        options.check_resumable(learner, gamma, horizon)
     elif simulator and agent != "evi":
         raise ValueError("--max-states is for --agent evi")
     else:
@@ -141,7 +138,7 @@ def _keep(learner: Any, out: Path | None, error: BaseException) -> None:
     from morl_agents.runs import AGENT_FILE
 
     interrupted = isinstance(error, KeyboardInterrupt)
-    if out is None or not (interrupted or getattr(learner, "episodes", 0)):
+    if out is None or not (interrupted or getattr(learner, "episodes", False)):
         return
     path = out / (_UNFINISHED if (out / AGENT_FILE).exists() else AGENT_FILE)
     learner.save(path)

@@ -59,12 +59,7 @@ class OnlineAgent(Agent):
     ) -> None:
         task.check_env(env)
         if n_objectives is None:
-            space = task.declared(env, "reward_space")
-            tabled = rewards is not None and not callable(rewards) and np.ndim(rewards) > 2
-            n_objectives = task.declared(env, "reward_dim") or (
-                np.shape(rewards)[-1] if tabled else 1
-            )  # type: ignore[arg-type]
-            n_objectives = math.prod(space.shape) if space is not None else n_objectives
+            n_objectives = _declared_objectives(env, rewards)
         d = checks.whole_number("n_objectives", n_objectives)
         experience, terms, known = prepare(env, d, gamma, horizon, rewards, episodic=True)
         if terms.horizon is None:
@@ -276,6 +271,14 @@ class OnlineAgent(Agent):
         super()._attach(env, **options)
         # A fresh environment is seeded; one that has played goes on as it was.
         self._seeded &= env.unwrapped._np_random is not None
+
+
+def _declared_objectives(env: gym.Env[Any, Any], rewards: Any) -> int:
+    """Gymnasium's own environments declare nothing, and have one."""
+    if (space := task.declared(env, "reward_space")) is not None:
+        return int(math.prod(space.shape))
+    shape: Any = () if rewards is None or callable(rewards) else np.shape(rewards)
+    return int(task.declared(env, "reward_dim") or (shape[-1] if len(shape) > 2 else 1))
 
 
 def callbacks_in(callback: Callback | Iterable[Callback] | None) -> list[Callback]:

@@ -62,7 +62,7 @@ class _Exploration(Episode):
             self._stale, self._planned_at = False, self.steps
         return super()._choose()
 
-    def _advance(self, *arguments: Any) -> None:  # type: ignore[override]
+    def _advance(self, *arguments: Any) -> None:
         super()._advance(*arguments)
         pair = self._pairs[-1]
         self._pending[pair] += 1
@@ -160,7 +160,7 @@ class PreferenceFreeExplorer(OnlineAgent):
     def mixture_policy(self, w: ArrayLike, *, episode: int | None = None) -> Policy:
         """Algorithm 4: the optimistic policy on the data before a uniformly drawn episode.
 
-        The paper's guarantee is for the mixture, not for one draw. `episode`, from 0, fixes the draw.
+        The paper's guarantee is for the mixture, not for one draw. `episode`, from 0, fixes it.
         """
         if self._printed is None or self._scalarization is not None or not self._log:
             raise ValueError("Algorithm 4 needs linear preferences and a run with bonus='paper'")
@@ -192,16 +192,17 @@ class PreferenceFreeExplorer(OnlineAgent):
             )
         offsets, outcome, count = experience.counts
         weight, starts = count.astype(np.float64), experience.starts[: experience.n_states]
-        untried = experience.visits[:n_pairs] == 0
+        untried = (experience.visits[:n_pairs] == 0).astype(np.float64)
+        ceiling = _UNTRIED * np.arange(self.horizon, -1.0, -1)
         # Termination leads back to the start, or the pairs that end episodes would be shunned.
         return kernels.induct(
             offsets, outcome, weight, experience.visits, experience.allowed[: experience.n_states],
-            self._bonus(weight), np.zeros(n_pairs), untried.astype(np.float64), np.zeros(0, np.int64),
-            _UNTRIED * np.arange(self.horizon, -1.0, -1), math.inf, 1.0, starts / max(starts.sum(), 1), q,
+            self._bonus(weight), np.zeros(n_pairs), untried, np.zeros(0, np.int64),
+            ceiling, math.inf, 1.0, starts / max(starts.sum(), 1), q,
         )  # fmt: skip
 
     def _bonus(self, counts: Floats) -> Floats:
-        """1/N + sqrt(noise / N), (pairs, steps), where the noise is that of successors and rewards."""
+        """1/N + sqrt(noise / N), (pairs, steps), for the noise of successors and of rewards."""
         experience, n_pairs = self._experience, self._experience.n_pairs
         visits = np.maximum(experience.visits[:n_pairs], 1.0)
         impurity = 1 - row_sums(experience.counts.offsets[: n_pairs + 1], counts**2) / visits**2

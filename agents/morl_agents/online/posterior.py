@@ -36,6 +36,6 @@ class PosteriorSampling(OnlineAgent):
         allowed = experience.allowed[: experience.n_states]
         ceiling = kernels.ceilings(paid, allowed, max(rewards.high, 0.0), self.horizon, self.gamma)
         return kernels.induct(
-            offsets, outcome, weight, experience.visits, allowed, paid, np.zeros(n_pairs), doubt, jump,
-            ceiling, np.inf, self.gamma, np.zeros(0), kernels.NO_Q,
+            offsets, outcome, weight, experience.visits, allowed, paid, np.zeros(n_pairs),
+            doubt, jump, ceiling, np.inf, self.gamma, np.zeros(0), kernels.NO_Q,
         )  # fmt: skip

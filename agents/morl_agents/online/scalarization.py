@@ -27,7 +27,10 @@ class ScalarRewards(NamedTuple):
 def linear(
     experience: Experience, table: Floats | None, bounds: Floats, w: Floats
 ) -> ScalarRewards:
-    ends = np.where(np.isfinite(bounds), bounds, _widened(*experience.reward_range)) * w
+    least, most = experience.reward_range
+    # A wrapper that rescales rewards often leaves the reward_space behind.
+    trusted = np.isfinite(bounds) & (bounds[0] <= least) & (most <= bounds[1])
+    ends = (bounds if trusted.all() else np.where(trusted, bounds, _widened(least, most))) * w
     low, high = float(ends.min(axis=0).sum()), float(ends.max(axis=0).sum())
     if table is not None:
         return ScalarRewards(table @ w, None, None, low, high)

@@ -111,7 +111,8 @@ class BestFixedPolicy(OnlineAgent):
     def __init__(
         self, env: gym.Env[Any, Any], model: MOMDP, preferences: ArrayLike, **options: Any
     ) -> None:
-        super().__init__(env, **{"horizon": model.horizon, "gamma": model.gamma} | options)
+        horizon, gamma = options.pop("horizon", model.horizon), options.pop("gamma", model.gamma)
+        super().__init__(env, horizon, gamma, **options)
         if not self._experience.states.fixed or self._experience.n_pairs != model.playable.size:
             raise ValueError(
                 "env must have the model's states and actions, as TabularEnv(model) does"
