@@ -6,4 +6,6 @@ quick.
 
 import lazy_loader
 
+import morl_envs  # noqa: F401  (registers the suite)
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

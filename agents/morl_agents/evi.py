@@ -194,15 +194,14 @@ class ModelBasedEVI(Agent):
     ) -> None:
         """Rounds that each put the samples where they narrow the gap most."""
         experience, simulator = self._experience, self._simulator
-        self._level = max(self._level, 1)
-        within_budget = simulator.fill(experience, self._drawn(), self._level, limit)
+        within_budget = simulator.fill(experience, self._drawn().clip(min=1), 1, limit)
         while not target.check(report) and within_budget:
             if callback is not None and callback(self) is False:
                 return
             targets, starts = target.allocation(self._drawn(), int(experience.starts.sum()))
             if starts:
                 simulator.draw_starts(experience, starts)
-            within_budget = simulator.fill(experience, targets, self._level, limit)
+            within_budget = simulator.fill(experience, targets.clip(min=1), 1, limit)
         target.warn_if_short()
 
     def _drawn(self) -> Ints:

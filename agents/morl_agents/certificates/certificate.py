@@ -169,8 +169,8 @@ class Certificate:
         blame = np.zeros(len(self._confidence.rows.missing))
         for weights in self._widest:
             signed = weights * self._model.signs
-            self._confidence.add_blame(self._confidence.upper(signed), blame)
-            self._confidence.add_blame(self._confidence.upper(-signed, self._table(weights)), blame)
+            worst = self._confidence.upper(-signed, self._table(weights))
+            self._confidence.add_blame(self._confidence.upper(signed), worst, blame)
         return blame
 
     @staticmethod

@@ -66,7 +66,7 @@ class ConfidenceSet:
         )
         # The policy's action in a state never seen depends on a mask that is not known yet.
         fixed[:, ~self._live] = -1
-        paid = self.rewards[1] @ np.maximum(weights, 0) + self.rewards[0] @ np.minimum(weights, 0)
+        paid = self._paid(weights)
         values, actions = (
             np.repeat(caps[:, None], n_states, axis=1),
             np.zeros((len(caps), n_states), np.int64),
@@ -80,17 +80,23 @@ class ConfidenceSet:
         """How far above its limit an iteration may stop. A hundredth of it covers rounding."""
         return 1e-7 * float(np.abs(weights) @ np.ptp(self.return_bounds[0], axis=0))
 
-    def add_blame(self, bound: Bound, blame: Floats) -> None:
-        slack = (self.rewards[1] - self.rewards[0]) @ np.abs(bound.weights) / 2
-        kernels.add_blame(
-            self.rows, slack, self._caps(bound.weights), bound.values, bound.actions, blame
-        )
+    def add_blame(self, best: Bound, worst: Bound, blame: Floats) -> None:
+        """Add each row's part in an interval: the bounds on the optimum and on a policy's loss."""
+        slack = (self.rewards[1] - self.rewards[0]) @ np.abs(best.weights) / 2
+        middle = (best.values - worst.values) / 2
+        for bound, bar in ((best, middle), (worst, np.full_like(middle, np.inf))):
+            paid, caps = self._paid(bound.weights), self._caps(bound.weights)
+            kernels.add_blame(self.rows, paid, slack, caps, bound.values, bound.actions, bar, blame)
 
     def variation(self) -> Floats:
         """For each row, the most total variation between the truth and the frequencies."""
         rows = self.rows
         gained = row_sums(rows.offsets, rows.upper - rows.frequency) + rows.missing
         return np.clip(np.minimum(gained, 1 - row_sums(rows.offsets, rows.lower)), 0, 1)  # type: ignore[no-any-return]
+
+    def _paid(self, weights: Floats) -> Floats:
+        paid: Floats = self.rewards[1] @ weights.clip(min=0) + self.rewards[0] @ weights.clip(max=0)
+        return paid
 
     def _caps(self, weights: Floats) -> Floats:
         caps: Floats = (self.return_bounds * weights).max(axis=1).sum(axis=1)

@@ -116,26 +116,50 @@ def upper_values(
 
 @compiled
 def add_blame(
-    rows: Rows, reward_slack: Floats, caps: Floats, values: Floats, actions: Ints, blame: Floats
-) -> None:
-    """Add each row's share of a bound's slack: how often it is met, times its own slack."""
+    rows: Rows, paid: Floats, reward_slack: Floats, caps: Floats,
+    values: Floats, actions: Ints, bar: Floats, blame: Floats,
+) -> None:  # fmt: skip
+    """Add each row's share of a bound's slack: how often it is met, times its own slack.
+
+    Beside the maximiser, an action is met in proportion as its bound is above the state's `bar`.
+    Those would only take the maximiser's place once that was known better.
+    """
     n_states, n_actions = rows.allowed.shape
     order, later = np.arange(len(rows.outcome)), np.zeros(2 * n_states)
-    mass = np.ones(1)
-    for step in range(-1, len(values) - 1 if len(values) > 1 else 300):
-        following = min(step + 1, len(values) - 1)
+    mass, share, future = np.zeros(n_states), np.zeros(n_actions), np.zeros(n_actions)
+    start, unseen = len(rows.missing) - 1, _spread_out(rows, values[0], caps[0], later)
+    blame[start] += best_case(rows, start, later, unseen, order) - _flow(
+        rows, start, 1.0, later, mass
+    )
+    for step in range(len(values) - 1 if len(values) > 1 else 200):
+        now, following = min(step, len(values) - 1), min(step + 1, len(values) - 1)
+        column, onward = min(step, paid.shape[1] - 1), np.zeros(n_states)
         unseen = _spread_out(rows, values[following], caps[following], later)
-        onward, discount = np.zeros(n_states), rows.gamma if step >= 0 else 1.0
-        for state in range(len(mass)):
-            if mass[state] > 1e-9:
-                row, slack = len(rows.missing) - 1, 0.0
-                if step >= 0:
-                    row = state * n_actions + actions[min(step, len(actions) - 1), state]
-                    slack = reward_slack[row, min(step, reward_slack.shape[1] - 1)]
-                slack += discount * best_case(rows, row, later, unseen, order)
-                for k in range(rows.offsets[row], rows.offsets[row + 1]):
-                    slack -= discount * rows.frequency[k] * later[rows.outcome[k]]
-                    if rows.outcome[k] % 2 == 0:
-                        onward[rows.outcome[k] // 2] += discount * mass[state] * rows.frequency[k]
-                blame[row] += mass[state] * max(slack, 0.0)
+        for state in range(n_states):
+            if mass[state] < 1e-7:
+                continue
+            total = 0.0
+            for action in range(n_actions):
+                row, share[action] = state * n_actions + action, 0.0
+                if rows.allowed[state, action]:
+                    future[action] = best_case(rows, row, later, unseen, order)
+                    lead = paid[row, column] + rows.gamma * future[action] - bar[now, state]
+                    share[action] = max(lead, 1e-300 * (action == actions[now, state]))
+                    total += share[action]
+            for action in range(n_actions):
+                if share[action] > 0:
+                    row, met = state * n_actions + action, mass[state] * (share[action] / total)
+                    slack = future[action] - _flow(rows, row, rows.gamma * met, later, onward)
+                    blame[row] += met * max(reward_slack[row, column] + rows.gamma * slack, 0.0)
         mass = onward
+
+
+@compiled
+def _flow(rows: Rows, row: int, mass: float, values: Floats, onward: Floats) -> float:
+    """Send `mass` on by the row's frequencies, and return their mean of `values`."""
+    mean = 0.0
+    for k in range(rows.offsets[row], rows.offsets[row + 1]):
+        mean += rows.frequency[k] * values[rows.outcome[k]]
+        if rows.outcome[k] % 2 == 0:
+            onward[rows.outcome[k] // 2] += mass * rows.frequency[k]
+    return mean

@@ -77,7 +77,7 @@ class Target:
         ideal = (blame[:-1] * np.sqrt(drawn)) ** (2 / 3)
         lacking = np.maximum(ideal / max(ideal.sum(), 1e-300) * (drawn.sum() + total) - drawn, 0)
         extra = total * (0.9 * lacking / max(lacking.sum(), 1e-300) + 0.1 * even)
-        resets = int(starts * min(self.growth**2 - 1, 3)) if blame[-1] > 0.05 * blame.sum() else 0
+        resets = int(starts * min(self.growth**2 - 1, 3)) if blame[-1] > 0.03 * blame.sum() else 0
         return drawn + np.ceil(extra).astype(np.int64), resets
 
     def warn_if_short(self) -> None:
