@@ -52,7 +52,7 @@ def task_of(
     if horizon is not None:
         horizon = checks.whole_number("horizon", horizon)
     if gamma is None:
-        gamma = declared(env, "gamma")
+        gamma = getattr(env.unwrapped, "gamma", None)  # A wrapper's is for its own statistics.
     if gamma is None:
         gamma = 1.0 if horizon else 0.99
     by_step = bool(declared(env, "rewards_depend_on_step"))
