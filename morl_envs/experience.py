@@ -44,6 +44,8 @@ class Experience:
         self.allowed: Bools = np.ones((0, self.n_actions), np.bool_)
         self.live: Bools = np.zeros(0, np.bool_)
         """States that were seen with the episode going on."""
+        self.familiar: dict[Any, int] = {}
+        """Some of those by key, for episode loops that cannot afford a `meet` at every step."""
         self.starts: Ints = np.zeros(0, np.int64)
         self.visits: Ints = np.zeros(0, np.int64)
         self.reward_count: Ints = np.zeros((0, reward_steps), np.int64)
@@ -229,7 +231,7 @@ class Experience:
             raise ValueError("the counts do not add up")
         for name in (*self._BY_STATE, *self._BY_PAIR, "reward_range"):
             setattr(self, name, np.ascontiguousarray(arrays[name]))
-        self.counts = counts
+        self.counts, self.familiar = counts, {}
 
 
 def _padded(array: NDArray[Any], rows: int) -> NDArray[Any]:
@@ -282,19 +284,24 @@ def _with_outcomes(
         size += keys[k] != keys[k - 1]
     new_offsets = np.zeros(len(offsets), np.int64)
     new_outcome, new_count = np.empty(size, np.int32), np.zeros(size, np.int64)
-    k = filled = 0
-    for row in range(len(offsets) - 1):
-        for entry in range(offsets[row], offsets[row + 1] + 1):
-            last = entry == offsets[row + 1]
-            while k < len(keys) and keys[k] < (
-                (row + 1) << 32 if last else row << 32 | outcome[entry]
-            ):
-                if k == 0 or keys[k] != keys[k - 1]:
-                    new_outcome[filled] = keys[k] & 0xFFFFFFFF
-                    filled += 1
-                k += 1
-            if not last:
-                new_outcome[filled], new_count[filled] = outcome[entry], count[entry]
-                filled += 1
-        new_offsets[row + 1] = filled
+    copied = added = 0
+    for k in range(len(keys) + 1):
+        place, new = len(outcome), k < len(keys) and (k == 0 or keys[k] != keys[k - 1])
+        if k < len(keys):
+            row = keys[k] >> 32
+            place = max(offsets[row], copied)
+            while place < offsets[row + 1] and outcome[place] < keys[k] & 0xFFFFFFFF:
+                place += 1
+        for entry in range(np.uint64(copied), np.uint64(place)):
+            moved = entry + np.uint64(added)
+            new_outcome[moved], new_count[moved] = outcome[entry], count[entry]
+        copied = place
+        if new:
+            new_outcome[place + added] = keys[k] & 0xFFFFFFFF
+            new_offsets[row + 1] += 1
+            added += 1
+    added = 0
+    for row in range(len(offsets)):
+        added += new_offsets[row]
+        new_offsets[row] = offsets[row] + added
     return new_offsets, new_outcome, new_count

@@ -7,12 +7,17 @@ import numpy as np
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import run_on_threads
 from morl_envs.planning import kernels
-from morl_envs.planning.kernels import LANES, TIE, Choices
-from morl_envs.planning.linear import solve_chain
+from morl_envs.planning.kernels import TIE, Choices, kept
+from morl_envs.planning.lanes import LANES
+from morl_envs.planning.linear import solve_chain, solve_work
 from morl_envs.planning.problem import Optima, Planner, WarmStart
 
 # A weight this small beside the others could hide a dominated return within the tolerance.
 _NEGLIGIBLE_WEIGHT = 1e-4
+_SHORT_SWEEP = 5_000
+# Policy iteration takes about four solves, and a sweep of a shortlist takes half the time.
+_SOLVES = 8
+_FEWEST_SWEEPS = 32
 
 
 class DiscountedPlanner(Planner):
@@ -64,22 +69,28 @@ class DiscountedPlanner(Planner):
         count = len(weights)
         summary = np.tile([0.0, np.inf, 0.0], (count, 1))
         policies = np.empty((count, self.n_states), dtype=np.int32)
-        budget = max(48, 4 * min(count, LANES) * self._solve_work // self.sweep_work)
+        budget = max(
+            _FEWEST_SWEEPS, _SOLVES * min(count, LANES) * self._solve_work // self.sweep_work
+        )
         known = np.empty((0, 0, 0)) if warm is None else warm.returns
         nearest = np.zeros(count, np.int64) if warm is None else warm.nearest
+        # Neighbours share their shortlists, which only pays where sweeps are long.
+        order = np.arange(count)
+        if self.sweep_work > _SHORT_SWEEP:
+            order = _by_neighbourhood(weights * self.reward_scale)
 
         def iterate(rows: slice) -> None:
             kernels.optimize_blocks(
-                self.dynamics, self.choices, self.initial, weights[rows], tolerance[rows], budget,
-                self._deterministic, known, nearest[rows], summary[rows], policies[rows],
+                self.dynamics, self.choices, self.initial, weights, tolerance, budget,
+                self._deterministic, known, nearest, summary, policies, order[rows],
             )  # fmt: skip
 
         probe = min(count, LANES)
         iterate(slice(0, probe))
-        if np.isfinite(summary[:probe, 1]).any():
+        if np.isfinite(summary[order[:probe], 1]).any():
             self._in_blocks(range(probe, count), 20, iterate)
         else:
-            policies[probe:] = policies[0]
+            policies[order[probe:]] = policies[order[0]]
         return summary[:, 0], summary[:, 1], summary[:, 2], policies
 
     def _is_final(self, converged: Bools) -> Bools:
@@ -108,7 +119,7 @@ class DiscountedPlanner(Planner):
         self, weights: Floats, choices: Choices, policy: Ints, returns: Floats
     ) -> tuple[Ints, Floats]:
         paid = self.dynamics.rewards[0] @ weights
-        sweeps = min(max(1, self._solve_work // self.sweep_work), 200)
+        sweeps = min(max(1, self._solve_work // self.sweep_work // 2), 200)
         seen = set()
         # Rounding could make two equally good policies each look better than the other.
         while (fingerprint := hash(policy.tobytes())) not in seen:
@@ -133,12 +144,14 @@ class DiscountedPlanner(Planner):
         """Returns (S, d) from every state."""
         returns = np.empty((self.n_states, len(self.objectives)))
         only = Choices(self._one_each, policy)
-        budget = max(
-            80, self._solve_work * len(self.choices.pairs) // self.sweep_work // len(policy)
-        )
-        if kernels.evaluate_by_sweeps(self.dynamics, only, budget, self._deterministic, returns):
+        work = 15 * len(policy) + self.sweep_work * len(policy) // len(self.choices.pairs)
+        budget = self._solve_work // work
+        if budget >= _FEWEST_SWEEPS and kernels.evaluate_by_sweeps(
+            self.dynamics, only, budget, self._deterministic, returns
+        ):
             return returns
-        chain = self.continuation[policy] * self.dynamics.gamma
+        chain = self.continuation[policy]
+        chain.data *= self.dynamics.gamma
         return solve_chain(chain, self.dynamics.rewards[0][policy])
 
     def _ignores_an_objective(self, weights: Floats) -> Bools:
@@ -153,8 +166,12 @@ class DiscountedPlanner(Planner):
 
     @cached_property
     def _solve_work(self) -> int:
-        """Roughly what one linear solve costs."""
-        return 200_000 + 600 * int(self.n_states)
+        """Roughly what one linear solve costs, judging by a sample of the transitions."""
+        offsets, successor = self.dynamics.offsets, self.dynamics.successor
+        some = np.arange(0, len(successor), 1 + len(successor) // 200)
+        source = (np.searchsorted(offsets, some, "right") - 1) // self.n_actions
+        band = int(np.abs(successor[some] - source).max(initial=0))
+        return solve_work(self.n_states, len(successor) // self.n_actions, band)
 
     @cached_property
     def _deterministic(self) -> bool:
@@ -166,6 +183,16 @@ class DiscountedPlanner(Planner):
         return np.arange(self.n_states + 1)
 
 
-def kept(choices: Choices, keep: Bools) -> Choices:
-    """The choices that `keep` marks."""
-    return Choices(np.concatenate([[0], np.cumsum(keep)])[choices.first], choices.pairs[keep])
+def _by_neighbourhood(weights: Floats) -> Ints:
+    """An order in which each block of lanes points one way, by halving along the widest axis."""
+    shares = weights / (np.abs(weights).sum(axis=1, keepdims=True) + 1e-300)
+    order = position = np.arange(len(weights))
+    for level in range(((len(weights) - 1) // LANES).bit_length(), 0, -1):
+        points, group, starts = (
+            shares[order],
+            position // (LANES << level),
+            position[:: LANES << level],
+        )
+        extent = np.maximum.reduceat(points, starts) - np.minimum.reduceat(points, starts)
+        order = order[np.lexsort((points[position, extent.argmax(axis=1)[group]], group))]
+    return order

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from morl_envs.arrays import Bools, Floats, Ints, row_of_each
+from morl_envs.arrays import Bools, Floats, Ints, offsets_of, row_of_each
 from morl_envs.compiled import compiled
 
 
@@ -45,6 +45,7 @@ def closed_classes(chain: Any, can_end: Bools) -> Ints:
 
 def end_components(continuation: Any, pairs: Bools) -> tuple[Bools, Ints]:
     """Those of `pairs` that can be repeated for ever, and each state's component."""
+    continuation = _only(continuation, pairs)
     entering, source = continuation.tocsc(), row_of_each(continuation.indptr)
     while True:
         pairs = _without_dead_ends(entering, pairs, np.zeros(len(pairs), np.bool_))
@@ -64,23 +65,31 @@ def sure_endings(
 
     `ending` marks the pairs that may terminate.
     """
-    entering = continuation.tocsc()
+    entering = None
     while True:
         exits = at_rest | (pairs & ending).any(axis=1)
-        distance = steps_from(state_graph(continuation, pairs).T, exits) + 1
+        inner = pairs & ~exits[:, None]
+        distance = steps_from(state_graph(continuation, inner).T, exits) + 1
         trapped = pairs & np.isinf(distance)[:, None]
         if not trapped.any():
             break
+        entering = continuation.tocsc() if entering is None else entering
         pairs = _without_dead_ends(entering, pairs & ~trapped, at_rest)
     distance[np.isinf(distance)] = len(distance) + 1
-    source = row_of_each(continuation.indptr)
-    nearer = ending.copy()
-    nearer.ravel()[source[distance[continuation.indices] < distance[source // pairs.shape[1]]]] = (
-        True
-    )
+    moves, nearer = _only(continuation, inner), ending.copy()
+    source = row_of_each(moves.indptr)
+    nearer.ravel()[source[distance[moves.indices] < distance[source // pairs.shape[1]]]] = True
     # Any nearer action would do in theory, but one that mostly drifts away takes an age to end.
     expected = (continuation @ distance)[: pairs.size].reshape(pairs.shape)
     return pairs, np.where(pairs & nearer, expected, np.inf).argmin(axis=1)
+
+
+def _only(continuation: Any, pairs: Bools) -> Any:
+    """`continuation` with the rows of all other pairs empty."""
+    rows = continuation[np.flatnonzero(pairs)]
+    lengths = np.zeros(continuation.shape[0], np.int64)
+    lengths[np.flatnonzero(pairs)] = np.diff(rows.indptr)
+    return sparse.csr_array((rows.data, rows.indices, offsets_of(lengths)), continuation.shape)
 
 
 def _without_dead_ends(entering: Any, pairs: Bools, safe: Bools) -> Bools:

@@ -1,24 +1,37 @@
-"""The compiled sweeps of dynamic programming.
+"""The compiled sweeps of dynamic programming, on eight preferences at once."""
 
-Sweeps treat eight preferences at once. A state's eight values fill one cache line, and a successor
-costs one vector multiply-add. numba does not vectorise so short a loop, so `_Lanes` gives it LLVM's
-own vector type, which LLVM lowers to whatever the processor has.
-"""
-
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
 
-from morl_envs.arrays import Floats, Ints
+from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import compiled, inlined
+from morl_envs.planning.lanes import (
+    LANES,
+    add_scaled,
+    any_above,
+    larger,
+    load,
+    prefetch,
+    read_only,
+    smaller,
+    spread,
+    store,
+    subtract,
+    where_above,
+)  # fmt: skip
 
-LANES = 8
+# A shortlist holds the actions within this share of the last residual's span of the best, and
+# serves for at most so many sweeps. Both affect only the speed.
+_SHORTLIST_MARGIN, _SHORTLIST_SWEEPS = 0.3, 32
+_SHORTENING_AGES = (2, 4, 6)
 # A residual this small beside the values is rounding, and further sweeps cannot reduce it.
 _ROUNDING = 2e-15
+# The rows of a sweep's report: the least, most and total residual, the largest |value|, the least
+# lead of a best action over the runner-up, two inputs, and room for one state's action values.
+_LEAST, _MOST, _TOTAL, _SIZE, _LEAD, _DRIFT, _MARGIN, _OPTIONS = range(8)
+_LONGEST_STAY = 0.99
+_ONE, _AHEAD = np.uint64(1), np.uint64(24)
 TIE = 1e-12
 """Action values this close, relative to the size of the values, count as equal."""
 
@@ -46,61 +59,6 @@ class Choices(NamedTuple):
     pairs: Ints
 
 
-# Eight float64 values in vector registers
-
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_LanesType = type("_LanesType", (types.Type,), {"__module__": __name__})
-_Lanes = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _operation(result: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic that is `emit(builder, *arguments)`; an array arrives as a pointer to lanes."""
-
-    def typer(_: Any, *kinds: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, packed: Any) -> Any:
-            arguments = []
-            for i, kind in enumerate(kinds):
-                argument = builder.extract_value(packed[0], i)
-                if isinstance(kind, types.Array):
-                    data = context.make_array(kind)(context, builder, argument).data
-                    argument = builder.bitcast(data, _VECTOR.as_pointer())
-                elif isinstance(kind, types.Integer):
-                    argument = context.cast(builder, argument, kind, types.intp)
-                arguments.append(argument)
-            value = emit(builder, *arguments)
-            return context.get_dummy_value() if result is types.void else value
-
-        return result(types.StarArgTuple.from_types(kinds)), generate
-
-    return intrinsic(typer)
-
-
-def _emit_spread(builder: Any, scalar: Any) -> Any:
-    lane = builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), LANES)(None))
-
-
-def _emit_where_above(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", left, right), then, otherwise)
-
-
-_FUSED = ("contract",)
-_spread = _operation(_Lanes, _emit_spread)
-_where_above = _operation(_Lanes, _emit_where_above)
-_max = _operation(_Lanes, lambda b, x, y: _emit_where_above(b, x, y, x, y))
-_min = _operation(_Lanes, lambda b, x, y: _emit_where_above(b, y, x, x, y))
-_subtract = _operation(_Lanes, lambda b, x, y: b.fsub(x, y))
-_load = _operation(_Lanes, lambda b, rows, i: b.load(b.gep(rows, [i]), align=8))
-_store = _operation(types.void, lambda b, rows, i, x: b.store(x, b.gep(rows, [i]), align=8))
-_add_scaled = _operation(
-    _Lanes,
-    lambda b, total, scale, x: b.fadd(
-        total, b.fmul(_emit_spread(b, scale), x, flags=_FUSED), flags=_FUSED
-    ),
-)
-
-
 @compiled
 def _lanes_array(rows: int) -> Floats:
     """Zeros (rows, LANES), with each row on a cache line of its own."""
@@ -123,15 +81,17 @@ def _block_of(preferences: Floats, first: int) -> Floats:
 def _action_value(dynamics: Dynamics, step: int, pair: Any, weights: Floats, values: Floats) -> Any:
     """w·r + γ P V of one pair, in each lane. Unsigned indices spare numba's test for negatives."""
     row = np.uint64(pair)
-    paid, future = _spread(0.0), _spread(0.0)
+    paid, future = spread(0.0), spread(0.0)
     for i in range(np.uint64(len(weights))):
-        paid = _add_scaled(paid, dynamics.rewards[np.uint64(step), row, i], _load(weights, i))
-    entry, end = np.uint64(dynamics.offsets[row]), np.uint64(dynamics.offsets[row + np.uint64(1)])
+        paid = add_scaled(paid, dynamics.rewards[np.uint64(step), row, i], load(weights, i))
+    entry, end = np.uint64(dynamics.offsets[row]), np.uint64(dynamics.offsets[row + _ONE])
+    last = np.uint64(len(dynamics.successor) - 1)
     while entry < end:
-        successor = _load(values, dynamics.successor[entry])
-        future = _add_scaled(future, dynamics.probability[entry], successor)
-        entry += np.uint64(1)
-    return _add_scaled(paid, dynamics.gamma, future)
+        prefetch(values, dynamics.successor[min(entry + _AHEAD, last)])
+        successor = load(values, dynamics.successor[entry])
+        future = add_scaled(future, dynamics.probability[entry], successor)
+        entry += _ONE
+    return add_scaled(paid, dynamics.gamma, future)
 
 
 # No horizon
@@ -139,26 +99,98 @@ def _action_value(dynamics: Dynamics, step: int, pair: Any, weights: Floats, val
 
 @compiled
 def _sweep(
-    dynamics: Dynamics, choices: Choices, weights: Floats, old: Floats, new: Floats, report: Floats
+    dynamics: Dynamics,
+    choices: Choices,
+    weights: Floats,
+    old: Floats,
+    new: Floats,
+    report: Floats,
+    greedy: Floats,
+    close: Bools,
+    backward: bool,
 ) -> None:
-    """One Bellman sweep. `report` gets the least and most residual, and the largest |value|."""
-    zero = _spread(0.0)
-    least = zero if dynamics.leaks else _spread(np.inf)
-    most, size = _subtract(zero, least), zero
-    end = len(dynamics.offsets) - 2
-    for state in range(len(old)):
-        if choices.pairs[choices.first[state]] == end:
+    """One Bellman sweep, less the `report`'s drift, which it describes in the rest of `report`.
+
+    `new` may be `old`. Unless `greedy` is empty it gets the best pairs, and `close` marks the
+    choices that come within the `report`'s margin of the best in some lane.
+    """
+    zero, lead = spread(0.0), spread(np.inf)
+    drift, margin = load(report, _DRIFT), load(report, _MARGIN)
+    least = zero if dynamics.leaks else spread(1e300)
+    most, size, total = subtract(zero, least), zero, zero
+    end, options = len(dynamics.offsets) - 2, report[_OPTIONS:]
+    for position in range(len(old)):
+        state = np.uint64(len(old) - 1 - position if backward else position)
+        begin, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + _ONE])
+        if choices.pairs[begin] == end:
+            close[begin] = True
             continue
-        best = _spread(-np.inf)
-        for k in range(choices.first[state], choices.first[state + 1]):
-            best = _max(_action_value(dynamics, 0, choices.pairs[np.uint64(k)], weights, old), best)
-        _store(new, state, best)
-        residual = _subtract(best, _load(old, state))
-        least, most = _min(residual, least), _max(residual, most)
-        size = _max(_max(best, _subtract(zero, best)), size)
-    _store(report, 0, _min(least, _spread(1e300)))
-    _store(report, 1, _max(most, _spread(-1e300)))
-    _store(report, 2, size)
+        best = spread(-np.inf)
+        for k in range(begin, stop):
+            value = _action_value(dynamics, 0, choices.pairs[k], weights, old)
+            store(options, k - begin, value)
+            best = larger(value, best)
+        residual = subtract(subtract(best, drift), load(old, state))
+        store(new, state, subtract(best, drift))
+        total = add_scaled(total, 1.0, residual)
+        least, most = smaller(residual, least), larger(residual, most)
+        size = larger(larger(best, subtract(zero, best)), size)
+        if len(greedy):
+            top, second, chosen = spread(-np.inf), spread(-np.inf), zero
+            for k in range(begin, stop):
+                value = load(options, k - begin)
+                chosen = where_above(value, top, spread(np.float64(choices.pairs[k])), chosen)
+                second, top = larger(smaller(value, top), second), larger(value, top)
+                close[k] = any_above(margin, subtract(best, value))
+            store(greedy, state, chosen)
+            lead = smaller(subtract(best, second), lead)
+    store(report, _LEAST, least)
+    store(report, _MOST, most)
+    store(report, _TOTAL, total)
+    store(report, _SIZE, size)
+    store(report, _LEAD, lead)
+
+
+@compiled
+def kept(choices: Choices, keep: Bools) -> Choices:
+    """The choices that `keep` marks."""
+    first, pairs = np.zeros(len(choices.first), np.int64), np.empty(len(keep) + 1, np.int32)
+    count = np.uint64(0)
+    for state in range(np.uint64(len(first) - 1)):
+        k, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + _ONE])
+        while k < stop:
+            pairs[count] = choices.pairs[k]
+            k, count = k + _ONE, count + np.uint64(keep[k])
+        first[state + _ONE] = count
+    return Choices(first, pairs[:count])
+
+
+@compiled
+def _packed(dynamics: Dynamics, choices: Choices) -> tuple[Dynamics, Choices]:
+    """A copy of only these choices' rows, which sweeps then read in the order of memory."""
+    source, d, end = choices.pairs, dynamics.rewards.shape[2], len(dynamics.offsets) - 2
+    count, size = len(source), 0
+    for chosen in source:
+        size += dynamics.offsets[chosen + 1] - dynamics.offsets[chosen]
+    pairs, offsets = np.empty(count, np.int32), np.zeros(count + 2, np.int64)
+    successor, probability = np.empty(size, np.int32), np.empty(size)
+    rewards, filled = np.zeros((1, count + 1, d)), np.uint64(0)
+    for row in range(np.uint64(count)):
+        pair = np.uint64(source[row])
+        entry, stop = np.uint64(dynamics.offsets[pair]), np.uint64(dynamics.offsets[pair + _ONE])
+        while entry < stop:
+            successor[filled] = dynamics.successor[entry]
+            probability[filled] = dynamics.probability[entry]
+            entry, filled = entry + _ONE, filled + _ONE
+        for i in range(np.uint64(d)):
+            rewards[0, row, i] = dynamics.rewards[0, pair, i]
+        pairs[row], offsets[row + _ONE] = count if source[row] == end else np.int64(row), filled
+    offsets[-1] = size
+    packed = Dynamics(
+        read_only(offsets), read_only(successor), read_only(probability), read_only(rewards),
+        dynamics.gamma, dynamics.leaks,
+    )  # fmt: skip
+    return packed, Choices(choices.first, pairs)
 
 
 @compiled
@@ -170,37 +202,70 @@ def _iterate(
     tolerance: Floats,
     budget: int,
     patient: bool,
-) -> tuple[Floats, Floats, Floats]:
+    greedy: Floats,
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Sweep until MacQueen's bounds are `tolerance` apart, or `budget` sweeps cannot get there.
 
-    Returns the last iterate, the shift that centres it between the bounds, and the bounds' distance
-    (infinite in a lane that did not converge). With γ = 1 only a fixed point converges. Unless
-    `patient`, it gives up as soon as the rate so far says that the budget will not do.
+    Returns the last iterate, the shift that centres it between the bounds, the bounds' distance
+    (infinite in a lane that did not converge) and the lead. With γ = 1 only a fixed point
+    converges. Unless `patient`, it gives up once the rate so far says that the budget will not do.
+
+    Only a *checking* sweep gives bounds and ends the loop: it tries every action, on old values.
+    The others take two short cuts, on which no guarantee rests. They try a shortlist of nearly
+    greedy actions. And while it helps they work in place, less a drift that follows the mean
+    residual, since an error that all states share would otherwise fade only at the rate γ.
     """
-    spare, report = _lanes_array(len(values)), _lanes_array(3)
-    shift, width = np.zeros(LANES), np.zeros(LANES)
+    widest = 1
+    for state in range(len(values)):
+        widest = max(widest, choices.first[state + 1] - choices.first[state])
+    spare, report = _lanes_array(len(values)), _lanes_array(_OPTIONS + widest)
+    shift, width, close = np.zeros(LANES), np.zeros(LANES), np.ones(len(choices.pairs), np.bool_)
     discounted = dynamics.gamma < 1
     reach = dynamics.gamma / (1 - dynamics.gamma) if discounted else 0.0
-    earlier = np.inf
-    for sweep in range(1, budget + 1):
-        _sweep(dynamics, choices, weights, values, spare, report)
-        values, spare = spare, values
-        excess = 0.0
+    shortens, drifts = discounted and not patient and widest > 1, not (patient or dynamics.leaks)
+    if widest == 1:
+        dynamics, choices = _packed(dynamics, choices)
+    rows, listed, age, excess, earlier = dynamics, choices, 0, np.inf, np.inf
+    checking = hopeless = False
+    helps = True
+    for sweep in range(1, budget + 2):
+        age += 1
+        shortening = shortens and (checking or age in _SHORTENING_AGES)
+        in_place = helps and not checking and sweep > 1
+        for lane in range(0 if in_place else LANES):
+            report[_DRIFT, lane] = 0.0
+        new, noted = values if in_place else spare, greedy if checking or shortening else greedy[:0]
+        _sweep(rows, listed, weights, values, new, report, noted, close, patient)
+        values, spare, previous, excess = new, spare if in_place else values, excess, 0.0
         for lane in range(LANES):
-            span = max(report[1, lane] - report[0, lane], 0.0)
-            enough = _ROUNDING * report[2, lane] + 1e-300
+            span = max(report[_MOST, lane] - report[_LEAST, lane], 0.0)
+            enough = _ROUNDING * report[_SIZE, lane] + 1e-300
             if discounted:
                 enough = max(enough, tolerance[lane] / max(reach, 1.0))
-            shift[lane] = reach * (report[0, lane] + report[1, lane]) / 2
+            shift[lane] = reach * (report[_LEAST, lane] + report[_MOST, lane]) / 2
             width[lane] = reach * span if span <= enough else np.inf
             excess = max(excess, span / enough)
-        if excess <= 1:
+            report[_MARGIN, lane] = _SHORTLIST_MARGIN * span + 1e-300
+            # A sweep in place passes about half of each change on within the same sweep.
+            report[_DRIFT, lane] += drifts * report[_TOTAL, lane] / len(values) / (1 + in_place)
+        if checking and (excess <= 1 or hopeless):
             break
-        if sweep % 16 == 0 and not patient:
-            if np.log(excess) > np.log(earlier / excess) * (budget - sweep) / 16:
-                break
+        helps &= not (drifts and in_place and age > 2 and excess > previous)
+        if sweep % 8 == 0 and not patient:
+            # The rate is poor until the policy has settled, so it does not count at first.
+            slow = np.log(excess) > np.log(earlier / excess) * (budget - sweep) / 8
+            hopeless = slow and (widest == 1 or 6 * sweep > budget)
             earlier = excess
-    return values, shift, width
+        hopeless |= sweep >= budget
+        nearly = excess <= 1 or excess * excess < previous < np.inf
+        checking = hopeless or nearly or (shortens and age == _SHORTLIST_SWEEPS)
+        if checking:
+            rows, listed, age = dynamics, choices, 1
+        elif shortening:
+            listed = kept(listed, close)
+            if age == _SHORTENING_AGES[-1]:
+                rows, listed = _packed(rows, listed)
+    return values, shift, width, report[_LEAD]
 
 
 @compiled
@@ -216,48 +281,39 @@ def optimize_blocks(
     nearest: Ints,
     summary: Floats,
     policies: Ints,
+    rows: Ints,
 ) -> None:
-    """Value iteration for each preference, from `known_values[nearest]` if there are any.
+    """Value iteration for these rows of preferences, from `known_values[nearest]` if there are any.
 
     A row of `summary` gets the start's value, the width of its bounds, and the least lead of a
     greedy action over the runner-up. A row of `policies` gets the greedy pairs.
     """
     n_states, end = len(initial), len(dynamics.offsets) - 2
-    scratch, block_tolerance = _lanes_array(2), np.empty(LANES)
-    for first in range(0, len(preferences), LANES):
-        used = min(LANES, len(preferences) - first)
-        weights, values = _block_of(preferences, first), _lanes_array(n_states)
+    weights, greedy = _lanes_array(preferences.shape[1]), _lanes_array(n_states)
+    block, block_tolerance = np.empty(LANES, np.int64), np.empty(LANES)
+    for first in range(0, len(rows), LANES):
+        used, values = min(LANES, len(rows) - first), _lanes_array(n_states)
         for lane in range(LANES):
-            row = first + min(lane, used - 1)
-            block_tolerance[lane] = tolerance[row]
-            for state in range(n_states if len(known_values) else 0):
+            block[lane] = rows[first + min(lane, used - 1)]
+            block_tolerance[lane] = tolerance[block[lane]]
+            for i in range(len(weights)):
+                weights[i, lane] = preferences[block[lane], i]
+        for state in range(n_states if len(known_values) else 0):
+            for lane in range(LANES):
                 for i in range(len(weights)):
-                    values[state, lane] += weights[i, lane] * known_values[nearest[row], state, i]
-        values, shift, width = _iterate(
-            dynamics, choices, weights, values, block_tolerance, budget, patient
+                    known = known_values[nearest[block[lane]], state, i]
+                    values[state, lane] += weights[i, lane] * known
+        values, shift, width, lead = _iterate(
+            dynamics, choices, weights, values, block_tolerance, budget, patient, greedy
         )
-        lead, start, live = _spread(np.inf), _spread(0.0), 0.0
-        for state in range(n_states):
-            best = second = _spread(-np.inf)
-            chosen = _spread(0.0)
-            for k in range(choices.first[state], choices.first[state + 1]):
-                value = _action_value(dynamics, 0, choices.pairs[k], weights, values)
-                chosen = _where_above(value, best, _spread(np.float64(choices.pairs[k])), chosen)
-                second = _max(_min(value, best), second)
-                best = _max(value, best)
-            lead = _min(_subtract(best, second), lead)
-            _store(scratch, 0, chosen)
-            for lane in range(used):
-                policies[first + lane, state] = np.int32(scratch[0, lane])
-            if initial[state] > 0 and choices.pairs[choices.first[state]] != end:
-                start = _add_scaled(start, initial[state], _load(values, state))
-                live += initial[state]
-        _store(scratch, 0, start)
-        _store(scratch, 1, lead)
         for lane in range(used):
-            summary[first + lane, 0] = scratch[0, lane] + live * shift[lane]
-            summary[first + lane, 1] = width[lane]
-            summary[first + lane, 2] = scratch[1, lane]
+            summary[block[lane], 1], summary[block[lane], 2] = width[lane], lead[lane]
+        for state in range(n_states):
+            live = choices.pairs[choices.first[state]] != end
+            for lane in range(used):
+                policies[block[lane], state] = np.int32(greedy[state, lane]) if live else end
+            for lane in range(used if live and initial[state] > 0 else 0):
+                summary[block[lane], 0] += initial[state] * (values[state, lane] + shift[lane])
 
 
 @compiled
@@ -271,8 +327,9 @@ def evaluate_by_sweeps(
         weights = _lanes_array(n_objectives)
         for lane in range(used):
             weights[first + lane, lane] = 1.0
-        values, shift, width = _iterate(
-            dynamics, policy, weights, _lanes_array(n_states), np.zeros(LANES), budget, patient
+        values = _lanes_array(n_states)
+        values, shift, width, _ = _iterate(
+            dynamics, policy, weights, values, np.zeros(LANES), budget, patient, values[:0]
         )
         for lane in range(used):
             if width[lane] == np.inf:
@@ -301,7 +358,7 @@ def improve(
     An action changes only for a gain above `margin`, so ties never lead into a circle. Returns
     whether any changed.
     """
-    n_states = len(values)
+    n_states, idle = len(values), 0
     for sweep in range(sweeps):
         changed = False
         for position in range(n_states):
@@ -319,9 +376,17 @@ def improve(
                     best, rival = value, pair
             if best > held + margin:
                 policy[state], held, changed = rival, best, True
+            if held > values[state] + margin:
+                # Count all the stays in this state at once, or news would crawl along a chain.
+                stay, pair = 0.0, policy[state]
+                for entry in range(dynamics.offsets[pair], dynamics.offsets[pair + 1]):
+                    stay += (dynamics.successor[entry] == state) * dynamics.probability[entry]
+                stay = min(dynamics.gamma * stay, _LONGEST_STAY)
+                held += (held - values[state]) * stay / (1 - stay)
             values[state] = held
-        if not changed:
-            return sweep > 0
+        idle = 0 if changed else idle + 1
+        if idle > min(sweep, 1):
+            return idle <= sweep
     return True
 
 
@@ -347,8 +412,8 @@ def induct_blocks(
     widest = 1
     for state in range(n_states):
         widest = max(widest, choices.first[state + 1] - choices.first[state])
-    options, scratch, zero = _lanes_array(2 * widest), _lanes_array(1), _spread(0.0)
-    unusable = _spread(-np.inf)
+    options, scratch, zero = _lanes_array(2 * widest), _lanes_array(1), spread(0.0)
+    unusable = spread(-np.inf)
     for first in range(0, len(preferences), LANES):
         used = min(LANES, len(preferences) - first)
         weights, others = _block_of(preferences, first), _block_of(tie_weights, 0)
@@ -363,38 +428,38 @@ def induct_blocks(
                 for k in range(count):
                     pair = choices.pairs[begin + k]
                     value = _action_value(dynamics, paid_at, pair, weights, values)
-                    _store(options, 2 * k, value)
-                    _store(
+                    store(options, 2 * k, value)
+                    store(
                         options, 2 * k + 1, _action_value(dynamics, paid_at, pair, others, extras)
                     )
-                    best = _max(value, best)
-                floor = _add_scaled(best, -TIE, _max(best, _subtract(zero, best)))
+                    best = larger(value, best)
+                floor = add_scaled(best, -TIE, larger(best, subtract(zero, best)))
                 chosen, top, chosen_extra = zero, unusable, zero
                 for k in range(count):
                     name, extra = (
-                        _spread(np.float64(choices.pairs[begin + k])),
-                        _load(options, 2 * k + 1),
+                        spread(np.float64(choices.pairs[begin + k])),
+                        load(options, 2 * k + 1),
                     )
-                    distance = _subtract(name, _load(later, state))
-                    favoured = _add_scaled(extra, TIE, _max(extra, _subtract(zero, extra)))
-                    favoured = _add_scaled(favoured, 1e-300, _spread(1.0))
-                    rank = _where_above(
-                        _max(distance, _subtract(zero, distance)), zero, extra, favoured
+                    distance = subtract(name, load(later, state))
+                    favoured = add_scaled(extra, TIE, larger(extra, subtract(zero, extra)))
+                    favoured = add_scaled(favoured, 1e-300, spread(1.0))
+                    rank = where_above(
+                        larger(distance, subtract(zero, distance)), zero, extra, favoured
                     )
-                    rank = _where_above(floor, _load(options, 2 * k), unusable, rank)
-                    chosen = _where_above(rank, top, name, chosen)
-                    chosen_extra = _where_above(rank, top, extra, chosen_extra)
-                    top = _max(rank, top)
-                _store(new_values, state, best)
-                _store(new_extras, state, chosen_extra)
-                _store(later, state, chosen)
+                    rank = where_above(floor, load(options, 2 * k), unusable, rank)
+                    chosen = where_above(rank, top, name, chosen)
+                    chosen_extra = where_above(rank, top, extra, chosen_extra)
+                    top = larger(rank, top)
+                store(new_values, state, best)
+                store(new_extras, state, chosen_extra)
+                store(later, state, chosen)
                 for lane in range(used):
                     policies[first + lane, step, state] = np.int32(later[state, lane])
             values, new_values, extras, new_extras = new_values, values, new_extras, extras
         start = zero
         for state in range(n_states):
-            start = _add_scaled(start, initial[state], _load(values, state))
-        _store(scratch, 0, start)
+            start = add_scaled(start, initial[state], load(values, state))
+        store(scratch, 0, start)
         for lane in range(used):
             summary[first + lane, 0] = scratch[0, lane]
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lu_factor, lu_solve
+from scipy.linalg import lapack
 from scipy.sparse import csgraph, linalg
 
-from morl_envs.arrays import Floats
+from morl_envs.arrays import Floats, Ints, row_of_each
 
-_DENSE_STATES = 200
+_WIDEST_BAND, _MOST_BAND_ENTRIES = 64, 20_000_000
 _SMALL_COMPONENT = 32
 # A grid's bandwidth is near the root of its size, and its factors are sparse. A well-connected
 # chain's is near its size: its factors are dense, but Krylov methods converge on it at once.
@@ -19,10 +19,14 @@ _PLANAR_BANDWIDTH = 8.0
 def solve_chain(chain: Any, paid: Floats) -> Floats:
     """The expected sum of `paid` (n, k) from each state of `chain`, which includes the discount."""
     size = len(paid)
-    if size <= _DENSE_STATES:
-        # The transpose needs no row swaps, which would blur returns that are exactly 0.
-        factors = lu_factor((np.eye(size) - chain.toarray()).T, check_finite=False)
-        return np.ascontiguousarray(lu_solve(factors, paid, trans=1, check_finite=False))
+    if not size:
+        return np.zeros_like(paid)
+    chain = chain.tocsr()
+    reach = chain.indices - row_of_each(chain.indptr)
+    if _suits_a_band(size, band := int(np.abs(reach).max(initial=0))):
+        return _solve_banded(chain, reach, band, paid)
+    if _suits_a_matrix(size, chain.nnz):
+        return _solve_dense(chain, paid)
     system = sparse.eye_array(size, format="csr") - chain
     _, component = csgraph.connected_components(system, connection="strong")
     if np.bincount(component).max() <= _SMALL_COMPONENT:
@@ -36,6 +40,42 @@ def solve_chain(chain: Any, paid: Floats) -> Floats:
         if len(solved) == paid.shape[1]:
             return np.column_stack(solved)
     return _factorize(system, paid, "COLAMD")
+
+
+def solve_work(size: int, entries: int, band: int) -> int:
+    """Roughly the nanoseconds of `solve_chain`, where no step moves further than `band` states."""
+    if _suits_a_band(size, band):
+        return 250_000 + size * (150 + band**2 // 2)
+    if _suits_a_matrix(size, entries):
+        return 250_000 + size**3 // 30
+    return 1_500_000 + 2_500 * size + 100 * entries
+
+
+def _suits_a_band(size: int, band: int) -> bool:
+    return band <= min(_WIDEST_BAND, size // 4) and 3 * band * size <= _MOST_BAND_ENTRIES
+
+
+def _suits_a_matrix(size: int, entries: int) -> bool:
+    return size <= 300 or (size <= 2_000 and 20 * entries >= size**2)
+
+
+# LAPACK gets the transpose, which needs no row swaps. They would blur returns that are exactly 0.
+
+
+def _solve_banded(chain: Any, reach: Ints, band: int, paid: Floats) -> Floats:
+    size, height = len(paid), 3 * band + 1
+    cells = row_of_each(chain.indptr) * height + 2 * band + reach
+    bands = np.bincount(cells, -chain.data, size * height).astype(float, copy=False)
+    bands[2 * band :: height] += 1
+    factors, swaps, _ = lapack.dgbtrf(bands.reshape(size, height).T, band, band, overwrite_ab=True)
+    return np.ascontiguousarray(lapack.dgbtrs(factors, band, band, paid, swaps, trans=1)[0])
+
+
+def _solve_dense(chain: Any, paid: Floats) -> Floats:
+    system = (-chain).toarray()
+    system.ravel()[:: len(paid) + 1] += 1
+    factors, swaps, _ = lapack.dgetrf(system.T, overwrite_a=True)
+    return np.ascontiguousarray(lapack.dgetrs(factors, swaps, paid, trans=1)[0])
 
 
 def _factorize(system: Any, paid: Floats, ordering: str) -> Floats:

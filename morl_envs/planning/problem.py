@@ -10,7 +10,8 @@ import numpy as np
 from morl_envs.arrays import Bools, Floats, Ints, frozen, offsets_of
 from morl_envs.compiled import run_on_threads
 from morl_envs.model import MOMDP
-from morl_envs.planning.kernels import LANES, Choices, Dynamics
+from morl_envs.planning.kernels import Choices, Dynamics
+from morl_envs.planning.lanes import LANES
 
 # Work, here and in the planners, is counted in multiply-adds of a sweep: about a nanosecond each.
 _WORK_PER_TASK = 1_000_000
@@ -51,10 +52,11 @@ class Planner(ABC):
 
         going = model.outcomes._replace(reward=None).where(~model.outcomes.terminated)
         going = going._replace(offsets=np.append(going.offsets, going.offsets[-1]))
-        self.continuation: Any = going.matrix(self.n_states)
+        self._going = going
         given = model.rewards.reshape(-1, self.end, model.n_objectives)
         rewards = np.zeros((len(given), self.end + 1, model.n_objectives))
-        np.multiply(given, self.playable.reshape(-1, 1), out=rewards[:, :-1])
+        rewards[:, :-1] = given
+        rewards[:, np.flatnonzero(~self.playable)] = 0.0
         self.dynamics = Dynamics(
             frozen(going.offsets),
             frozen(going.next_state),
@@ -70,7 +72,12 @@ class Planner(ABC):
         )
         # Ties go to the sum of the objectives, each in units of its own largest reward.
         self.tie_weights: Floats = model.signs / np.where(self.reward_scale, self.reward_scale, 1)
-        self._idle_action = model.allowed.argmax(axis=1)
+        self._idle_action = model.allowed.argmax(axis=1).astype(np.int32)
+
+    @cached_property
+    def continuation(self) -> Any:
+        """The dynamics as a CSR array (pairs + 1, S)."""
+        return self._going.matrix(self.n_states)
 
     @abstractmethod
     def optimize(
@@ -89,11 +96,16 @@ class Planner(ABC):
     def actions(self, policies: Ints) -> Ints:
         """Policies of pairs as policies of actions."""
         actions = policies - self._first_pair
-        np.copyto(actions, self._idle_action, where=policies == self.end, casting="same_kind")
+        if policies.max() == self.end:
+            np.copyto(actions, self._idle_action, where=policies == self.end, casting="same_kind")
         return actions
 
     def choices_among(self, pairs: Bools, may_end: Bools | None = None) -> Choices:
         """The pairs of an (S, A) mask, and the end pair where `may_end` or there is no other."""
+        if may_end is None and pairs.all():
+            return Choices(
+                np.arange(0, self.end + 1, self.n_actions), np.arange(self.end, dtype="i4")
+            )
         counts = pairs.sum(axis=1)
         ending = counts == 0 if may_end is None else (counts == 0) | may_end
         listed = np.insert(np.flatnonzero(pairs), np.cumsum(counts)[ending], self.end)

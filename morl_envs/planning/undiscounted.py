@@ -10,12 +10,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints, row_sums
+from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.errors import InfiniteReturnError
 from morl_envs.model import MOMDP
 from morl_envs.planning import graphs
-from morl_envs.planning.discounted import DiscountedPlanner, kept
-from morl_envs.planning.kernels import Choices
+from morl_envs.planning.discounted import DiscountedPlanner
+from morl_envs.planning.kernels import Choices, kept
 from morl_envs.planning.linear import solve_chain
 from morl_envs.planning.problem import Optima, WarmStart
 
@@ -29,8 +29,8 @@ def refuse_infinite(objective: str, cause: str) -> NoReturn:
 
 def ending_pairs(model: MOMDP) -> Bools:
     """The (S, A) mask of the pairs that may terminate."""
-    ends = row_sums(model.outcomes.offsets, model.outcomes.terminated)
-    return (ends > 0).reshape(model.playable.shape)
+    ends = np.searchsorted(np.flatnonzero(model.outcomes.terminated), model.outcomes.offsets)
+    return (np.diff(ends) > 0).reshape(model.playable.shape)
 
 
 class UndiscountedPlanner(DiscountedPlanner):

@@ -26,7 +26,8 @@ class Episode:
         self.over = False
         self._experience = experience = agent._experience
         self._states = experience.states
-        self._state = self._meet(observation, True, action_mask)
+        self._key_of, self._familiar = experience.states.key_of, experience.familiar
+        self._state = self._meet(self._key_of(observation), True, action_mask)
         self._table: Ints = agent._episode_table(preference)
         experience.starts[self._state] += 1
         experience.version += 1
@@ -92,29 +93,34 @@ class Episode:
     ) -> None:
         experience = self._experience
         paid = task.reward_list(reward, experience.n_objectives)
-        reached = self._meet(observation, not terminated, mask)
-        self._masked |= mask is not None
+        key = self._key_of(observation)
+        reached = self._familiar.get(key)
+        if reached is None or mask is not None:
+            reached = self._meet(key, not terminated, mask)
+            self._masked |= mask is not None
         self._rewards += paid
         self._outcomes.append(2 * reached + 1 if terminated else 2 * reached)
         self._pairs.append(self._state * experience.n_actions + action)
         self._state = reached
         self.steps += 1
 
-    def _meet(self, observation: Any, live: bool, mask: Any) -> int:
+    def _meet(self, key: Any, live: bool, mask: Any) -> int:
         experience = self._experience
         allowed = None if mask is None or not live else task.action_mask(mask, experience.n_actions)
-        return experience.meet(self._states.key_of(observation), live, allowed)
+        state = experience.meet(key, live, allowed)
+        if live:
+            self._familiar[key] = state
+        return state
 
     def _record(self) -> None:
         """Hand the transitions since the last call to the agent."""
         first, last, d = self._recorded, self.steps, self._experience.n_objectives
         if first < last:
             self._recorded = last
-            pairs, outcomes = (
-                np.array(self._pairs[first:last]),
-                np.array(self._outcomes[first:last]),
-            )
-            rewards = np.array(self._rewards[first * d : last * d], np.float64).reshape(-1, d)
+            pairs = np.array(self._pairs[first:last])
+            outcomes = np.array(self._outcomes[first:last])
+            paid = self._rewards[first * d : last * d]
+            rewards = np.fromiter(paid, np.float64, len(paid)).reshape(-1, d)
             self.agent._absorb(pairs, outcomes, rewards, np.arange(first, last), self.preference)
 
     def _require_open(self) -> None:
