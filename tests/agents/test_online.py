@@ -108,6 +108,13 @@ def test_regret_is_the_references():
     np.testing.assert_allclose(meter.regrets, expected, atol=1e-12)
 
 
+def test_regret_flattens_where_the_prize_ends_the_episode():
+    env = mo_gym.make("deep-sea-treasure-v0")
+    meter = ma.RegretMeter(me.GenerativeModel(env).estimate(1, 0.99))
+    ma.MOUCBVI(env, gamma=0.99, seed=0).learn(600, callback=meter)
+    assert meter.regrets[-150:].sum() < meter.regrets[:150].sum() / 10
+
+
 def test_exploration_opens_the_locks():
     first, second = sample_efficiency.regrets("CombinationLock", 600, seed=7).reshape(2, -1).sum(1)
     assert second < first / 5

@@ -147,7 +147,7 @@ class Certificate:
                     self.front = front
                     break
         if self.front is None:
-            self.gap = min(simulation_gap(confidence), self._trivial_gap(confidence))
+            self.gap = simulation_gap(confidence)
             return
         signed = corners.weights * model.signs
         widths = np.array([confidence.upper(w).value + 2 * confidence.tolerance(w) for w in signed])

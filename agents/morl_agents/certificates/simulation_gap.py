@@ -19,12 +19,13 @@ def simulation_gap(confidence: ConfidenceSet) -> float:
     model, rows = confidence.model, confidence.rows
     axes = np.eye(model.n_objectives)
     full_range = np.ptp(confidence.return_bounds, axis=1)
+    best, worst = ([confidence.upper(sign * w) for w in axes] for sign in (1, -1))
+    # No policy can lose more than the distance from the worst one to the best.
+    at_stake = max(high.value + low.value for high, low in zip(best, worst, strict=True))
     spans = full_range
     if rows.closed:
-        most, least = (
-            np.stack([confidence.upper(sign * w).values for w in axes], axis=2) for sign in (1, -1)
-        )
         floor = 0.0 if rows.may_end else -np.inf
+        most, least = (np.stack([end.values for end in ends], axis=2) for ends in (best, worst))
         spans = most.max(axis=1, initial=floor) + least.max(axis=1, initial=floor)
     variation, tried = confidence.variation(), np.diff(rows.offsets)[:-1] > 0
     following = spans[1:] if model.horizon else spans
@@ -38,10 +39,10 @@ def simulation_gap(confidence: ConfidenceSet) -> float:
         rewards=errors if model.horizon else errors[0]
     )
     try:
-        worst = solve(erring, axes, tolerance=0).value
+        error = solve(erring, axes, tolerance=0).value
     except InfiniteReturnError:
-        return np.inf
-    return float(2 * (worst + variation[-1] * spans[0]).max() * (1 + 1e-9))
+        return at_stake
+    return min(at_stake, float(2 * (error + variation[-1] * spans[0]).max() * (1 + 1e-9)))
 
 
 def _with_untried_pairs(confidence: ConfidenceSet, untried: Bools) -> MOMDP:
