@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_SECONDS_A_LINE = 20
+_SECONDS_A_LINE = 5
 
 Report = Callable[[float, float | None, str], None]
 """Takes the work done, the total if it is known, and a remark."""
@@ -12,25 +12,31 @@ Report = Callable[[float, float | None, str], None]
 
 @contextmanager
 def progress_bar(shown: bool, title: str) -> Iterator[Report]:
-    """A bar on standard error. Off a terminal it is a line every few seconds instead."""
+    """A bar on a terminal. In a log it is a printed line now and then, and one at the end."""
     if not shown:
         yield lambda done, total, remark: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    console, last_line = Console(stderr=True), time.monotonic()
-    columns = TextColumn(title), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    console = Console(stderr=True)
+    if console.is_terminal or console.is_jupyter:
+        columns = TextColumn(title), BarColumn(), TextColumn("{task.description}")
+        with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total, remark: bar.update(
+                task, completed=done, total=total, description=remark
+            )
+        return
+    due, unprinted = time.monotonic() + _SECONDS_A_LINE, ""
 
     def report(done: float, total: float | None, remark: str) -> None:
-        nonlocal last_line
-        bar.update(task, completed=done, total=total, description=remark)
-        if not console.is_terminal and time.monotonic() > last_line + _SECONDS_A_LINE:
-            last_line = time.monotonic()
-            console.print(f"{title}: {remark}", highlight=False)
+        nonlocal due, unprinted
+        unprinted = f"{title}: {remark}"
+        if time.monotonic() > due:
+            print(unprinted, flush=True)
+            due, unprinted = time.monotonic() + _SECONDS_A_LINE, ""
 
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield report
+    yield report
+    if unprinted:
+        print(unprinted, flush=True)

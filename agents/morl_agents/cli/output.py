@@ -42,9 +42,11 @@ def print_json(data: dict[str, Any]) -> None:
 def finish(run: "Run", out: Path | None, as_json: bool) -> None:
     """Write a run's files and print its summary."""
     from morl_agents.certificates.certificate import Certificate
+    from morl_agents.progress import progress_bar
 
-    front, model, certificate = run.front, run.model, run.certificate
-    written = [] if out is None else run.write(out)
+    with progress_bar(not as_json, "Planning (a first run compiles its kernels)"):
+        front, model, certificate = run.front, run.model, run.certificate
+        written = [] if out is None else run.write(out)
     if as_json:
         facts: dict[str, Any] = {"objectives": front.objectives, "front": front.returns}
         facts |= {key: getattr(front, key) for key in ("weights", "gap", "complete")}
