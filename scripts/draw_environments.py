@@ -4,7 +4,6 @@ python scripts/draw_environments.py [--out docs/images/fronts]
 """
 
 import argparse
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +17,8 @@ from morl_envs.envs import SUITE
 
 # At its default of 15 objectives this front can be neither listed nor drawn.
 ARGUMENTS: dict[str, dict[str, Any]] = {"RandomMOMDP": {"n_objectives": 2}}
-# Seen two objectives at a time, the policies of these fronts coincide.
+# On a plot, the policies of these fronts hide one another.
 TABULATED = ("HardBasic", "HardTree")
-
-
-def plot_pairs(front: me.Front) -> Figure:
-    """A panel for each pair of up to four objectives. A policy keeps its colour."""
-    pairs = list(itertools.combinations(range(len(front.objectives)), 2))
-    columns = min(len(pairs), 3)
-    rows = len(pairs) // columns
-    figure = Figure(figsize=(2 + 3 * columns, 0.8 + 2.8 * rows), layout="constrained")
-    returns = front.returns
-    for axes, (x, y) in zip(figure.subplots(rows, columns, squeeze=False).flat, pairs, strict=True):
-        size = 40 if len(returns) < 30 else 12
-        axes.scatter(
-            returns[:, x], returns[:, y], s=size, c=returns[:, 0], cmap="viridis", zorder=2
-        )
-        axes.set(xlabel=front.objectives[x], ylabel=front.objectives[y])
-        axes.grid(alpha=0.3)
-    return figure
 
 
 def plot_table(front: me.Front) -> Figure:
@@ -60,8 +42,11 @@ def draw(env_id: str, folder: Path) -> None:
     front = me.coverage_set(env.get_wrapper_attr("model"))
     print(f"{name}: {len(front.returns)} points, gap {front.gap:g}")
     title = ", ".join([name, *(f"{key}={value}" for key, value in arguments.items())])
-    figure = plot_table(front) if name in TABULATED else plot_pairs(front)
-    figure.suptitle(f"{title}\nreturns of {len(front.returns)} policies; higher is better")
+    if name in TABULATED:
+        figure = plot_table(front)
+        figure.suptitle(f"{title}\nreturns of {len(front.returns)} policies; higher is better")
+    else:
+        figure = me.plot_front(front, title=title)
     figure.savefig(folder / f"{name}.png", dpi=80)
     if "rgb_array" in env.metadata["render_modes"]:
         env = gym.make(env_id, render_mode="rgb_array")

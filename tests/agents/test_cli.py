@@ -66,7 +66,7 @@ def test_train_approaches_solve_on_the_suite(morl, name):
     )
 
 
-@pytest.mark.parametrize("agent", ["ucbvi", "explorer", "psrl"])
+@pytest.mark.parametrize("agent", ["ucbvi", "explorer", "psrl", "q-learning"])
 def test_online_agents_train_and_resume(morl, agent):
     line = f"train morl_envs/RiverSwim-v0 --agent {agent} --episodes 20 --out run --json"
     first = morl(line)["steps"]

@@ -20,6 +20,7 @@ class AgentName(StrEnum):
     ucbvi = "ucbvi"
     explorer = "explorer"
     psrl = "psrl"
+    q_learning = "q-learning"
 
 
 def train(
@@ -73,9 +74,9 @@ def train(
     if resume:
         if out is None:
             raise ValueError("--resume needs the --out of the run to go on from")
-        learner = load(
-            out / (_UNFINISHED if (out / _UNFINISHED).exists() else AGENT_FILE), made, **simulator
-        )
+        saved = [path for path in (out / AGENT_FILE, out / _UNFINISHED) if path.exists()]
+        latest = max(saved, key=lambda path: path.stat().st_mtime_ns, default=out / AGENT_FILE)
+        learner = load(latest, made, **simulator)
         options.check_resumable(learner, gamma, horizon)
     elif simulator and agent != "evi":
         raise ValueError("--max-states is for --agent evi")
@@ -103,8 +104,8 @@ def train(
     except KeyboardInterrupt as error:
         _keep(learner, out, error)
         raise
-    if out is not None and resume:
-        (out / _UNFINISHED).unlink(missing_ok=True)
+    if resume and latest.name == _UNFINISHED:
+        latest.unlink()
 
 
 def _budget(
