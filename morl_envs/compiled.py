@@ -9,6 +9,8 @@ import numba
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Task = TypeVar("_Task")
+# No kernel is passed as a C callback, and each wrapper adds to the time of the first run.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: _Function) -> _Function:
@@ -17,10 +19,15 @@ def compiled(function: _Function) -> _Function:
     numba only notices edits to a kernel's own file, so kernels that call each other share one.
     """
     try:
-        kernel = numba.njit(function, cache=True, nogil=True, error_model="numpy")
+        kernel = numba.njit(function, cache=True, **_OPTIONS)
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        kernel = numba.njit(function, nogil=True, error_model="numpy")
+        kernel = numba.njit(function, **_OPTIONS)
     return cast(_Function, kernel)
+
+
+def internal(function: _Function) -> _Function:
+    """A function that only kernels may call, which compiles sooner. They cache it with them."""
+    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inlined(function: _Function) -> _Function:

@@ -10,6 +10,7 @@ from morl_envs.planning import kernels
 from morl_envs.planning.kernels import TIE, Choices, kept
 from morl_envs.planning.lanes import LANES
 from morl_envs.planning.linear import solve_chain, solve_work
+from morl_envs.planning.paths import follow_paths
 from morl_envs.planning.problem import Optima, Planner, WarmStart
 
 # A weight this small beside the others could hide a dominated return within the tolerance.
@@ -143,11 +144,14 @@ class DiscountedPlanner(Planner):
     def _evaluate(self, policy: Ints) -> Floats:
         """Returns (S, d) from every state."""
         returns = np.empty((self.n_states, len(self.objectives)))
+        if self._deterministic:
+            follow_paths(self.dynamics, policy, returns)
+            return returns
         only = Choices(self._one_each, policy)
         work = 15 * len(policy) + self.sweep_work * len(policy) // len(self.choices.pairs)
         budget = self._solve_work // work
         if budget >= _FEWEST_SWEEPS and kernels.evaluate_by_sweeps(
-            self.dynamics, only, budget, self._deterministic, returns
+            self.dynamics, only, budget, returns
         ):
             return returns
         chain = self.continuation[policy]

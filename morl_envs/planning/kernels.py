@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.compiled import compiled, inlined
+from morl_envs.compiled import compiled, inlined, internal
 from morl_envs.planning.lanes import (
     LANES,
     add_scaled,
@@ -31,6 +31,7 @@ _ROUNDING = 2e-15
 # lead of a best action over the runner-up, two inputs, and room for one state's action values.
 _LEAST, _MOST, _TOTAL, _SIZE, _LEAD, _DRIFT, _MARGIN, _OPTIONS = range(8)
 _LONGEST_STAY = 0.99
+# Values are fetched this many entries before their turn.
 _ONE, _AHEAD = np.uint64(1), np.uint64(24)
 TIE = 1e-12
 """Action values this close, relative to the size of the values, count as equal."""
@@ -59,7 +60,7 @@ class Choices(NamedTuple):
     pairs: Ints
 
 
-@compiled
+@internal
 def _lanes_array(rows: int) -> Floats:
     """Zeros (rows, LANES), with each row on a cache line of its own."""
     buffer = np.zeros((rows + 1) * LANES)
@@ -67,7 +68,7 @@ def _lanes_array(rows: int) -> Floats:
     return buffer[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
-@compiled
+@internal
 def _block_of(preferences: Floats, first: int) -> Floats:
     """The preferences from `first` on, one a lane; the last fills any lanes left over."""
     weights = _lanes_array(preferences.shape[1])
@@ -78,13 +79,20 @@ def _block_of(preferences: Floats, first: int) -> Floats:
 
 
 @inlined
+def _entries(dynamics: Dynamics, pair: Any) -> tuple[Any, Any]:
+    """Where a pair's row starts and ends. Unsigned indices spare numba's test for negatives."""
+    row = np.uint64(pair)
+    return np.uint64(dynamics.offsets[row]), np.uint64(dynamics.offsets[row + _ONE])
+
+
+@inlined
 def _action_value(dynamics: Dynamics, step: int, pair: Any, weights: Floats, values: Floats) -> Any:
-    """w·r + γ P V of one pair, in each lane. Unsigned indices spare numba's test for negatives."""
+    """w·r + γ P V of one pair, in each lane."""
     row = np.uint64(pair)
     paid, future = spread(0.0), spread(0.0)
     for i in range(np.uint64(len(weights))):
         paid = add_scaled(paid, dynamics.rewards[np.uint64(step), row, i], load(weights, i))
-    entry, end = np.uint64(dynamics.offsets[row]), np.uint64(dynamics.offsets[row + _ONE])
+    entry, end = _entries(dynamics, pair)
     last = np.uint64(len(dynamics.successor) - 1)
     while entry < end:
         prefetch(values, dynamics.successor[min(entry + _AHEAD, last)])
@@ -97,7 +105,7 @@ def _action_value(dynamics: Dynamics, step: int, pair: Any, weights: Floats, val
 # No horizon
 
 
-@compiled
+@internal
 def _sweep(
     dynamics: Dynamics,
     choices: Choices,
@@ -165,19 +173,19 @@ def kept(choices: Choices, keep: Bools) -> Choices:
     return Choices(first, pairs[:count])
 
 
-@compiled
+@internal
 def _packed(dynamics: Dynamics, choices: Choices) -> tuple[Dynamics, Choices]:
     """A copy of only these choices' rows, which sweeps then read in the order of memory."""
     source, d, end = choices.pairs, dynamics.rewards.shape[2], len(dynamics.offsets) - 2
     count, size = len(source), 0
     for chosen in source:
         size += dynamics.offsets[chosen + 1] - dynamics.offsets[chosen]
-    pairs, offsets = np.empty(count, np.int32), np.zeros(count + 2, np.int64)
+    pairs, offsets = np.zeros(count, np.int32), np.zeros(count + 2, np.int64)
     successor, probability = np.empty(size, np.int32), np.empty(size)
     rewards, filled = np.zeros((1, count + 1, d)), np.uint64(0)
     for row in range(np.uint64(count)):
         pair = np.uint64(source[row])
-        entry, stop = np.uint64(dynamics.offsets[pair]), np.uint64(dynamics.offsets[pair + _ONE])
+        entry, stop = _entries(dynamics, pair)
         while entry < stop:
             successor[filled] = dynamics.successor[entry]
             probability[filled] = dynamics.probability[entry]
@@ -193,7 +201,7 @@ def _packed(dynamics: Dynamics, choices: Choices) -> tuple[Dynamics, Choices]:
     return packed, Choices(choices.first, pairs)
 
 
-@compiled
+@internal
 def _iterate(
     dynamics: Dynamics,
     choices: Choices,
@@ -219,7 +227,7 @@ def _iterate(
     for state in range(len(values)):
         widest = max(widest, choices.first[state + 1] - choices.first[state])
     spare, report = _lanes_array(len(values)), _lanes_array(_OPTIONS + widest)
-    shift, width, close = np.zeros(LANES), np.zeros(LANES), np.ones(len(choices.pairs), np.bool_)
+    shift, width, close = np.zeros(LANES), np.zeros(LANES), np.zeros(len(choices.pairs), np.bool_)
     discounted = dynamics.gamma < 1
     reach = dynamics.gamma / (1 - dynamics.gamma) if discounted else 0.0
     shortens, drifts = discounted and not patient and widest > 1, not (patient or dynamics.leaks)
@@ -254,7 +262,7 @@ def _iterate(
         if sweep % 8 == 0 and not patient:
             # The rate is poor until the policy has settled, so it does not count at first.
             slow = np.log(excess) > np.log(earlier / excess) * (budget - sweep) / 8
-            hopeless = slow and (widest == 1 or 6 * sweep > budget)
+            hopeless = slow and (widest == 1 or 8 * sweep > budget)
             earlier = excess
         hopeless |= sweep >= budget
         nearly = excess <= 1 or excess * excess < previous < np.inf
@@ -317,9 +325,7 @@ def optimize_blocks(
 
 
 @compiled
-def evaluate_by_sweeps(
-    dynamics: Dynamics, policy: Choices, budget: int, patient: bool, returns: Floats
-) -> bool:
+def evaluate_by_sweeps(dynamics: Dynamics, policy: Choices, budget: int, returns: Floats) -> bool:
     """Fill `returns` (S, d) to full precision, an objective a lane. False if over budget."""
     n_states, n_objectives = returns.shape
     for first in range(0, n_objectives, LANES):
@@ -329,7 +335,7 @@ def evaluate_by_sweeps(
             weights[first + lane, lane] = 1.0
         values = _lanes_array(n_states)
         values, shift, width, _ = _iterate(
-            dynamics, policy, weights, values, np.zeros(LANES), budget, patient, values[:0]
+            dynamics, policy, weights, values, np.zeros(LANES), budget, np.bool_(False), values[:0]
         )
         for lane in range(used):
             if width[lane] == np.inf:
@@ -362,25 +368,27 @@ def improve(
     for sweep in range(sweeps):
         changed = False
         for position in range(n_states):
-            state = position if sweep % 2 else n_states - 1 - position
+            state = np.uint64(position if sweep % 2 else n_states - 1 - position)
             held, best, rival = -np.inf, -np.inf, policy[state]
-            for k in range(choices.first[state], choices.first[state + 1]):
-                pair, future = choices.pairs[np.uint64(k)], 0.0
-                for entry in range(dynamics.offsets[pair], dynamics.offsets[pair + 1]):
-                    successor = np.uint64(dynamics.successor[np.uint64(entry)])
-                    future += dynamics.probability[np.uint64(entry)] * values[successor]
-                value = paid[pair] + dynamics.gamma * future
-                if pair == policy[state]:
-                    held = value
-                elif value > best:
-                    best, rival = value, pair
+            for k in range(np.uint64(choices.first[state]), np.uint64(choices.first[state + _ONE])):
+                pair, future = choices.pairs[k], 0.0
+                entry, end = _entries(dynamics, pair)
+                while entry < end:
+                    successor = np.uint32(dynamics.successor[entry])
+                    future += dynamics.probability[entry] * values[successor]
+                    entry += _ONE
+                value = paid[np.uint32(pair)] + dynamics.gamma * future
+                held = value if pair == policy[state] else held
+                best, rival = (value if value > best else best), (pair if value > best else rival)
             if best > held + margin:
                 policy[state], held, changed = rival, best, True
             if held > values[state] + margin:
                 # Count all the stays in this state at once, or news would crawl along a chain.
-                stay, pair = 0.0, policy[state]
-                for entry in range(dynamics.offsets[pair], dynamics.offsets[pair + 1]):
-                    stay += (dynamics.successor[entry] == state) * dynamics.probability[entry]
+                stay, (entry, end) = 0.0, _entries(dynamics, policy[state])
+                while entry < end:
+                    if np.uint32(dynamics.successor[entry]) == state:
+                        stay += dynamics.probability[entry]
+                    entry += _ONE
                 stay = min(dynamics.gamma * stay, _LONGEST_STAY)
                 held += (held - values[state]) * stay / (1 - stay)
             values[state] = held

@@ -1,8 +1,8 @@
 """Eight float64 values in vector registers, for kernels that treat eight preferences at once.
 
 A state's eight values fill one cache line, and a successor costs one vector multiply-add. numba
-does not vectorise so short a loop, so `_Lanes` gives it LLVM's own vector type, which LLVM lowers to
-whatever the processor has. After editing this file, touch kernels.py to renew numba's cache.
+does not vectorise so short a loop, so `_Lanes` gives it LLVM's own vector type, which LLVM lowers
+to whatever the processor has. After editing this file, touch kernels.py to renew numba's cache.
 """
 
 from collections.abc import Callable

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from morl_envs import checks
 from morl_envs.arrays import Floats, Ints
+from morl_envs.compiled import thread_count
 from morl_envs.memory import require_memory
 from morl_envs.model import MOMDP
 from morl_envs.planning.discounted import DiscountedPlanner
 from morl_envs.planning.episodic import EpisodicPlanner
+from morl_envs.planning.lanes import LANES
 from morl_envs.planning.problem import Optima, Planner
 from morl_envs.planning.undiscounted import UndiscountedPlanner
 from morl_envs.preferences import check_preferences
@@ -85,8 +87,10 @@ def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solu
         tolerances = np.zeros(len(weights))
     else:
         tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ planner.reward_scale)
+    blocks = -(-len(weights) // LANES)
     require_memory(
-        9.0 * len(weights) * np.prod(planner.policy_shape, dtype=float) + 400 * model.n_states,
+        9.0 * len(weights) * np.prod(planner.policy_shape, dtype=float)
+        + (500 * model.n_states + 12 * planner.sweep_work) * min(thread_count(), blocks),
         f"solving for {len(weights):,} preference(s) with policies of shape {planner.policy_shape}",
         "give fewer preferences at a time, or a shorter horizon",
     )

@@ -53,6 +53,25 @@ def test_larger_models_are_solved_to_the_stated_tolerance(gamma, terminal):
     np.testing.assert_allclose((best.returns * W).sum(1), expected, atol=1e-6, rtol=0)
 
 
+@pytest.mark.parametrize("gamma", [0.9, 0.999])
+@pytest.mark.parametrize("moves", [(1,), (-1, 0, 1), (-1, 1, -15, 15), (7, 100)])
+def test_slowly_mixing_models_are_solved_from_every_state(gamma, moves):
+    """Sweeps in place and shortlists are least at home here, and must not bend the answer."""
+    rng, S = np.random.default_rng(0), 225
+    P = np.zeros((S, 3, S))
+    for s, a in np.ndindex(S, 3):
+        P[s, a, (s + (a + 1) * np.array(moves)) % S] = rng.dirichlet(np.ones(len(moves)))
+    R = rng.normal(size=(S, 3, 2)) * (rng.random((S, 1, 1)) < 0.2)
+    W = rng.normal(size=(10, 2))
+    best = me.solve(me.MOMDP(P, R, gamma=gamma), W, tolerance=1e-6)
+    for w, value, returns, policy in zip(W, best.value, best.returns, best.policy, strict=True):
+        optimum, _ = reference.discounted_optimum(P, R, gamma, w)
+        exact = reference.discounted_returns(P, R, gamma, policy)
+        assert value == pytest.approx(optimum[0], abs=1e-6)
+        np.testing.assert_allclose(exact @ w, optimum, atol=1e-6, rtol=0)
+        np.testing.assert_allclose(returns, exact[0], atol=1e-8)
+
+
 def finite_return(P, R, policy):
     """The undiscounted return by summing, or None if the rewards never stop."""
     chain, paid = P[range(len(P)), policy], R[range(len(P)), policy]
@@ -185,13 +204,15 @@ def test_random_policies_are_evaluated_exactly(seed, horizon):
     np.testing.assert_allclose(me.evaluate(model, chances), expected[0])
 
 
-@pytest.mark.parametrize("shape", ["acyclic", "banded", "scattered"])
+@pytest.mark.parametrize("shape", ["acyclic", "banded", "wide", "dense", "scattered"])
 def test_each_linear_method_matches_a_direct_solve(shape):
-    rng, n = np.random.default_rng(0), 1500
+    rng, n = np.random.default_rng(0), 250 if shape == "dense" else 1500
     rows = np.repeat(np.arange(n), 3)
     columns = {
         "acyclic": (rows * rng.random(3 * n)).astype(int),
         "banded": np.clip(rows + np.tile([-1, 0, 1], n), 0, n - 1),
+        "wide": np.clip(rows + np.tile([-70, 1, 70], n), 0, n - 1),
+        "dense": rng.integers(n, size=3 * n),
         "scattered": rng.integers(n, size=3 * n),
     }[shape]
     chain = sparse.csr_array((np.full(3 * n, 0.9999 / 3), (rows, columns)), shape=(n, n))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.compiled import compiled
+from morl_envs.compiled import compiled, internal
 
 NO_Q = np.zeros((0, 0, 0))
 
@@ -81,7 +81,7 @@ def _final_states(offsets: Ints, outcome: Ints, n_states: int, n_actions: int) -
     return final
 
 
-@compiled
+@internal
 def _frequencies(
     offsets: Ints, outcome: Ints, weight: Floats, n_states: int, n_pairs: int
 ) -> tuple[Ints, Ints, Floats, Floats]:
@@ -104,7 +104,7 @@ def _frequencies(
     return row, column, share, dense
 
 
-@compiled
+@internal
 def _add_moments(
     row: Ints, column: Ints, share: Floats, dense: Floats, values: Floats, mean: Floats,
     square: Floats,
