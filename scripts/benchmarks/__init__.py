@@ -1,0 +1,1 @@
+"""The sections of scripts/benchmark.py, each with a `run`, and what they share."""

@@ -1,0 +1,52 @@
+"""MO-UCBVI through `reset` and `step`, against the NumPy reference; seconds an episode."""
+
+import runpy
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+import morl_agents as ma
+import morl_envs as me
+from benchmarks.measuring import best_time, compare, require_agreement
+
+REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "tests" / "reference.py"))
+DELTA, PAPER_SCALE = 0.05, 0.01
+
+
+def race(work: str, episodes: int, target: float, **sizes: int) -> None:
+    env = gym.make("morl_envs/RandomMOMDP-v0", **sizes)
+    model = env.unwrapped.model
+    dense = model.transitions.toarray().reshape(*model.playable.shape, -1)
+    W = me.sample_preferences(model.n_objectives, episodes, seed=0)
+    theirs, _ = best_time(
+        partial(REFERENCE["mo_ucbvi"], dense, model.rewards, W, DELTA, PAPER_SCALE, 0)
+    )
+    paper = {"bonus": "paper", "planned_episodes": episodes, "bonus_scale": PAPER_SCALE}
+    for name, options in (("default bonus", {}), ("paper's bonus", paper)):
+        ours, agent = best_time(
+            lambda agent: agent.learn(preferences=W),
+            partial(ma.MOUCBVI, env, rewards=model.rewards, delta=DELTA, seed=0, **options),
+        )
+        compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference", target)
+    require_same_values(agent, model, W[0], episodes)
+
+
+def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episodes: int) -> None:
+    """The two draw different episodes, so they are compared on the agent's own counts."""
+    offsets, outcome, count = agent._experience.counts
+    counts = np.zeros((model.playable.size, model.n_states))
+    counts[np.repeat(np.arange(len(counts)), np.diff(offsets)), outcome // 2] = count
+    counts = counts.reshape(*model.playable.shape, -1)
+    bonus, _ = REFERENCE["paper_bonuses"](
+        counts, model.n_objectives, model.horizon, episodes, DELTA
+    )
+    frequencies = REFERENCE["empirical_transitions"](counts)
+    q = REFERENCE["optimistic_q"](frequencies, model.rewards, w, PAPER_SCALE * bonus, model.horizon)
+    require_agreement("the optimistic values", agent.optimistic_q(w), q, 1e-9)
+
+
+def run() -> None:
+    race("S=20, dense", 2_000, 5)
+    race("S=500, 5 successors", 300, 30, n_states=500, successors=5)
