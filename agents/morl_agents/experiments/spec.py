@@ -1,5 +1,6 @@
 """A comparison's spec, read from TOML and checked key by key."""
 
+import errno
 import os
 import tomllib
 from collections import Counter
@@ -88,7 +89,7 @@ def read_spec(path: str | os.PathLike[str]) -> Spec:
     """Check everything that can be checked without making an environment or an agent."""
     file = Path(path)
     if not file.is_file():
-        raise FileNotFoundError(f"there is no spec at {file}; give the path of a TOML file")
+        raise FileNotFoundError(errno.ENOENT, "no such spec; give a TOML file", str(file))
     with naming(file.name):
         try:
             text = file.read_text(encoding="utf-8-sig")

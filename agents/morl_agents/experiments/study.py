@@ -85,11 +85,11 @@ def compare(
 def _open(out: str | os.PathLike[str], spec: Path) -> Store:
     store = Store(out)
     if store.folder.exists() and not store.folder.is_dir():
-        raise NotADirectoryError(f"out: {store.folder} is a file; give a folder")
+        raise ValueError(f"out: {store.folder} is a file; give a folder")
     if not (store.folder / "study.json").exists():
         for name in (*_DERIVED, "spec.toml", "versions.json"):
             if (file := store.folder / name).exists() and not file.samefile(spec):
-                raise FileExistsError(
+                raise ValueError(
                     f"out: {store.folder} holds a {name} that is not a study's; give another folder"
                 )
     return store

@@ -1,6 +1,7 @@
 """Writing `report.html`, for a study or for one trained agent or solved model."""
 
 import base64
+import errno
 import io
 import os
 import re
@@ -38,7 +39,9 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
     store = Store(folder)
     if not store.folder.is_dir():
         raise FileNotFoundError(
-            f"there is no folder {store.folder}; give the --out of compare, train, solve or fit"
+            errno.ENOENT,
+            "no such folder; give the --out of compare, train, solve or fit",
+            str(folder),
         )
     with mpl.rc_context(figures.STYLE), warnings.catch_warnings():
         # The page shows such names in full, in the browser's own fonts.

@@ -76,7 +76,7 @@ def test_missing_library_names_its_install_command(bench, monkeypatch, name, mod
 def test_other_files_called_results_are_not_overwritten(bench):
     bench.out.mkdir()
     (bench.out / "results.csv").write_text("mine")
-    with pytest.raises(FileExistsError, match="another folder"):
+    with pytest.raises(ValueError, match="another folder"):
         bench.compare(spec())
     assert (bench.out / "results.csv").read_text() == "mine"
 
