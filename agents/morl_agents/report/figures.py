@@ -153,8 +153,8 @@ def _parallel(axes: Axes, problem: dict[str, Any], points: Floats, colour: str) 
 
 def _range_of(points: Floats) -> tuple[Floats, Floats]:
     low, high = points.min(axis=0), points.max(axis=0)
-    pad = np.where(high - low > 1e-9 * np.abs(high), 0.0, np.maximum(np.abs(high), 1.0) / 2)
-    return low - pad, high + pad
+    pad = np.where(high - low > 1e-9 * np.abs(high), 0.0, np.maximum(np.abs(high), 1.0))
+    return low - pad, high
 
 
 def _grid(count: int, most_columns: int, height: float) -> tuple[Figure, list[Axes]]:
