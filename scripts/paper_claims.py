@@ -22,6 +22,9 @@ def draw(axes: Axes, x, runs, label: str, fitted: slice | None = None) -> None:
     if fitted is not None:
         remark = f", slope {np.polyfit(np.log(x[fitted]), np.log(mean[fitted]), 1)[0]:.2f}"
     axes.plot(x, mean, "o-" if len(x) < 20 else "-", markersize=3, label=label + remark)
+    if len(x) < 7 and x[-1] < 100:
+        axes.set_xticks(x, map(str, x))
+        axes.set_xticks([], minor=True)
     axes.fill_between(x, runs.min(axis=0), runs.max(axis=0), alpha=0.15)
     print(
         f"{axes.get_title()}: {label}: {mean[0]:.3g} at {x[0]} to {mean[-1]:.3g} at {x[-1]}{remark}"

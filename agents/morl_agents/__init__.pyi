@@ -9,6 +9,8 @@ from .certificates.targets import BudgetWarning as BudgetWarning
 from .evi import ModelBasedEVI as ModelBasedEVI
 from .evi import evi_iterations as evi_iterations
 from .evi import evi_samples as evi_samples
+from .experiments.study import Comparison as Comparison
+from .experiments.study import compare as compare
 from .log_coverage import LogCoverage as LogCoverage
 from .logs import LogAgent as LogAgent
 from .logs import add_log as add_log
@@ -25,4 +27,5 @@ from .online.single_objective import BestFixedPolicy as BestFixedPolicy
 from .online.single_objective import OptimisticQLearning as OptimisticQLearning
 from .online.ucbvi import MOUCBVI as MOUCBVI
 from .policy import Policy as Policy
+from .report.page import write_report as write_report
 from .storage import load as load
