@@ -82,7 +82,7 @@ def save_model(model: MOMDP, path: PathLike) -> None:
 def load_model(path: PathLike) -> MOMDP:
     """Read what `save_model` wrote."""
     with read_archive(path, "model") as (header, arrays):
-        labels = {
+        labels: dict[str, Any] = {
             name: Index.from_data(header[name], arrays[name])
             if name in arrays
             else header.get(name)
