@@ -30,8 +30,7 @@ def main() -> None:
     simulator = me.GenerativeModel(mo_gym.make("four-room-v0"), seed=0, max_states=700_000)
     seconds, sampled = timed(simulator.estimate, 1)
     print(
-        f"{np.count_nonzero(~sampled.terminal):,} states from {simulator.steps:,} steps "
-        f"in {duration(seconds)}",
+        f"{sampled.n_states:,} states from {simulator.steps:,} steps in {duration(seconds)}",
         flush=True,
     )
     for gamma in arguments.gamma:

@@ -76,7 +76,7 @@ class DiscountedPlanner(Planner):
         known = np.empty((0, 0, 0)) if warm is None else warm.returns
         nearest = np.zeros(count, np.int64) if warm is None else warm.nearest
         # Neighbours share their shortlists, which only pays where sweeps are long.
-        order = np.arange(count)
+        order: Ints = np.arange(count)
         if self.sweep_work > _SHORT_SWEEP:
             order = _by_neighbourhood(weights * self.reward_scale)
 

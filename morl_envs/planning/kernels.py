@@ -115,7 +115,7 @@ def _sweep(
     report: Floats,
     greedy: Floats,
     close: Bools,
-    backward: bool,
+    backward: bool | np.bool_,
 ) -> None:
     """One Bellman sweep, less the `report`'s drift, which it describes in the rest of `report`.
 
@@ -209,7 +209,7 @@ def _iterate(
     values: Floats,
     tolerance: Floats,
     budget: int,
-    patient: bool,
+    patient: bool | np.bool_,
     greedy: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Sweep until MacQueen's bounds are `tolerance` apart, or `budget` sweeps cannot get there.

@@ -61,16 +61,17 @@ class Sandbox:
         self._static: dict[int, Any] = {}
         self.layers = _layers_of(env)
         self._overlaps = _overlapping_arrays(self.layers)
-        self._attributes = self._private_copies()
+        self._set_aside = [
+            [*pair] for pair in zip(self.layers, self._private_copies(), strict=True)
+        ]
         self._tracked: list[tuple[dict[str, Any], str]] = []
         self._baseline = self._fingerprints()
 
     def swap(self) -> None:
         """Exchange the user's attributes and the private ones. Calls come in pairs."""
-        held = self._attributes
-        self._attributes = [layer.__dict__ for layer in self.layers]
-        for layer, attributes in zip(self.layers, held):  # noqa: B905
-            layer.__dict__ = attributes
+        for entry in self._set_aside:
+            layer, attributes = entry
+            entry[1], layer.__dict__ = layer.__dict__, attributes
 
     @property
     def swapping_is_enough(self) -> bool:
@@ -208,7 +209,7 @@ class Sandbox:
 
     def _fingerprint(self, value: Any) -> bytes:
         if type(value) is np.ndarray and _is_flat(value):
-            return repr(value.shape).encode() + value.dtype.char.encode() + value.tobytes()
+            return b"".join([f"{value.shape}{value.dtype.char}".encode(), value.tobytes()])
         return self._freeze(value, self._static)
 
     def _freeze(

@@ -72,6 +72,10 @@ class Stage:
         mask = self.masks.get(key)
         return range(len(self._moves)) if mask is None else np.flatnonzero(mask).tolist()
 
+    def random_action(self, key: Any, rng: np.random.Generator) -> int:
+        legal = self.legal_actions(key)
+        return legal[int(rng.integers(len(legal)))]
+
     def audit(self) -> bool:
         """Whether the snapshots held all that changed. If not, they are dropped."""
         if self._sandbox.track_changes():
@@ -83,7 +87,7 @@ class Stage:
         """Play at random for a while, to learn which attributes are the state."""
         key = self.reset()
         for step in range(_WANDERING_STEPS):
-            _, key, _, terminated, truncated = self.step(rng.choice(self.legal_actions(key)), False)
+            _, key, _, terminated, truncated = self.step(self.random_action(key, rng), False)
             if step < 4 or step % 8 == 0 or terminated or truncated:
                 self.audit()
             if terminated or truncated:

@@ -54,7 +54,7 @@ def _play(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Ste
     """Random episodes with no restoring at all."""
     steps, key = [], stage.reset()
     for _ in range(_STEPS_OF_PLAY):
-        steps.append(_take(stage, sandbox, key, int(rng.choice(stage.legal_actions(key)))))
+        steps.append(_take(stage, sandbox, key, stage.random_action(key, rng)))
         key, _, terminated, truncated = steps[-1].result
         if terminated or truncated:
             key = stage.reset()
@@ -106,7 +106,8 @@ def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
     real_key, real_reward, real_terminated, real_truncated = step.result
     # Some environments report their time limit as both termination and truncation.
     same_end = terminated == real_terminated or truncated or real_truncated
-    if key == real_key and same_end and np.allclose(reward, real_reward, rtol=1e-9, atol=0):
+    same_reward = reward == real_reward or np.allclose(reward, real_reward, rtol=1e-9, atol=0)
+    if key == real_key and same_end and same_reward:
         return
     raise SimulationError(
         f"restoring does not reproduce the environment: action {stage.actions[step.action]} from "

@@ -6,8 +6,8 @@ import itertools
 import mo_gymnasium as mo_gym
 
 import morl_envs as me
-from benchmarks.measuring import best_time, compare, duration, require_agreement, show
-from benchmarks.steps import STEPS, seconds_a_step
+from benchmarks.measuring import best_in_turns, compare, duration, require_agreement, show, timed
+from benchmarks.steps import STEPS, bare_walk
 
 
 def simulator(name: str = "deep-sea-treasure-v0") -> me.GenerativeModel:
@@ -22,18 +22,22 @@ def refuse(endless: me.GenerativeModel) -> int:
 
 
 def run() -> None:
-    bare = seconds_a_step(mo_gym.make("deep-sea-treasure-v0"))
+    walk = bare_walk(mo_gym.make("deep-sea-treasure-v0"))
     ready = simulator()
     model = ready.estimate(1)
     pairs = [(model.states[s], a) for s, a in zip(*model.playable.nonzero(), strict=True)]
     drawn = [(s, int(a)) for s, a in itertools.islice(itertools.cycle(pairs), STEPS)]
-    seconds, _ = best_time(lambda: [ready.sample(*pair) for pair in drawn])
-    compare("sample", seconds / STEPS, bare, "its own step", 0.25)
-    for samples in (100, 1_000):
-        seconds, model = best_time(lambda fresh, n=samples: fresh.estimate(n), simulator)
+    (seconds, _), (bare, _) = best_in_turns(
+        lambda: timed(lambda: [ready.sample(*pair) for pair in drawn]), walk
+    )
+    compare("sample", seconds / STEPS, bare / STEPS, "its own step", 0.25)
+    for samples in (100, 400):
+        (seconds, model), (bare, _) = best_in_turns(
+            lambda n=samples: timed(simulator().estimate, n), walk, warm_up=False
+        )
         work = f"estimate({samples:,}), with discovery and checks"
-        compare(work, seconds / (samples * len(pairs)), bare, "its own step", 0.25)
+        compare(work, seconds / (samples * len(pairs)), bare / STEPS, "its own step", 0.25)
     published = mo_gym.make("deep-sea-treasure-v0").unwrapped.pareto_front(gamma=0.99)
     require_agreement("the fronts", me.coverage_set(model).returns, published, 1e-5)
-    seconds, steps = best_time(refuse, lambda: simulator("breakable-bottles-v0"))
-    show("refusing breakable-bottles-v0", f"{duration(seconds)}, {steps:,} steps")
+    seconds, steps = timed(refuse, simulator("breakable-bottles-v0"))
+    show("refusing breakable-bottles-v0, one run", f"{duration(seconds)}, {steps:,} steps")

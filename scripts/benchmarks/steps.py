@@ -1,19 +1,21 @@
 """A bare `step` of each environment of the suite, against that of deep-sea-treasure-v0."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
 import numpy as np
 
-from benchmarks.measuring import best_time, compare
+from benchmarks.measuring import best_in_turns, compare, timed
 from morl_envs.envs.registry import SUITE
 
-STEPS = 20_000
+STEPS = 10_000
 
 
-def seconds_a_step(env: gym.Env[Any, Any]) -> float:
-    """Replays one random walk on the unwrapped environment, with the resets that it needs."""
+def bare_walk(env: gym.Env[Any, Any]) -> Callable[[], tuple[float, None]]:
+    """A timed replay of one random walk on the unwrapped environment, resets included."""
     env, rng, actions = env.unwrapped, np.random.default_rng(0), []
     _, info = env.reset(seed=0)
     for _ in range(STEPS):
@@ -30,10 +32,11 @@ def seconds_a_step(env: gym.Env[Any, Any]) -> float:
             if terminated or truncated:
                 env.reset()
 
-    return best_time(walk)[0] / STEPS
+    return partial(timed, walk)
 
 
 def run() -> None:
-    theirs = seconds_a_step(mo_gym.make("deep-sea-treasure-v0"))
+    treasure = bare_walk(mo_gym.make("deep-sea-treasure-v0"))
     for name in SUITE:
-        compare(name, seconds_a_step(gym.make(name)), theirs, "deep-sea-treasure-v0", 1)
+        (ours, _), (theirs, _) = best_in_turns(bare_walk(gym.make(name)), treasure)
+        compare(name, ours / STEPS, theirs / STEPS, "deep-sea-treasure-v0", 1)

@@ -49,7 +49,7 @@ def run() -> None:
         settings.solver().min_max().method = getattr(stormpy.developer.MinMaxMethod, method)
         return stormpy.model_checking(theirs, query, environment=settings)
 
-    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERROR)
+    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERR)
     method = min(METHODS, key=lambda method: timed(check, method)[0])
     ((seconds, result),) = best_in_turns(lambda: timed(check, method), warm_up=False)
     returns = np.array(result.get_under_approximation().vertices, dtype=float)

@@ -3,13 +3,14 @@
 import runpy
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 import morl_agents as ma
 import morl_envs as me
-from benchmarks.measuring import best_time, compare, require_agreement
+from benchmarks.measuring import best_in_turns, compare, require_agreement, timed
 
 REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "tests" / "reference.py"))
 DELTA, PAPER_SCALE = 0.05, 0.01
@@ -20,17 +21,19 @@ def race(work: str, episodes: int, target: float, **sizes: int) -> None:
     model = env.unwrapped.model
     dense = model.transitions.toarray().reshape(*model.playable.shape, -1)
     W = me.sample_preferences(model.n_objectives, episodes, seed=0)
-    theirs, _ = best_time(
-        partial(REFERENCE["mo_ucbvi"], dense, model.rewards, W, DELTA, PAPER_SCALE, 0)
+
+    def learn(**options: Any) -> tuple[float, ma.MOUCBVI]:
+        agent = ma.MOUCBVI(env, rewards=model.rewards, delta=DELTA, seed=0, **options)
+        return timed(partial(agent.learn, preferences=W))
+
+    (default, _), (paper, agent), (theirs, _) = best_in_turns(
+        learn,
+        partial(learn, bonus="paper", planned_episodes=episodes, bonus_scale=PAPER_SCALE),
+        partial(timed, REFERENCE["mo_ucbvi"], dense, model.rewards, W, DELTA, PAPER_SCALE, 0),
     )
-    paper = {"bonus": "paper", "planned_episodes": episodes, "bonus_scale": PAPER_SCALE}
-    for name, options in (("default bonus", {}), ("paper's bonus", paper)):
-        ours, agent = best_time(
-            lambda agent: agent.learn(preferences=W),
-            partial(ma.MOUCBVI, env, rewards=model.rewards, delta=DELTA, seed=0, **options),
-        )
-        compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference", target)
     require_same_values(agent, model, W[0], episodes)
+    for name, ours in (("default bonus", default), ("paper's bonus", paper)):
+        compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference", target)
 
 
 def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episodes: int) -> None:
@@ -48,5 +51,5 @@ def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episo
 
 
 def run() -> None:
-    race("S=20, dense", 2_000, 5)
-    race("S=500, 5 successors", 300, 30, n_states=500, successors=5)
+    race("S=20, dense", 1_000, 5)
+    race("S=500, 5 successors", 200, 30, n_states=500, successors=5)
