@@ -50,6 +50,12 @@ def check_preference(preference: ArrayLike, n_objectives: int) -> Floats:
     return weights
 
 
+def draw_preference(n_objectives: int, rng: np.random.Generator) -> Floats:
+    """One uniform preference, without the checks that every episode would pay for."""
+    draws = rng.standard_exponential(n_objectives)
+    return draws / sum(draws.tolist())  # type: ignore[no-any-return]
+
+
 def sample_preferences(
     n_objectives: int, count: int, seed: int | np.random.Generator | None = None
 ) -> Floats:

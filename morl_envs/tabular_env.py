@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from morl_envs.arrays import Floats
 from morl_envs.errors import TooLargeError
 from morl_envs.model import MOMDP
-from morl_envs.preferences import check_preference, sample_preferences
+from morl_envs.preferences import check_preference, draw_preference
 from morl_envs.sampling import ModelSampler
 
 PreferenceSource = Callable[[np.random.Generator], ArrayLike]
@@ -158,7 +158,6 @@ class TabularEnv(gym.Env[int, int]):
     def _next_preference(self) -> Floats:
         source = self._default_preference
         if source is None:
-            drawn: Floats = sample_preferences(self.reward_dim, 1, self.np_random)[0]
-            return drawn
+            return draw_preference(self.reward_dim, self.np_random)
         given = source(self.np_random) if callable(source) else source
         return check_preference(given, self.reward_dim)

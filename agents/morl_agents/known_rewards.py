@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,11 @@ class KnownRewards:
             raise ValueError(f"rewards holds NaN or infinity at {place}; use finite numbers")
         flat = table.reshape(-1, pairs[0] * pairs[1], table.shape[-1])
         return cls(np.ascontiguousarray(flat.swapaxes(0, 1)), None, complete=True)
+
+    @cached_property
+    def by_objective(self) -> Floats:
+        """A complete table as (d, pairs * steps), whose long rows are quick to scalarise."""
+        return np.ascontiguousarray(self.table.reshape(-1, self.table.shape[-1]).T)
 
     def table_for(self, experience: Experience, n_objectives: int | None = None) -> Floats:
         """The rewards (pairs, steps, d) of all the states met so far."""

@@ -107,6 +107,9 @@ class Stage:
             observation, *_ = self.env.step(self._moves[self.legal_actions(key)[0]])
         except Exception:
             return False
+        return self.within_space([self.states.key_of(observation)])
+
+    def within_space(self, keys: Sequence[Any]) -> bool:
         low, high = bounds(self.env.observation_space)
-        coordinates = np.array(self.states.key_of(observation))
+        coordinates = np.reshape(keys, (len(keys), len(low)))
         return bool(((low <= coordinates) & (coordinates <= high)).all())

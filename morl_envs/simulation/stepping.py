@@ -15,6 +15,8 @@ from morl_envs.simulation.stage import Stage
 from morl_envs.simulation.verification import verify
 
 DEFAULT_MAX_STATES = 20_000
+# Once an observation has left its space, nothing says that the states are finite.
+_DEFAULT_IF_UNBOUNDED = 2_000
 _STARTS = 1_000
 # A batch is kept only once no attribute outside the snapshots has changed during it.
 _LARGEST_BATCH = 200_000
@@ -32,6 +34,7 @@ class SteppingSimulator(Simulator):
     ) -> None:
         self._stage, self._sandbox, self._rng = Stage(env, sandbox), sandbox, rng
         self._max_states, self._check = max_states or DEFAULT_MAX_STATES, check
+        self._limit_is_default = max_states is None
         self.n_objectives = self._stage.n_objectives
         self._walked = False
         self._verified_states = 0
@@ -140,12 +143,15 @@ class SteppingSimulator(Simulator):
             for pair, count in zip(pairs[:size].tolist(), counts[:size].tolist(), strict=True)
         ]
         tally: dict[tuple[Any, ...], int] = {}
+        known = len(keys)
         with self._sandbox.entered():
             try:
                 self._work_through(work, size, experience.reward_steps, tally)
             finally:  # Also after an interrupt, so that what was sampled is kept.
                 if stage.audit():
                     self._record(experience, tally)
+        if self._limit_is_default and not stage.within_space(keys[known:]):
+            self._max_states = _DEFAULT_IF_UNBOUNDED
         self._enforce_limit(
             len(stage.snapshots) if experience.states.fixed else experience.n_states
         )

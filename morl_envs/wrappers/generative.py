@@ -32,7 +32,8 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
     Args:
         env: an environment with finite observations and actions.
         seed: fixes every sample.
-        max_states: refuse more reachable states than this; 20,000 unless `env` is a `TabularEnv`.
+        max_states: refuse more reachable states than this; by default 20,000, or 2,000 once an
+            observation has left its space. A `TabularEnv` has no default limit.
         save, restore: `save(env)` returns the state and `restore(env, state)` brings it back, for
             an environment whose state is not in its Python attributes.
         check: replay a sample of steps to confirm that restoring works and that the

@@ -221,7 +221,7 @@ def test_bad_requests_name_the_cause():
     with pytest.raises(ValueError, match="continuous"):
         me.GenerativeModel(gym.make("CartPole-v1"))
     with pytest.raises(me.TooLargeError, match="max_states=2,000"):
-        me.GenerativeModel(mo_gym.make("breakable-bottles-v0"), 0, max_states=2000).estimate()
+        me.GenerativeModel(mo_gym.make("breakable-bottles-v0"), 0).estimate()
     simulator = me.GenerativeModel(gym.make("FrozenLake-v1"), seed=0)
     with pytest.raises(ValueError, match="end of an episode"):
         simulator.sample(5, 0)

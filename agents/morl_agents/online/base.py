@@ -23,7 +23,7 @@ from morl_envs.archive import Arrays
 from morl_envs.arrays import Floats, Ints
 from morl_envs.memory import require_memory
 from morl_envs.planning.solving import solve
-from morl_envs.preferences import check_preference, check_preferences
+from morl_envs.preferences import check_preference, check_preferences, draw_preference
 
 Preferences = ArrayLike | Iterable[ArrayLike] | Callable[[Any], ArrayLike]
 Callback = Callable[[Episode], bool | None]
@@ -146,7 +146,7 @@ class OnlineAgent(Agent):
         if self._scalarization is not None:
             return self._scalarization.rewards(experience, table, w)
         if known is not None and known.complete:
-            mean = (known.table.reshape(-1, len(w)) @ w).reshape(known.table.shape[:2])
+            mean = w.dot(known.by_objective).reshape(known.table.shape[:2])
             return ScalarRewards(mean, None, None, math.inf, -math.inf)
         return scalarization.linear(experience, table, self._assumed.reward_bounds, w)
 
@@ -189,9 +189,12 @@ class OnlineAgent(Agent):
                 raise
             episode.end()
             played, taken = played + 1, taken + episode.steps
-            verdicts = [callback(episode) for callback in callbacks]
+            stopped = False
+            for callback in callbacks:
+                verdict = callback(episode)
+                stopped |= verdict is not None and not verdict
             yield played, taken
-            if any(verdict is not None and not verdict for verdict in verdicts):
+            if stopped:
                 return
 
     def _start(self, env: gym.Env[Any, Any], preferences: Iterator[Any] | None) -> Episode:
@@ -207,8 +210,7 @@ class OnlineAgent(Agent):
                 return self._episode_class(self, observation, w, info.get("action_mask"))
             self._env_brings_preferences = False
         if w is None:
-            w = self._rng.standard_exponential(d)
-            w /= w.sum()
+            w = draw_preference(d, self._rng)
         observation, info = env.reset(seed=seed, options={"preference": w.copy()})
         return self._episode_class(self, observation, w, info.get("action_mask"))
 

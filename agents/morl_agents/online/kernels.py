@@ -156,3 +156,29 @@ def variance_aware(
         offsets, outcome, count.astype(np.float64), visits, allowed, paid, deviation, doubt,
         np.zeros(0, np.int64), ceiling, np.inf, gamma, np.zeros(0), q,
     )  # fmt: skip
+
+
+@compiled
+def hoeffding(
+    offsets: Ints, outcome: Ints, count: Ints, visits: Ints, allowed: Bools, paid: Floats,
+    low: float, high: float, bonus: tuple[float, float, float], horizon: int, gamma: float,
+    q: Floats,
+) -> Ints:  # fmt: skip
+    """Q = min(H, r + b + γ PV) for b = bonus[0] + bonus[1] / sqrt(N) + bonus[2] / N; H if N = 0.
+
+    That is for rewards in [0, 1]. A wider range widens the bonus and the cap in proportion.
+    """
+    low, high = min(low, 0.0), max(high, 1.0)
+    for value in paid.reshape(paid.size):
+        if not low <= value <= high:
+            low, high = min(low, value), max(high, value)
+    raised, none = np.empty_like(paid), np.zeros(allowed.size)
+    for pair in range(allowed.size):
+        n = visits[pair]
+        b = (high - low) * (bonus[0] + bonus[1] / np.sqrt(n) + bonus[2] / n) if n else np.inf
+        for column in range(paid.shape[1]):
+            raised[pair, column] = paid[pair, column] + b
+    return induct(
+        offsets, outcome, count.astype(np.float64), visits, allowed, raised, none, none,
+        np.zeros(0, np.int64), np.full(horizon + 1, 1e300), horizon * high, gamma, np.zeros(0), q,
+    )  # fmt: skip

@@ -11,6 +11,9 @@ from morl_envs import checks
 from morl_envs.arrays import Floats, Ints
 from morl_envs.experience import Experience
 
+Bonus = tuple[float, float, float]
+"""The coefficients of 1, 1/sqrt(N) and 1/N."""
+
 
 class Printed(NamedTuple):
     """The constants of a run of `planned_episodes`. S is the number of states met so far."""
@@ -33,41 +36,30 @@ class Printed(NamedTuple):
             )
         return cls(checks.whole_number("planned_episodes", planned_episodes), delta)
 
-    def bonuses(self, experience: Experience, horizon: int) -> tuple[Floats, Floats]:
-        """MO-UCBVI's b and the explorer's c for each pair; infinite where it is untried."""
+    def bonuses(self, experience: Experience, horizon: int) -> tuple[Bonus, Bonus]:
+        """MO-UCBVI's b = 2/sqrt(T) + H sqrt(min(d, S) ι / 2N), and the explorer's H²Sι/2N + 2b."""
         n_states, steps = experience.n_states, horizon * self.planned_episodes
         iota = math.log(3 * horizon * experience.n_pairs * steps**1.5 / self.delta)
-        with np.errstate(divide="ignore"):
-            rarity = iota / (2 * experience.visits[: experience.n_pairs])
-        b = 2 / math.sqrt(steps) + horizon * np.sqrt(
-            min(experience.n_objectives, n_states) * rarity
-        )
-        return b, horizon**2 * n_states * rarity + 2 * b
+        constant = 2 / math.sqrt(steps)
+        root = horizon * math.sqrt(min(experience.n_objectives, n_states) * iota / 2)
+        return (constant, root, 0.0), (2 * constant, 2 * root, horizon**2 * n_states * iota / 2)
 
 
 def optimistic_policy(
     experience: Experience,
     rewards: ScalarRewards,
-    bonus: Floats,
+    bonus: Bonus,
     scale: float,
     horizon: int,
     gamma: float,
     q: Floats = kernels.NO_Q,
 ) -> Ints:
-    """Greedy on Q = min(H, r + b + PV) (Algorithm 2, UCB-Q-Value).
-
-    The paper's rewards are in [0, 1]. A wider range widens the bonus and the cap in proportion.
-    """
+    """Greedy on Q = min(H, r + b + PV) (Algorithm 2, UCB-Q-Value)."""
     paid = rewards.mean
     if rewards.samples is not None:
         paid = np.where(rewards.samples > 0, paid, rewards.high)
-    low, high = min(rewards.low, paid.min(), 0.0), max(rewards.high, paid.max(), 1.0)
-    with np.errstate(invalid="ignore"):
-        paid = paid + np.where(np.isinf(bonus), np.inf, scale * (high - low) * bonus)[:, None]
-    offsets, outcome, count = experience.counts
-    none = np.zeros(experience.n_pairs)
-    return kernels.induct(
-        offsets, outcome, count.astype(np.float64), experience.visits,
-        experience.allowed[: experience.n_states], paid, none, none, np.zeros(0, np.int64),
-        np.full(horizon + 1, 1e300), horizon * high, gamma, np.zeros(0), q,
+    scaled = (scale * bonus[0], scale * bonus[1], scale * bonus[2])
+    return kernels.hoeffding(
+        *experience.counts, experience.visits, experience.allowed[: experience.n_states], paid,
+        rewards.low, rewards.high, scaled, horizon, gamma, q,
     )  # fmt: skip
