@@ -53,7 +53,7 @@ def check_preference(preference: ArrayLike, n_objectives: int) -> Floats:
 def draw_preference(n_objectives: int, rng: np.random.Generator) -> Floats:
     """One uniform preference, without the checks that every episode would pay for."""
     draws = rng.standard_exponential(n_objectives)
-    return draws / sum(draws.tolist())  # type: ignore[no-any-return]
+    return draws / sum(draws.tolist())
 
 
 def sample_preferences(

@@ -1,5 +1,6 @@
 """One episode of an online agent, whoever runs the loop."""
 
+from array import array
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,9 +33,8 @@ class Episode:
         experience.starts[self._state] += 1
         experience.version += 1
         self._masked = action_mask is not None
-        self._pairs: list[int] = []
-        self._outcomes: list[int] = []
-        self._rewards: list[float] = []
+        # Typed buffers, which become NumPy arrays far sooner than lists do.
+        self._pairs, self._outcomes, self._rewards = array("q"), array("q"), array("d")
         self._recorded = 0
 
     @property
@@ -45,7 +45,7 @@ class Episode:
     @property
     def returns(self) -> Floats:
         """The discounted sum (d,) of the rewards so far."""
-        rewards = np.reshape(self._rewards, (self.steps, self._experience.n_objectives))
+        rewards = np.array(self._rewards).reshape(self.steps, self._experience.n_objectives)
         total: Floats = self.agent.gamma ** np.arange(self.steps) @ rewards
         return total
 
@@ -98,7 +98,7 @@ class Episode:
         if reached is None or mask is not None:
             reached = self._meet(key, not terminated, mask)
             self._masked |= mask is not None
-        self._rewards += paid
+        self._rewards.fromlist(paid)
         self._outcomes.append(2 * reached + 1 if terminated else 2 * reached)
         self._pairs.append(self._state * experience.n_actions + action)
         self._state = reached
@@ -117,10 +117,9 @@ class Episode:
         first, last, d = self._recorded, self.steps, self._experience.n_objectives
         if first < last:
             self._recorded = last
-            pairs = np.array(self._pairs[first:last])
-            outcomes = np.array(self._outcomes[first:last])
-            paid = self._rewards[first * d : last * d]
-            rewards = np.fromiter(paid, np.float64, len(paid)).reshape(-1, d)
+            pairs = np.frombuffer(self._pairs[first:last], np.int64)
+            outcomes = np.frombuffer(self._outcomes[first:last], np.int64)
+            rewards = np.frombuffer(self._rewards[first * d : last * d]).reshape(-1, d)
             self.agent._absorb(pairs, outcomes, rewards, np.arange(first, last), self.preference)
 
     def _require_open(self) -> None:

@@ -51,9 +51,9 @@ class MOUCBVI(OnlineAgent):
         assert w is not None
         experience, rewards = self._experience, self._scalar_rewards(w)
         if self._printed is not None:
-            bonus, _ = self._printed.bonuses(experience, self.horizon)
+            printed, _ = self._printed.bonuses(experience, self.horizon)
             return optimistic_policy(
-                experience, rewards, bonus, self.bonus_scale, self.horizon, self.gamma, q
+                experience, rewards, printed, self.bonus_scale, self.horizon, self.gamma, q
             )
         scale, paid = self.bonus_scale / 2, rewards.mean
         if rewards.samples is not None and rewards.variance is not None:
