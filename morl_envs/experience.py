@@ -146,6 +146,10 @@ class Experience:
         )
         self.__dict__.update(grown, counts=counts, allowed=allowed, n_actions=n_actions)
 
+    def samples(self) -> Ints:
+        """Each pair's samples, where one sample is a visit at each of the `reward_steps`."""
+        return self.visits[: self.n_pairs] // self.reward_steps
+
     def tried(self) -> Bools:
         """The (S, A) mask of the pairs that have been tried."""
         return (self.visits[: self.n_pairs] > 0).reshape(-1, self.n_actions)

@@ -81,11 +81,8 @@ class Agent:
         if rewards is not None:
             return Policy(solve(self._model_paying(rewards, w), w).policy, experience)
         weights = check_preference(w, len(self.objectives))
-        if not experience.visits.size or not experience.starts.any():
-            return Policy(
-                np.zeros(0 if not experience.states.fixed else experience.n_states, np.int64),
-                experience,
-            )
+        if not experience.starts.any():
+            return Policy(np.zeros(experience.n_states, np.int64), experience)
         return self._derived(weights.tobytes(), lambda: self._plan(weights))
 
     def act(

@@ -15,7 +15,7 @@ from morl_agents.policy import Policy
 from morl_agents.progress import Report, progress_bar
 from morl_envs import checks
 from morl_envs.archive import Arrays
-from morl_envs.arrays import Floats, Ints
+from morl_envs.arrays import Floats
 from morl_envs.planning.envelope import envelope_value_iteration
 from morl_envs.preferences import check_preferences
 from morl_envs.simulation.multinomial import MultinomialSimulator
@@ -171,13 +171,13 @@ class ModelBasedEVI(Agent):
     def _sample_evenly(self, samples: int | None, limit: float, report: Report) -> None:
         before = self._simulator.steps
 
-        def show(_: int, missing: int) -> None:
+        def show(missing: int) -> None:
             drawn = self._simulator.steps - before
             states = np.count_nonzero(self._experience.live)
             report(drawn, drawn + missing, f"{states:,} states, {drawn:,} samples")
 
         if samples is not None:
-            targets, self._level = self._drawn() + samples, self._level + samples
+            targets, self._level = self._experience.samples() + samples, self._level + samples
             self._simulator.fill(self._experience, targets, self._level, limit, show)
             return
         while self._simulator.fill(
@@ -194,19 +194,15 @@ class ModelBasedEVI(Agent):
     ) -> None:
         """Rounds that each put the samples where they narrow the gap most."""
         experience, simulator = self._experience, self._simulator
-        within_budget = simulator.fill(experience, self._drawn().clip(min=1), 1, limit)
+        within_budget = simulator.fill(experience, experience.samples().clip(min=1), 1, limit)
         while not target.check(report) and within_budget:
             if callback is not None and callback(self) is False:
                 return
-            targets, starts = target.allocation(self._drawn(), int(experience.starts.sum()))
+            targets, starts = target.allocation(experience.samples(), int(experience.starts.sum()))
             if starts:
                 simulator.draw_starts(experience, starts)
             within_budget = simulator.fill(experience, targets.clip(min=1), 1, limit)
         target.warn_if_short()
-
-    def _drawn(self) -> Ints:
-        experience = self._experience
-        return experience.visits[: experience.n_pairs] // experience.reward_steps
 
     def _plan(self, weights: Floats) -> Policy:
         listed: Any = (

@@ -42,21 +42,20 @@ class Simulator(ABC):
         targets: Ints,
         newcomers: int,
         step_limit: float = np.inf,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Callable[[int], None] | None = None,
     ) -> bool:
         """Sample each pair up to its target, and pairs past `targets` up to `newcomers`.
 
-        `progress` hears the samples drawn and still missing. False if `steps` reached `step_limit`.
+        `progress` hears the samples still missing. False if `steps` reached `step_limit`.
         """
-        began = self.steps
         while True:
             reach = self._within_reach(experience)
-            have = experience.visits[: experience.n_pairs] // experience.reward_steps
+            have = experience.samples()
             wanted = np.append(targets, np.full(len(have) - len(targets), newcomers))
             open_pairs = (experience.allowed[: len(reach)] & reach[:, None]).ravel()
             missing = np.maximum(wanted - have, 0) * open_pairs
             if progress is not None:
-                progress(self.steps - began, int(missing.sum()) * experience.reward_steps)
+                progress(int(missing.sum()) * experience.reward_steps)
             if not missing.any():
                 return True
             counts = self._next_round(have, missing)

@@ -80,7 +80,7 @@ class Sandbox:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Within this block the environment is the private one, global generators included."""
-        in_progress = self._save(self._env) if self._save and self._has_been_reset() else _NOTHING
+        in_progress = self._users_state()
         users = _global_states()
         _set_global_states(self._global_states)
         self.swap()
@@ -172,11 +172,12 @@ class Sandbox:
         plain.setstate(luck[2])
         _set_global_states(luck[3])
 
-    def _has_been_reset(self) -> bool:
+    def _users_state(self) -> Any:
+        """What the user's `save` makes of the episode in progress, if there is one."""
         try:
-            return self._save is not None and (self._save(self._env), True)[1]
-        except (AttributeError, TypeError):
-            return False
+            return _NOTHING if self._save is None else self._save(self._env)
+        except (AttributeError, TypeError):  # The environment has not been reset yet.
+            return _NOTHING
 
     def _private_copies(self) -> list[dict[str, Any]]:
         for value in itertools.chain.from_iterable(vars(layer).values() for layer in self.layers):

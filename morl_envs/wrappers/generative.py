@@ -61,7 +61,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         self._last_step = task.declared(env, "horizon")
         rng = np.random.default_rng(seed)
         self._simulator: Simulator
-        if save is None and (tabular := _plain_tabular_env(env)) is not None:
+        if save is None and (tabular := plain_tabular_env(env)) is not None:
             if tabular.model.n_states > (max_states or np.inf):
                 raise TooLargeError(
                     f"the environment has {tabular.model.n_states:,} states, more than "
@@ -112,7 +112,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         return experience.model(terms.gamma, terms.horizon, terms.objectives, nothing)
 
 
-def _plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:
+def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:
     """The `TabularEnv` inside, if `env` plays exactly its model."""
     while isinstance(env, gym.Wrapper) and type(env) in (*_TRANSPARENT, GenerativeModel):
         env = env.env

@@ -68,7 +68,7 @@ def train(
     from morl_agents.registry import AGENTS
     from morl_agents.runs import AGENT_FILE, Run
     from morl_agents.storage import load
-    from morl_envs.wrappers.generative import _plain_tabular_env
+    from morl_envs.wrappers.generative import plain_tabular_env
 
     simulator = {} if max_states is None else {"max_states": max_states}
     if resume:
@@ -92,7 +92,7 @@ def train(
         raise
 
     run = Run(learner, env, front_epsilon, delta)
-    if (tabular := _plain_tabular_env(made)) is not None:
+    if (tabular := plain_tabular_env(made)) is not None:
         names = {"states": tabular.model.states, "actions": tabular.model.actions}
         run.labels = {
             key: list(map(str, labels))

@@ -14,7 +14,7 @@ from morl_envs.arrays import Bools
 from morl_envs.model import MOMDP
 from morl_envs.planning.solving import planner_for
 from morl_envs.task import declared, task_of
-from morl_envs.wrappers.generative import GenerativeModel, _plain_tabular_env
+from morl_envs.wrappers.generative import GenerativeModel, plain_tabular_env
 
 # A first look finds the states, and whether anything is random. Only then are more samples needed.
 _FIRST_SAMPLES = 64
@@ -79,7 +79,7 @@ def make_environment(entry: EnvironmentSpec) -> gym.Env[Any, Any]:
 def settle_task(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Task:
     """Settle the discount, the horizon and the model that scores."""
     assert env.spec is not None, "gym.make gives every environment a spec"
-    tabular = _plain_tabular_env(env)
+    tabular = plain_tabular_env(env)
     own = tabular.model if tabular else None
     if own and own.horizon and (entry.horizon or 0) > own.horizon:
         raise ValueError(
