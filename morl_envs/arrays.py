@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+FLOAT64 = np.dtype(np.float64)
+"""For code that runs at every step, where NumPy's conversion of a type to a dtype shows."""
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 

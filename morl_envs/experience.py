@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from morl_envs.arrays import Bools, Floats, Ints, offsets_of, row_of_each
-from morl_envs.compiled import compiled
 from morl_envs.index import Index
 from morl_envs.memory import require_memory
 from morl_envs.model import MOMDP
 from morl_envs.outcomes import Outcomes
+from morl_envs.tallying import insert, tally, unseen_keys
+
+_ONE_EACH = np.ones(1, np.int64)
+_SPARE_ENTRIES = 256
 
 
 class Counts(NamedTuple):
@@ -53,7 +56,8 @@ class Experience:
         self.reward_spread: Floats = np.zeros((0, reward_steps, n_objectives))
         """Sums of squared deviations from the mean."""
         self.reward_range: Floats = np.outer([np.inf, -np.inf], np.ones(n_objectives))
-        self.counts = Counts(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
+        self.store = Counts(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
+        """The `counts`, with spare room past `offsets[-1]` into which they grow in place."""
         self.version = 0
         """Rises with every change, so that what is derived from the counts can be cached."""
         self.make_room()
@@ -65,6 +69,12 @@ class Experience:
     @property
     def n_pairs(self) -> int:
         return len(self.states) * self.n_actions
+
+    @property
+    def counts(self) -> Counts:
+        """A view, which the next `add` outdates."""
+        offsets, outcome, count = self.store
+        return Counts(offsets, outcome[: offsets[-1]], count[: offsets[-1]])
 
     def meet(self, key: Any, live: bool = True, mask: Bools | None = None) -> int:
         """The index of the state with this key, which is added if it is new."""
@@ -92,21 +102,20 @@ class Experience:
         self.live[states] = True
         self.version += 1
 
-    def add(self, pair: Ints, outcome: Ints, reward: Floats, step: Ints, count: Ints) -> None:
-        """Record `count[i]` transitions of `pair[i]` to `outcome[i]`, each paying `reward[i]`.
-
-        All are C-ordered int64, but for `reward` (n, d). The states must have been met.
-        """
-        while True:
-            unseen = _tally(
-                *self.counts, self.visits, self.reward_count, self.reward_mean, self.reward_spread,
-                self.reward_range, pair, outcome, reward, step, count,
-            )  # fmt: skip
-            if not len(unseen):
-                break
-            unseen.sort()
-            self.counts = Counts(*_with_outcomes(*self.counts, unseen))
+    def add(self, transitions: Floats, count: Ints = _ONE_EACH) -> None:
+        """Record each of the `tallying.transition_rows`, `count` times. Its states must be met."""
         self.version += 1
+        while not tally(
+            *self.store, self.visits, self.reward_count, self.reward_mean, self.reward_spread,
+            self.reward_range, transitions, count,
+        ):  # fmt: skip
+            offsets, outcome, counts = self.store
+            keys = np.sort(unseen_keys(offsets, outcome, transitions))
+            keys = keys[np.append(True, keys[1:] > keys[:-1])]
+            if (extra := offsets[-1] + len(keys) - len(outcome)) > -_SPARE_ENTRIES:
+                extra = max(extra + _SPARE_ENTRIES, len(outcome) // 4)
+                self.store = Counts(offsets, _padded(outcome, extra), _padded(counts, extra))
+            insert(*self.store, keys)
 
     def make_room(self) -> None:
         """Grow the arrays to fit states, and actions, that were added to the indices."""
@@ -130,8 +139,8 @@ class Experience:
             for name in self._BY_STATE + self._BY_PAIR
         }
         grown["allowed"][held:] = True
-        offsets = np.pad(self.counts.offsets, (0, extra * self.n_actions), mode="edge")
-        self.__dict__.update(grown, counts=self.counts._replace(offsets=offsets))
+        offsets = np.pad(self.store.offsets, (0, extra * self.n_actions), mode="edge")
+        self.__dict__.update(grown, store=self.store._replace(offsets=offsets))
 
     def _widen(self, n_actions: int) -> None:
         def widened(array: NDArray[Any]) -> NDArray[Any]:
@@ -140,11 +149,11 @@ class Experience:
             return table.reshape(-1, *array.shape[1:])
 
         grown = {name: widened(getattr(self, name)) for name in self._BY_PAIR}
-        counts = self.counts._replace(offsets=offsets_of(widened(np.diff(self.counts.offsets))))
+        store = self.store._replace(offsets=offsets_of(widened(np.diff(self.store.offsets))))
         allowed = np.pad(
             self.allowed, ((0, 0), (0, n_actions - self.n_actions)), constant_values=True
         )
-        self.__dict__.update(grown, counts=counts, allowed=allowed, n_actions=n_actions)
+        self.__dict__.update(grown, store=store, allowed=allowed, n_actions=n_actions)
 
     def samples(self) -> Ints:
         """Each pair's samples, where one sample is a visit at each of the `reward_steps`."""
@@ -235,77 +244,10 @@ class Experience:
             raise ValueError("the counts do not add up")
         for name in (*self._BY_STATE, *self._BY_PAIR, "reward_range"):
             setattr(self, name, np.ascontiguousarray(arrays[name]))
-        self.counts, self.familiar = counts, {}
+        self.store, self.familiar = counts, {}
 
 
 def _padded(array: NDArray[Any], rows: int) -> NDArray[Any]:
     grown = np.zeros((len(array) + rows, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
-
-
-@compiled
-def _tally(
-    offsets: Ints, known: Ints, counts: Ints, visits: Ints,
-    reward_count: Ints, mean: Floats, spread: Floats, extremes: Floats,
-    pair: Ints, outcome: Ints, reward: Floats, step: Ints, count: Ints,
-) -> Ints:  # fmt: skip
-    """Add all the transitions, or none and return the keys of the outcomes that have no entry."""
-    entries, unseen, missing = np.empty(len(pair), np.int64), np.empty(len(pair), np.int64), 0
-    for k in range(len(pair)):
-        low, high = offsets[pair[k]], offsets[pair[k] + 1]
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if known[middle] < outcome[k] else (low, middle)
-        entries[k] = low
-        if low == offsets[pair[k] + 1] or known[low] != outcome[k]:
-            unseen[missing] = pair[k] << 32 | outcome[k]
-            missing += 1
-    for k in range(0 if missing else len(pair)):
-        row, slot = pair[k], min(step[k], reward_count.shape[1] - 1)
-        counts[entries[k]] += count[k]
-        visits[row] += count[k]
-        before = reward_count[row, slot]
-        reward_count[row, slot] += count[k]
-        share = count[k] / reward_count[row, slot]
-        for i in range(reward.shape[1]):
-            # Welford's update, under which equal rewards keep a spread of exactly 0.
-            surprise = reward[k, i] - mean[row, slot, i]
-            mean[row, slot, i] += surprise * share
-            spread[row, slot, i] += surprise * surprise * before * share
-            extremes[0, i] = min(extremes[0, i], reward[k, i])
-            extremes[1, i] = max(extremes[1, i], reward[k, i])
-    return unseen[:missing]
-
-
-@compiled
-def _with_outcomes(
-    offsets: Ints, outcome: Ints, count: Ints, keys: Ints
-) -> tuple[Ints, Ints, Ints]:
-    """The rows with an entry of count 0 for each of the sorted `keys`."""
-    size = len(outcome) + 1
-    for k in range(1, len(keys)):
-        size += keys[k] != keys[k - 1]
-    new_offsets = np.zeros(len(offsets), np.int64)
-    new_outcome, new_count = np.empty(size, np.int32), np.zeros(size, np.int64)
-    copied = added = 0
-    for k in range(len(keys) + 1):
-        place, new = len(outcome), k < len(keys) and (k == 0 or keys[k] != keys[k - 1])
-        if k < len(keys):
-            row = keys[k] >> 32
-            place = max(offsets[row], copied)
-            while place < offsets[row + 1] and outcome[place] < keys[k] & 0xFFFFFFFF:
-                place += 1
-        for entry in range(np.uint64(copied), np.uint64(place)):
-            moved = entry + np.uint64(added)
-            new_outcome[moved], new_count[moved] = outcome[entry], count[entry]
-        copied = place
-        if new:
-            new_outcome[place + added] = keys[k] & 0xFFFFFFFF
-            new_offsets[row + 1] += 1
-            added += 1
-    added = 0
-    for row in range(len(offsets)):
-        added += new_offsets[row]
-        new_offsets[row] = offsets[row] + added
-    return new_offsets, new_outcome, new_count

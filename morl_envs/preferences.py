@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_envs import checks
-from morl_envs.arrays import Floats
+from morl_envs.arrays import FLOAT64, Floats
 from morl_envs.memory import require_memory
 
 
@@ -38,7 +38,7 @@ def check_preference(preference: ArrayLike, n_objectives: int) -> Floats:
     if (
         type(preference) is np.ndarray
         and preference.shape == (n_objectives,)
-        and preference.dtype == np.float64
+        and preference.dtype is FLOAT64
         and 0 < math.hypot(*preference.tolist()) < math.inf
     ):
         return preference.copy()

@@ -25,7 +25,8 @@ class ModelSampler:
         signed = table * model.signs if model.minimize else table
         self.rewards: Floats = signed.reshape(steps, -1, model.n_objectives)
         """(steps, rows, d), with a row for each outcome where they differ, else for each pair."""
-        self._paid_by_step = steps > 1
+        self._reward_rows = self.rewards.reshape(-1, model.n_objectives)
+        self._rows_per_step = self.rewards.shape[1] if steps > 1 else 0
         # A memoryview hands out Python numbers several times faster than an array does.
         self._offsets = outcomes.offsets.data
         self._next_state = outcomes.next_state.data
@@ -54,9 +55,8 @@ class ModelSampler:
             )
         mass = self._mass_before
         entry = bisect_right(mass, mass[first] + uniform, first + 1, end) - 1
-        row = entry if self._paid_by_outcome else pair
-        reward = self.rewards[step if self._paid_by_step else 0, row].copy()
-        return self._next_state[entry], reward, self._terminated[entry]
+        row = step * self._rows_per_step + (entry if self._paid_by_outcome else pair)
+        return self._next_state[entry], self._reward_rows[row].copy(), self._terminated[entry]
 
     def reward_range(self) -> tuple[Floats, Floats]:
         """The least and the most that one step can pay, for each objective."""

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from morl_envs.arrays import Floats
+from morl_envs.arrays import FLOAT64, Floats
 from morl_envs.errors import TooLargeError
 from morl_envs.model import MOMDP
 from morl_envs.preferences import check_preference, draw_preference
@@ -81,7 +81,7 @@ class TabularEnv(gym.Env[int, int]):
                 self._default_preference = passed
         super().reset(seed=seed)
         self.preference = self._next_preference() if passed is None else passed
-        self.state = self._sampler.start(self.np_random.random())
+        self.state = self._sampler.start(self.np_random.random(None, FLOAT64))
         self.elapsed = 0
         self._running = True
         info: dict[str, Any] = {"preference": self.preference.copy()}
@@ -100,7 +100,7 @@ class TabularEnv(gym.Env[int, int]):
         if not 0 <= index < self._n_actions:
             raise ValueError(f"action {index} is out of range; use 0 to {self._n_actions - 1}")
         self.state, reward, terminated = self._sampler.outcome(
-            self.state, index, self.elapsed, self.np_random.random()
+            self.state, index, self.elapsed, self._np_random.random(None, FLOAT64)
         )
         self.elapsed += 1
         truncated = self.elapsed == self.horizon and not terminated

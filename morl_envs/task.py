@@ -1,13 +1,15 @@
 """What an environment says of its task. None of it is the dynamics, so learners may read it."""
 
-import math
+import sys
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from morl_envs import checks
-from morl_envs.arrays import Bools, Floats
+from morl_envs.arrays import FLOAT64, Bools, Floats
+
+_TOP_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
 
 
 class Task(NamedTuple):
@@ -74,19 +76,32 @@ def task_of(
     )
 
 
-def reward_list(reward: Any, n_objectives: int) -> list[float]:
-    """One step's reward as d finite numbers; a scalar counts as one objective."""
+def packed_reward(reward: Any, n_objectives: int) -> bytes:
+    """One step's reward as the bytes of d finite float64; a scalar counts as one objective."""
     try:
-        flat = type(reward) is np.ndarray and reward.ndim == 1
-        values: list[float] = (reward if flat else np.asarray(reward, float).ravel()).tolist()
-        if len(values) == n_objectives and math.isfinite(sum(values)):
-            return values
-        cause = "holds NaN or infinity" if len(values) == n_objectives else "has the wrong length"
+        values = reward if type(reward) is np.ndarray else np.asarray(reward, FLOAT64)
+        if values.dtype is not FLOAT64:
+            values = values.astype(
+                FLOAT64, "C", "unsafe" if values.dtype.hasobject else "same_kind"
+            )
+        packed = values.tobytes()
     except (TypeError, ValueError):
         cause = "is not numeric"
+    else:
+        if len(packed) != 8 * n_objectives:
+            cause = "has the wrong length"
+        # Every step passes here, so `isfinite` is asked only if a top byte is that of NaN or inf.
+        elif (0x7F in (tops := packed[_TOP_BYTES]) or 0xFF in tops) and not _is_finite(packed):
+            cause = "holds NaN or infinity"
+        else:
+            return packed
     raise ValueError(
         f"the reward {reward!r} {cause}; a step must pay {n_objectives} finite number(s)"
     )
+
+
+def _is_finite(packed: bytes) -> bool:
+    return bool(np.isfinite(np.frombuffer(packed)).all())
 
 
 def action_mask(mask: Any, n_actions: int) -> Bools:

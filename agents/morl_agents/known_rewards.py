@@ -70,14 +70,13 @@ class KnownRewards:
             extras: list[tuple[Any, ...]] = (
                 [(h,) for h in range(steps)] if _takes_step(self.function) else [()]
             )
-            rows = [
-                [
-                    task.reward_list(self.function(observation, action, *extra), d)
-                    for extra in extras
-                ]
+            packed = b"".join(
+                task.packed_reward(self.function(observation, action, *extra), d)
                 for observation in experience.states[len(self.table) // experience.n_actions :]
                 for action in experience.actions
-            ]
+                for extra in extras
+            )
+            rows = np.frombuffer(packed).reshape(-1, len(extras), d)
             self.table = np.concatenate([self.table.reshape(len(self.table), steps, d), rows])
         return self.table
 

@@ -12,6 +12,7 @@ from morl_envs import checks
 from morl_envs.arrays import Floats, Ints
 from morl_envs.tables.columns import find_column, listing, quoted
 from morl_envs.tables.table import Table
+from morl_envs.tallying import transition_rows
 
 _CHUNK_ROWS = 1 << 20
 # A start distribution that the user declares is known. It is recorded as so many episodes that
@@ -69,16 +70,16 @@ def record(agent: Agent, table: Table, start: Any) -> None:
         source, target = state[table.state[rows]], state[table.next_state[rows]]
         ends = table.terminal[rows]
         experience.live[source] = experience.live[target[~ends]] = True
-        transitions = (
+        transitions = transition_rows(
+            0 if steps is None else steps[rows],
             source * experience.n_actions + action[table.action[rows]],
             2 * target + ends,
-            np.ascontiguousarray(table.reward[rows]),
-            np.zeros(len(source), np.int64) if steps is None else steps[rows],
+            table.reward[rows],
         )
         if isinstance(agent, OnlineAgent):
-            agent._absorb(*transitions, None)
+            agent._absorb(transitions, None)
         else:
-            experience.add(*transitions, np.ones(len(source), np.int64))
+            experience.add(transitions)
 
 
 def _takes_any_label(agent: Agent) -> bool:

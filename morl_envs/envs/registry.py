@@ -51,4 +51,6 @@ def register_suite() -> None:
             max_episode_steps=entry.time_limit,
             # The passive checker warns about every vector reward.
             disable_env_checker=True,
+            # They refuse a step before a reset themselves.
+            order_enforce=False,
         )

@@ -6,9 +6,9 @@ import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import run_on_threads
+from morl_envs.lanes import LANES
 from morl_envs.planning import kernels
 from morl_envs.planning.kernels import TIE, Choices, kept
-from morl_envs.planning.lanes import LANES
 from morl_envs.planning.linear import solve_chain, solve_work
 from morl_envs.planning.paths import follow_paths
 from morl_envs.planning.problem import Optima, Planner, WarmStart

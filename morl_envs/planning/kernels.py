@@ -6,10 +6,11 @@ import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import compiled, inlined, internal
-from morl_envs.planning.lanes import (
+from morl_envs.lanes import (
     LANES,
     add_scaled,
     any_above,
+    lanes_array,
     larger,
     load,
     prefetch,
@@ -61,17 +62,9 @@ class Choices(NamedTuple):
 
 
 @internal
-def _lanes_array(rows: int) -> Floats:
-    """Zeros (rows, LANES), with each row on a cache line of its own."""
-    buffer = np.zeros((rows + 1) * LANES)
-    skip = (LANES - np.int64(buffer.ctypes.data) // 8 % LANES) % LANES
-    return buffer[skip : skip + rows * LANES].reshape(rows, LANES)
-
-
-@internal
 def _block_of(preferences: Floats, first: int) -> Floats:
     """The preferences from `first` on, one a lane; the last fills any lanes left over."""
-    weights = _lanes_array(preferences.shape[1])
+    weights = lanes_array(preferences.shape[1])
     for lane in range(LANES):
         for i in range(preferences.shape[1]):
             weights[i, lane] = preferences[min(first + lane, len(preferences) - 1), i]
@@ -226,7 +219,7 @@ def _iterate(
     widest = 1
     for state in range(len(values)):
         widest = max(widest, choices.first[state + 1] - choices.first[state])
-    spare, report = _lanes_array(len(values)), _lanes_array(_OPTIONS + widest)
+    spare, report = lanes_array(len(values)), lanes_array(_OPTIONS + widest)
     shift, width, close = np.zeros(LANES), np.zeros(LANES), np.zeros(len(choices.pairs), np.bool_)
     discounted = dynamics.gamma < 1
     reach = dynamics.gamma / (1 - dynamics.gamma) if discounted else 0.0
@@ -297,10 +290,10 @@ def optimize_blocks(
     greedy action over the runner-up. A row of `policies` gets the greedy pairs.
     """
     n_states, end = len(initial), len(dynamics.offsets) - 2
-    weights, greedy = _lanes_array(preferences.shape[1]), _lanes_array(n_states)
+    weights, greedy = lanes_array(preferences.shape[1]), lanes_array(n_states)
     block, block_tolerance = np.empty(LANES, np.int64), np.empty(LANES)
     for first in range(0, len(rows), LANES):
-        used, values = min(LANES, len(rows) - first), _lanes_array(n_states)
+        used, values = min(LANES, len(rows) - first), lanes_array(n_states)
         for lane in range(LANES):
             block[lane] = rows[first + min(lane, used - 1)]
             block_tolerance[lane] = tolerance[block[lane]]
@@ -330,10 +323,10 @@ def evaluate_by_sweeps(dynamics: Dynamics, policy: Choices, budget: int, returns
     n_states, n_objectives = returns.shape
     for first in range(0, n_objectives, LANES):
         used = min(LANES, n_objectives - first)
-        weights = _lanes_array(n_objectives)
+        weights = lanes_array(n_objectives)
         for lane in range(used):
             weights[first + lane, lane] = 1.0
-        values = _lanes_array(n_states)
+        values = lanes_array(n_states)
         values, shift, width, _ = _iterate(
             dynamics, policy, weights, values, np.zeros(LANES), budget, np.bool_(False), values[:0]
         )
@@ -420,14 +413,14 @@ def induct_blocks(
     widest = 1
     for state in range(n_states):
         widest = max(widest, choices.first[state + 1] - choices.first[state])
-    options, scratch, zero = _lanes_array(2 * widest), _lanes_array(1), spread(0.0)
+    options, scratch, zero = lanes_array(2 * widest), lanes_array(1), spread(0.0)
     unusable = spread(-np.inf)
     for first in range(0, len(preferences), LANES):
         used = min(LANES, len(preferences) - first)
         weights, others = _block_of(preferences, first), _block_of(tie_weights, 0)
-        values, new_values = _lanes_array(n_states), _lanes_array(n_states)
-        extras, new_extras = _lanes_array(n_states), _lanes_array(n_states)
-        later = _lanes_array(n_states)
+        values, new_values = lanes_array(n_states), lanes_array(n_states)
+        extras, new_extras = lanes_array(n_states), lanes_array(n_states)
+        later = lanes_array(n_states)
         for step in range(horizon - 1, -1, -1):
             paid_at = min(step, len(dynamics.rewards) - 1)
             for state in range(n_states):

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from morl_envs import checks
 from morl_envs.arrays import Floats, Ints
 from morl_envs.compiled import thread_count
+from morl_envs.lanes import LANES
 from morl_envs.memory import require_memory
 from morl_envs.model import MOMDP
 from morl_envs.planning.discounted import DiscountedPlanner
 from morl_envs.planning.episodic import EpisodicPlanner
-from morl_envs.planning.lanes import LANES
 from morl_envs.planning.problem import Optima, Planner
 from morl_envs.planning.undiscounted import UndiscountedPlanner
 from morl_envs.preferences import check_preferences

@@ -8,6 +8,7 @@ from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.experience import Experience
 from morl_envs.sampling import ModelSampler
 from morl_envs.simulation.base import Simulator
+from morl_envs.tallying import transition_rows
 
 _STARTS = 1_000_000
 
@@ -57,5 +58,5 @@ class MultinomialSimulator(Simulator):
                 else:  # A start in a terminal state ends at once.
                     pair, drawn, outcome = rows, samples, 2 * (rows // experience.n_actions) + 1
                     paid = np.zeros((len(rows), self.n_objectives))
-                experience.add(pair, outcome, paid, np.full(len(pair), step), drawn)
+                experience.add(transition_rows(step, pair, outcome, paid), drawn)
                 self.steps += int(samples.sum())

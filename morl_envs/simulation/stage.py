@@ -53,11 +53,11 @@ class Stage:
         if self.clocked is not None:
             self.clocked.elapsed, self.clocked._running = step, True
 
-    def step(self, action: int, keep: bool = True) -> tuple[Any, Any, list[float], bool, bool]:
-        """The observation, its key, the reward, and whether it terminated and was truncated."""
+    def step(self, action: int, keep: bool = True) -> tuple[Any, Any, bytes, bool, bool]:
+        """The observation, its key, the packed reward, terminated and truncated."""
         self.steps += 1
         observation, paid, terminated, truncated, info = self.env.step(self._moves[action])
-        key, reward = self.states.key_of(observation), task.reward_list(paid, self.n_objectives)
+        key, reward = self.states.key_of(observation), task.packed_reward(paid, self.n_objectives)
         if not terminated and key not in self.snapshots:
             if keep:
                 self._keep(key, info)

@@ -13,6 +13,7 @@ from morl_envs.simulation.base import Simulator
 from morl_envs.simulation.sandbox import Sandbox
 from morl_envs.simulation.stage import Stage
 from morl_envs.simulation.verification import verify
+from morl_envs.tallying import pack_indices, unpacked_rows
 
 DEFAULT_MAX_STATES = 20_000
 # Once an observation has left its space, nothing says that the states are finite.
@@ -63,7 +64,7 @@ class SteppingSimulator(Simulator):
         observation, _, reward, terminated, _ = stage.step(action)
         if len(stage.snapshots) > known:
             stage.audit()
-        return observation, np.array(reward), terminated
+        return observation, np.frombuffer(reward).copy(), terminated
 
     def _search_for(self, observation: Any) -> None:
         key = self._stage.states.checked_key(observation)
@@ -172,7 +173,7 @@ class SteppingSimulator(Simulator):
                 for _ in range(count):
                     stage.restore(snapshot, step)
                     _, next_key, reward, terminated, _ = stage.step(action)
-                    event = (key, action, step, next_key, terminated, *reward)
+                    event = (key, action, step, next_key, terminated, reward)
                     tally[event] = tally.get(event, 0) + 1
                     if len(snapshots) > known:
                         self._enforce_limit(known := len(snapshots))
@@ -182,17 +183,14 @@ class SteppingSimulator(Simulator):
                 return
 
     def _record(self, experience: Experience, tally: dict[tuple[Any, ...], int]) -> None:
-        rows = []
-        for key, action, step, next_key, terminated, *_ in tally:
+        log = []
+        for key, action, step, next_key, terminated, reward in tally:
             mask = self._stage.masks.get(next_key)
             outcome = 2 * experience.meet(next_key, not terminated, mask) + terminated
-            rows.append(
-                (experience.states.find_key(key) * experience.n_actions + action, outcome, step)
-            )
-        if rows:
-            pair, outcomes, steps = np.array(rows).T.copy()
-            rewards = np.array([event[5:] for event in tally], dtype=np.float64)
-            experience.add(pair, outcomes, rewards, steps, np.array(list(tally.values())))
+            pair = experience.states.find_key(key) * experience.n_actions + action
+            log.append(pack_indices(step, pair, outcome) + reward)
+        if log:
+            experience.add(unpacked_rows(log), np.array(list(tally.values())))
 
     def _enforce_limit(self, n_states: int) -> None:
         if n_states > self._max_states:

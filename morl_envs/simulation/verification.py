@@ -25,7 +25,7 @@ class _Step(NamedTuple):
     action: int
     clock: int
     luck: Any
-    result: tuple[Any, list[float], bool, bool]
+    result: tuple[Any, bytes, bool, bool]
 
 
 def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
@@ -106,12 +106,15 @@ def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
     real_key, real_reward, real_terminated, real_truncated = step.result
     # Some environments report their time limit as both termination and truncation.
     same_end = terminated == real_terminated or truncated or real_truncated
-    same_reward = reward == real_reward or np.allclose(reward, real_reward, rtol=1e-9, atol=0)
-    if key == real_key and same_end and same_reward:
+    if key == real_key and same_end and reward == real_reward:
+        return
+    paid, real_paid = np.frombuffer(reward).tolist(), np.frombuffer(real_reward).tolist()
+    if key == real_key and same_end and np.allclose(paid, real_paid, rtol=1e-9, atol=0):
         return
     raise SimulationError(
         f"restoring does not reproduce the environment: action {stage.actions[step.action]} from "
-        f"observation {step.key} gave {step.result[:3]} in play and {(key, reward, terminated)} "
+        f"observation {step.key} gave {(real_key, real_paid, real_terminated)} in play and "
+        f"{(key, paid, terminated)} "
         "when restored. Either the observation hides part of the state (show it; ShowStep shows a "
         f"clock), or the state lives outside the environment's attributes ({CURE}), or its "
         "randomness does not come from np_random"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -131,23 +132,19 @@ class OnlineAgent(Agent):
         """Actions (H, S) for the next episode."""
         raise NotImplementedError
 
-    def _absorb(
-        self, pairs: Ints, outcomes: Ints, rewards: Floats, steps: Ints, w: Floats | None
-    ) -> None:
-        self._experience.add(pairs, outcomes, rewards, steps, np.ones(len(pairs), np.int64))
+    def _absorb(self, transitions: Floats, w: Floats | None) -> None:
+        self._experience.add(transitions)
         if self._scalarization is not None and self._known is None:
-            self._scalarization.record(
-                pairs, np.minimum(steps, self._experience.reward_steps - 1), rewards
-            )
+            self._scalarization.record(transitions, self._experience.reward_steps)
 
     def _scalar_rewards(self, w: Floats) -> ScalarRewards:
         experience, known = self._experience, self._known
+        if known is not None and known.complete and self._scalarization is None:
+            mean = w.dot(known.by_objective).reshape(len(known.table), -1)
+            return ScalarRewards(mean, None, None, math.inf, -math.inf)
         table = None if known is None else known.table_for(experience)
         if self._scalarization is not None:
             return self._scalarization.rewards(experience, table, w)
-        if known is not None and known.complete:
-            mean = w.dot(known.by_objective).reshape(known.table.shape[:2])
-            return ScalarRewards(mean, None, None, math.inf, -math.inf)
         return scalarization.linear(experience, table, self._assumed.reward_bounds, w)
 
     def _budget(self, episodes: int | None, steps: int | None) -> tuple[float, float]:
@@ -160,27 +157,19 @@ class OnlineAgent(Agent):
         self,
         episodes: float,
         steps: float,
-        preferences: Iterator[Any] | None,
+        preferences: Iterator[Floats] | None,
         callbacks: list[Callback],
     ) -> Iterator[tuple[int, int]]:
         """The one episode loop. It yields the episodes and steps so far after each episode."""
         env = self._require_env()
-        moves, time_limit = list(self._experience.actions), task.declared(env, "_max_episode_steps")
+        horizon, time_limit = self.horizon, task.declared(env, "_max_episode_steps")
         played = taken = 0
         while played < episodes and taken < steps:
             episode = None
             try:
                 episode = self._start(env, preferences)
-                for step in range(1, int(min(self.horizon, steps - taken)) + 1):
-                    action = episode._choose()
-                    observation, reward, terminated, truncated, info = env.step(moves[action])
-                    if terminated and truncated and step != time_limit:
-                        terminated = not self._has_been_left(observation)
-                    episode._advance(
-                        action, observation, reward, terminated, info.get("action_mask")
-                    )
-                    if terminated or truncated:
-                        break
+                until = horizon if steps - taken >= horizon else int(steps - taken)
+                episode._play(env.step, until, time_limit)
             except BaseException as error:
                 place = f"step {episode.steps}" if episode else "the start"
                 error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
@@ -197,9 +186,9 @@ class OnlineAgent(Agent):
             if stopped:
                 return
 
-    def _start(self, env: gym.Env[Any, Any], preferences: Iterator[Any] | None) -> Episode:
+    def _start(self, env: gym.Env[Any, Any], preferences: Iterator[Floats] | None) -> Episode:
         d, seed = len(self.objectives), None
-        w = None if preferences is None else check_preference(next(preferences), d)
+        w = None if preferences is None else next(preferences)
         if not self._seeded:
             seed, self._seeded = int(self._rng.integers(2**31)), True
         if w is None and (self._env_brings_preferences is not False or not self._uses_preferences):
@@ -214,26 +203,25 @@ class OnlineAgent(Agent):
         observation, info = env.reset(seed=seed, options={"preference": w.copy()})
         return self._episode_class(self, observation, w, info.get("action_mask"))
 
-    def _has_been_left(self, observation: Any) -> bool:
-        """Some environments report their clock as termination too. A live state gives them away."""
-        experience = self._experience
-        state = experience.states.find(observation)
-        return state >= 0 and bool(experience.live[state])
+    @cached_property
+    def _moves(self) -> list[Any]:
+        return list(self._experience.actions)
 
-    def _stream(self, preferences: Any) -> Iterator[Any] | None:
+    def _stream(self, preferences: Any) -> Iterator[Floats] | None:
+        """Checked preferences."""
+        d = len(self.objectives)
         if preferences is None:
             return None
         if callable(preferences):
-            return (preferences(self) for _ in itertools.count())
+            return (check_preference(preferences(self), d) for _ in itertools.count())
         if isinstance(preferences, np.ndarray | list | tuple):
-            return itertools.cycle(
-                np.atleast_2d(check_preferences(preferences, len(self.objectives)))
-            )
+            rows = np.atleast_2d(check_preferences(preferences, d))
+            return map(np.ndarray.copy, itertools.cycle(rows))
         if not isinstance(preferences, Iterable):
             raise TypeError(
                 f"preferences must be an array, an iterable or a function, not {preferences!r}"
             )
-        return _then_refuse(preferences)
+        return _then_refuse(preferences, d)
 
     def _plan(self, weights: Floats) -> Policy:
         if self._scalarization is None:
@@ -287,8 +275,7 @@ def callbacks_in(callback: Callback | Iterable[Callback] | None) -> list[Callbac
     return [] if callback is None else [callback] if callable(callback) else list(callback)
 
 
-def _then_refuse(preferences: Iterable[Any]) -> Iterator[Any]:
-    # Not `yield from`, which would close the user's generator along with this one.
-    for preference in preferences:  # noqa: UP028
-        yield preference
+def _then_refuse(preferences: Iterable[Any], n_objectives: int) -> Iterator[Floats]:
+    for preference in preferences:
+        yield check_preference(preference, n_objectives)
     raise ValueError("preferences ran out before the budget did; give more, or a smaller budget")

@@ -1,13 +1,14 @@
 """One episode of an online agent, whoever runs the loop."""
 
-from array import array
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from morl_agents.policy import Policy
-from morl_envs import task
 from morl_envs.arrays import Floats, Ints
+from morl_envs.tallying import REWARD, pack_indices, unpacked_rows
+from morl_envs.task import action_mask, packed_reward
 
 if TYPE_CHECKING:
     from morl_agents.online.base import OnlineAgent
@@ -19,6 +20,9 @@ class Episode:
     It ends by itself on termination, on truncation and at the horizon. Several may be open at once.
     """
 
+    _follows_table = True
+    """False where `_choose` does more than look the action up."""
+
     def __init__(
         self, agent: "OnlineAgent", observation: Any, preference: Floats | None, action_mask: Any
     ) -> None:
@@ -26,15 +30,16 @@ class Episode:
         self.steps = 0
         self.over = False
         self._experience = experience = agent._experience
-        self._states = experience.states
-        self._key_of, self._familiar = experience.states.key_of, experience.familiar
-        self._state = self._meet(self._key_of(observation), True, action_mask)
+        self._masked = False
+        key = experience.states.key_of(observation)
+        state = experience.familiar.get(key)
+        if state is None or action_mask is not None:
+            state = self._meet(key, True, action_mask)
+        self._state: int = state
         self._table: Ints = agent._episode_table(preference)
-        experience.starts[self._state] += 1
+        experience.starts[state] += 1
         experience.version += 1
-        self._masked = action_mask is not None
-        # Typed buffers, which become NumPy arrays far sooner than lists do.
-        self._pairs, self._outcomes, self._rewards = array("q"), array("q"), array("d")
+        self._log: list[bytes] = []
         self._recorded = 0
 
     @property
@@ -45,7 +50,9 @@ class Episode:
     @property
     def returns(self) -> Floats:
         """The discounted sum (d,) of the rewards so far."""
-        rewards = np.array(self._rewards).reshape(self.steps, self._experience.n_objectives)
+        if not self._log:
+            return np.zeros(self._experience.n_objectives)
+        rewards = unpacked_rows(self._log)[:, REWARD:]
         total: Floats = self.agent.gamma ** np.arange(self.steps) @ rewards
         return total
 
@@ -67,10 +74,10 @@ class Episode:
         self._require_open()
         index = self._experience.actions.find(action)
         if index < 0 or not self._experience.allowed[self._state, index]:
-            raise ValueError(
-                f"action {action!r} is not allowed in state {self._states[self._state]!r}"
-            )
-        self._advance(index, observation, reward, terminated, action_mask)
+            state = self._experience.states[self._state]
+            raise ValueError(f"action {action!r} is not allowed in state {state!r}")
+        outcome = observation, reward, terminated, False, {"action_mask": action_mask}
+        self._play(lambda _: outcome, self.steps + 1, choose=lambda: index)
         if terminated or truncated or self.steps == self.agent.horizon:
             self.end()
 
@@ -88,39 +95,60 @@ class Episode:
             return int(self._experience.allowed[state].argmax())
         return action
 
-    def _advance(
-        self, action: int, observation: Any, reward: Any, terminated: bool, mask: Any
+    def _play(
+        self,
+        take: Callable[[Any], tuple[Any, Any, bool, bool, dict[str, Any]]],
+        until: int,
+        time_limit: int | None = None,
+        choose: Callable[[], int] | None = None,
     ) -> None:
-        experience = self._experience
-        paid = task.reward_list(reward, experience.n_objectives)
-        key = self._key_of(observation)
-        reached = self._familiar.get(key)
-        if reached is None or mask is not None:
-            reached = self._meet(key, not terminated, mask)
-            self._masked |= mask is not None
-        self._rewards.fromlist(paid)
-        self._outcomes.append(2 * reached + 1 if terminated else 2 * reached)
-        self._pairs.append(self._state * experience.n_actions + action)
-        self._state = reached
-        self.steps += 1
+        """Step until the episode stops or has had `until` steps. `take` is like `Env.step`.
+
+        This loop is most of what an episode costs, so it works on local names.
+        """
+        experience, state, log = self._experience, self._state, self._log.append
+        d, n_actions, moves = experience.n_objectives, experience.n_actions, self.agent._moves
+        key_of, familiar = experience.states.key_of, experience.familiar.get
+        advised = self._table.item
+        planned = (
+            self._table.shape[1] if self._follows_table and not (choose or self._masked) else 0
+        )
+        for step in range(self.steps, until):
+            action = advised(step, state) if state < planned else (choose or self._choose)()
+            observation, reward, terminated, truncated, info = take(moves[action])
+            if terminated and truncated and step + 1 != time_limit:
+                terminated = not self._has_been_left(observation)
+            paid, key = packed_reward(reward, d), key_of(observation)
+            reached, mask = familiar(key), info.get("action_mask") if info else None
+            if reached is None or mask is not None:
+                reached = self._meet(key, not terminated, mask)
+                planned = 0 if self._masked else planned
+            outcome = 2 * reached + 1 if terminated else 2 * reached
+            log(pack_indices(step, state * n_actions + action, outcome) + paid)
+            self._state = state = reached
+            self.steps = step + 1
+            if terminated or truncated:
+                return
+
+    def _has_been_left(self, observation: Any) -> bool:
+        """Some environments report their clock as termination too. A live state gives them away."""
+        state = self._experience.states.find(observation)
+        return state >= 0 and bool(self._experience.live[state])
 
     def _meet(self, key: Any, live: bool, mask: Any) -> int:
         experience = self._experience
-        allowed = None if mask is None or not live else task.action_mask(mask, experience.n_actions)
+        allowed = None if mask is None or not live else action_mask(mask, experience.n_actions)
         state = experience.meet(key, live, allowed)
         if live:
-            self._familiar[key] = state
+            experience.familiar[key] = state
+        self._masked |= mask is not None
         return state
 
     def _record(self) -> None:
         """Hand the transitions since the last call to the agent."""
-        first, last, d = self._recorded, self.steps, self._experience.n_objectives
-        if first < last:
-            self._recorded = last
-            pairs = np.frombuffer(self._pairs[first:last], np.int64)
-            outcomes = np.frombuffer(self._outcomes[first:last], np.int64)
-            rewards = np.frombuffer(self._rewards[first * d : last * d]).reshape(-1, d)
-            self.agent._absorb(pairs, outcomes, rewards, np.arange(first, last), self.preference)
+        if fresh := self._log[self._recorded :]:
+            self._recorded = len(self._log)
+            self.agent._absorb(unpacked_rows(fresh), self.preference)
 
     def _require_open(self) -> None:
         if self.over:

@@ -22,6 +22,7 @@ from morl_envs.archive import Arrays
 from morl_envs.arrays import Floats, Ints, row_sums
 from morl_envs.experience import Experience
 from morl_envs.preferences import check_preference
+from morl_envs.tallying import PAIR, unpack_indices
 
 # More than any bonus of a tried pair, so that the nearest untried one comes first.
 _UNTRIED = 4.0
@@ -34,15 +35,17 @@ class _Exploration(Episode):
     """Takes an untried action on sight, and plans again once a pair's count has doubled."""
 
     agent: "PreferenceFreeExplorer"
+    _follows_table = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._pending: Counter[int] = Counter()
-        self._stale, self._planned_at = False, 0
+        self._stale, self._planned_at, self._counted = False, 0, 0
 
     def _choose(self) -> int:
         if self.agent._printed is not None:
             return super()._choose()
+        self._count_steps()
         experience, first = self._experience, self._state * self._experience.n_actions
         visits = experience.visits[first : first + experience.n_actions].tolist()
         fewest, action = min(
@@ -62,11 +65,12 @@ class _Exploration(Episode):
             self._stale, self._planned_at = False, self.steps
         return super()._choose()
 
-    def _advance(self, *arguments: Any) -> None:
-        super()._advance(*arguments)
-        pair = self._pairs[-1]
-        self._pending[pair] += 1
-        self._stale |= self._pending[pair] >= self._experience.visits.item(pair)
+    def _count_steps(self) -> None:
+        for packed in self._log[self._counted :]:
+            pair = int(unpack_indices(packed)[PAIR])
+            self._pending[pair] += 1
+            self._stale |= self._pending[pair] >= self._experience.visits.item(pair)
+        self._counted = self.steps
 
 
 class PreferenceFreeExplorer(OnlineAgent):
@@ -171,8 +175,7 @@ class PreferenceFreeExplorer(OnlineAgent):
         rows = rows[rows[:, 0] < checks.whole_number("episode", episode, 0, self.episodes)]
         earlier = Experience(ours.states, ours.actions, ours.n_objectives, ours.reward_steps)
         earlier.allowed[: ours.n_states] = ours.allowed[: ours.n_states]
-        step, pair, outcome = rows[:, 1:4].T.astype(np.int64, order="C")
-        earlier.add(pair, outcome, rows[:, 4:].copy(), step, np.ones(len(rows), np.int64))
+        earlier.add(rows[:, 1:].copy())
         rewards = self._scalar_rewards(weights)
         if self._known is None:
             rewards = scalarization.linear(earlier, None, self._assumed.reward_bounds, weights)
@@ -232,16 +235,10 @@ class PreferenceFreeExplorer(OnlineAgent):
             need = blame[:-1] * np.sqrt(self._experience.visits[: len(blame) - 1])
             self._need = (need + 0.1 * need.mean()) / (1.1 * need.max() + 1e-300) + 1e-9
 
-    def _absorb(
-        self, pairs: Ints, outcomes: Ints, rewards: Floats, steps: Ints, w: Floats | None
-    ) -> None:
-        super()._absorb(pairs, outcomes, rewards, steps, w)
+    def _absorb(self, transitions: Floats, w: Floats | None) -> None:
+        super()._absorb(transitions, w)
         if self._printed is not None:
-            self._log.append(
-                np.column_stack(
-                    [np.full(len(pairs), self.episodes), steps, pairs, outcomes, rewards]
-                )
-            )
+            self._log.append(np.insert(transitions, 0, self.episodes, axis=1))
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"printed": self._printed, "bonus_scale": self.bonus_scale}

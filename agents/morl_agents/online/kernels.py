@@ -1,16 +1,37 @@
-"""Backward induction on counts, in the one general form that every online agent uses."""
+"""Backward induction on counts, in the one general form that every online agent uses.
+
+Eight states share a vector, which has a row for each action. A pair's *slot* is its place in those
+rows. The arrays of outcomes may have spare room past `offsets[-1]`.
+"""
 
 import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.compiled import compiled, internal
+from morl_envs.compiled import compiled, inlined, internal
+from morl_envs.lanes import (
+    LANES,
+    add,
+    add_scaled,
+    lanes_array,
+    larger,
+    load,
+    multiply,
+    root,
+    smaller,
+    spread,
+    store,
+    subtract,
+    where_above,
+)
 
 NO_Q = np.zeros((0, 0, 0))
+# An entry of a sparse row costs about as much as this many of a full matrix.
+_DENSE_SPEED = 8
 
 
 @compiled
 def induct(
-    offsets: Ints, outcome: Ints, weight: Floats, visits: Ints, allowed: Bools,
+    offsets: Ints, outcome: Ints, weight: Ints | Floats, visits: Ints, allowed: Bools,
     paid: Floats, deviation: Floats, doubt: Floats, jump: Ints,
     ceiling: Floats, cap: float, gamma: float, restart: Floats, q: Floats,
 ) -> Ints:  # fmt: skip
@@ -24,118 +45,157 @@ def induct(
     0, or the value of the distribution `restart` if there is one. Ties go to the least tried
     action, and then take turns. `q` (H, S, A) is filled unless it is empty.
     """
-    (n_states, n_actions), horizon, n_pairs = allowed.shape, len(ceiling) - 1, allowed.size
-    policy, legal = np.empty((horizon, n_states), np.int64), allowed.reshape(n_pairs)
-    row, column, share, dense = _frequencies(offsets, outcome, weight, n_states, n_pairs)
-    # `later` has the next step's value of each state, and then that of termination.
-    later, mean, square = np.zeros(n_states + 1), np.empty(n_pairs), np.empty(n_pairs)
-    worth, target, order = np.empty(n_pairs), np.empty(n_pairs), np.empty(n_actions, np.uint64)
-    final = _final_states(offsets, outcome, n_states, n_actions)
+    (n_states, n_actions), horizon, n_paid = allowed.shape, len(ceiling) - 1, paid.shape[1]
+    blocks = -(-n_states // LANES)
+    rows, ended = blocks * n_actions, blocks * LANES
+    slots, pays, terms = _in_slots(allowed, paid, deviation, doubt, visits)
+    sparse, dense, final = _frequencies(offsets, outcome, weight, slots, n_actions, ended)
+    # `later` has the next step's value of each state, and at `ended` that of termination.
+    values, chosen = lanes_array(blocks + 1), lanes_array(blocks)
+    means, squares, targets = lanes_array(rows), lanes_array(rows), lanes_array(rows)
+    later, choice = values.reshape(-1), chosen.reshape(-1)
+    policy, zero = np.empty((horizon, n_states), np.int64), spread(0.0)
     for step in range(horizon - 1, -1, -1):
-        most, paid_at = ceiling[step + 1], min(step, paid.shape[1] - 1)
-        known = -np.inf
+        most, known, paid_at = ceiling[step + 1], -np.inf, min(step, n_paid - 1)
         for state in range(n_states):
-            known = max(known, -np.inf if final[state] else later[state])
-        for k in range(n_pairs):
-            mean[k], square[k], target[k] = 0.0, 0.0, known + doubt[k] * (most - known)
+            if later[state] > known and not final[state]:
+                known = later[state]
         if step < horizon - 1:
-            _add_moments(row, column, share, dense, later, mean, square)
-        for k in range(len(jump)):
-            if jump[k] >= 0:
-                target[k] = later[jump[k]]
-        for k in range(n_pairs):
-            spread = np.sqrt(max(square[k] - mean[k] * mean[k], 0.0))
-            future = mean[k] + deviation[k] * spread + doubt[k] * (target[k] - mean[k])
-            worth[k] = gamma * min(future, most)
-        for k in range(n_pairs):
-            value = min(paid[k, paid_at] + worth[k], cap)
-            worth[k] = value if legal[k] else -np.inf
-        for k in range(n_pairs if len(q) else 0):
-            q[step, k // n_actions, k % n_actions] = worth[k]
-        for turn in range(n_actions):
-            order[turn] = (turn - step) % n_actions
+            _moments(sparse, dense, later, n_states, ended, means, squares)
+        for row in range(rows):
+            store(targets, row, add_scaled(spread(known), most - known, load(terms, 3 * row + 1)))
+        for pair in range(len(jump)):
+            if jump[pair] >= 0:
+                targets[slots[pair] // LANES, slots[pair] % LANES] = later[jump[pair]]
+        first = -step % n_actions
+        for block in range(blocks):
+            best, pick, fewest = spread(-np.inf), spread(np.float64(first)), zero
+            for turn in range(first, first + n_actions):
+                action = turn if turn < n_actions else turn - n_actions
+                row = block * n_actions + action
+                mean, tried = load(means, row), load(terms, 3 * row + 2)
+                sd = root(larger(subtract(load(squares, row), multiply(mean, mean)), zero))
+                hope = multiply(load(terms, 3 * row + 1), subtract(load(targets, row), mean))
+                future = add(add(mean, multiply(load(terms, 3 * row), sd)), hope)
+                future = multiply(spread(gamma), smaller(future, spread(most)))
+                value = smaller(add(load(pays, row * n_paid + paid_at), future), spread(cap))
+                store(targets, row, value)
+                # Positive where this action takes the lead.
+                lead = where_above(best, value, zero, subtract(fewest, tried))
+                lead = where_above(value, best, spread(1.0), lead)
+                pick = where_above(lead, zero, spread(np.float64(action)), pick)
+                best, fewest = larger(value, best), where_above(lead, zero, tried, fewest)
+            store(values, block, best)
+            store(chosen, block, pick)
         for state in range(n_states):
-            first, best, chosen, fewest = np.uint64(state * n_actions), -np.inf, order[0], 0
-            for action in order:
-                value, tried = worth[first + action], visits[first + action]
-                # Without branches, which would be mispredicted.
-                better = (value > best) | ((value == best) & (tried < fewest))
-                chosen, fewest = (action if better else chosen), (tried if better else fewest)
-                best = value if value > best else best
-            later[state], policy[step, state] = best, chosen
-        ended = 0.0
+            policy[step, state] = np.int32(choice[state])
+        for pair in range(len(slots) if len(q) else 0):
+            worth = targets[slots[pair] // LANES, slots[pair] % LANES]
+            q[step, pair // n_actions, pair % n_actions] = worth
+        later[ended] = 0.0
         for state in range(len(restart)):
-            ended += restart[state] * later[state]
-        later[n_states] = ended
+            later[ended] += restart[state] * later[state]
     return policy
 
 
-@compiled
-def _final_states(offsets: Ints, outcome: Ints, n_states: int, n_actions: int) -> Bools:
-    """The states that have ended an episode and were never acted in."""
-    final = np.zeros(n_states, np.bool_)
-    for code in outcome:
-        if code & 1:
-            first = (code >> 1) * n_actions
-            final[code >> 1] = offsets[first] == offsets[first + n_actions]
-    return final
+@internal
+def _in_slots(
+    allowed: Bools, paid: Floats, deviation: Floats, doubt: Floats, visits: Ints
+) -> tuple[Ints, Floats, Floats]:
+    """Each pair's slot; for each row its pay at each step; and its deviation, doubt and visits."""
+    (n_states, n_actions), n_paid = allowed.shape, paid.shape[1]
+    rows, slots = -(-n_states // LANES) * n_actions, np.empty(allowed.size, np.uint32)
+    pays, terms = lanes_array(rows * n_paid), lanes_array(3 * rows)
+    for state in range(n_states):
+        lane = state % LANES
+        for action in range(n_actions):
+            pair, row = state * n_actions + action, state // LANES * n_actions + action
+            slots[pair] = row * LANES + lane
+            terms[3 * row, lane], terms[3 * row + 1, lane] = deviation[pair], doubt[pair]
+            terms[3 * row + 2, lane] = visits[pair]
+            legal, top = allowed[state, action], np.uint64(row * n_paid)
+            for column in range(np.uint64(n_paid)):
+                pays[top + column, lane] = paid[pair, column] if legal else -np.inf
+    return slots, pays, terms
 
 
 @internal
 def _frequencies(
-    offsets: Ints, outcome: Ints, weight: Floats, n_states: int, n_pairs: int
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each entry's pair, successor and probability; or, if a third are there, the full matrix."""
-    size = offsets[n_pairs]
-    full = 3 * size >= (n_states + 1) * n_pairs
-    dense, listed = np.zeros((n_states + 1 if full else 0, n_pairs)), 0 if full else size
-    row, column, share = np.empty(listed, np.uint32), np.empty(listed, np.uint32), np.empty(listed)
-    for pair in range(n_pairs):
-        first, end, total = np.uint64(offsets[pair]), np.uint64(offsets[pair + 1]), 0.0
+    offsets: Ints, outcome: Ints, weight: Ints | Floats, slots: Ints, n_actions: int, ended: int
+) -> tuple[tuple[Ints, Ints, Floats], Floats, Bools]:
+    """P as each entry's slot, successor and probability; or else as a full matrix, in lanes.
+
+    Also the states that have ended an episode and were never acted in.
+    """
+    n_states, size = len(slots) // n_actions, offsets[len(slots)]
+    width = n_states + 1
+    full = _DENSE_SPEED * size >= width * len(slots)
+    dense = lanes_array(ended // LANES * n_actions * width if full else 0)
+    listed, cells, final = 0 if full else size, dense.reshape(-1), np.zeros(n_states, np.bool_)
+    slot, column, share = np.empty(listed, np.uint32), np.empty(listed, np.uint32), np.empty(listed)
+    for pair in range(len(slots)):
+        first, end, total = np.uint64(offsets[pair]), np.uint64(offsets[pair + 1]), 0
         for entry in range(first, end):
             total += weight[entry]
         scale = 1 / total if total > 0 else 0.0
+        corner = slots[pair] // LANES * width * LANES + slots[pair] % LANES
         for entry in range(first, end):
-            successor = np.uint32(n_states if outcome[entry] & 1 else outcome[entry] >> 1)
+            successor = np.int64(outcome[entry] >> 1)
+            if outcome[entry] & 1:
+                acts = successor * n_actions
+                final[successor] = offsets[acts] == offsets[acts + n_actions]
+                successor = n_states if full else ended
             if full:
-                dense[successor, pair] += weight[entry] * scale
+                cells[np.uint64(corner + successor * LANES)] += weight[entry] * scale
             else:
-                row[entry], column[entry], share[entry] = pair, successor, weight[entry] * scale
-    return row, column, share, dense
+                slot[entry], column[entry] = slots[pair], successor
+                share[entry] = weight[entry] * scale
+    return (slot, column, share), dense, final
 
 
-@internal
-def _add_moments(
-    row: Ints, column: Ints, share: Floats, dense: Floats, values: Floats, mean: Floats,
-    square: Floats,
+@inlined
+def _moments(
+    sparse: tuple[Ints, Ints, Floats], dense: Floats, later: Floats, n_states: int, ended: int,
+    means: Floats, squares: Floats,
 ) -> None:  # fmt: skip
-    """Add P V and P V² in long flat loops; a loop for each row would spend its time on ending."""
-    for entry in range(len(row)):
-        value = values[column[entry]]
-        mean[row[entry]] += share[entry] * value
-        square[row[entry]] += share[entry] * value * value
-    for successor in range(len(dense)):
-        value = values[successor]
-        for pair in range(len(mean)):
-            part = dense[successor, pair] * value
-            mean[pair] += part
-            square[pair] += part * value
+    """P V and P V². The entries are one flat loop; one for each row would spend its time ending."""
+    width = n_states + 1 if len(dense) else 0
+    for row in range(len(means)):
+        mean = square = spread(0.0)
+        for successor in range(width):
+            value = later[np.uint64(successor if successor < n_states else ended)]
+            chances = load(dense, row * width + successor)
+            mean = add_scaled(mean, value, chances)
+            square = add_scaled(square, value * value, chances)
+        store(means, row, mean)
+        store(squares, row, square)
+    (slot, column, share), flat_means, flat_squares = sparse, means.reshape(-1), squares.reshape(-1)
+    for entry in range(len(slot)):
+        value = later[column[entry]]
+        flat_means[slot[entry]] += share[entry] * value
+        flat_squares[slot[entry]] += share[entry] * (value * value)
 
 
 @compiled
 def ceilings(paid: Floats, allowed: Bools, top: float, horizon: int, gamma: float) -> Floats:
     """The most that the steps from each on can pay, if any step may pay `top`."""
-    best = np.full(paid.shape[1], np.float64(top))
-    legal = allowed.reshape(allowed.size)
-    for pair in range(len(legal)):
-        for column in range(paid.shape[1] if legal[pair] else 0):
-            value = paid[pair, column]
-            if value > best[column]:  # Rare, so quicker than `max`.
-                best[column] = value
-    ceiling = np.zeros(horizon + 1)
+    legal, ceiling, best = allowed.reshape(allowed.size), np.zeros(horizon + 1), top
     for step in range(horizon - 1, -1, -1):
-        ceiling[step] = best[min(step, len(best) - 1)] + gamma * ceiling[step + 1]
+        if step == horizon - 1 or step < paid.shape[1] - 1:
+            best, column = top, np.uint64(min(step, paid.shape[1] - 1))
+            for pair in range(np.uint64(len(legal))):
+                if paid[pair, column] > best and legal[pair]:  # Rare, so quicker than `max`.
+                    best = paid[pair, column]
+        ceiling[step] = best + gamma * ceiling[step + 1]
     return ceiling
+
+
+@internal
+def _ever_ends(offsets: Ints, outcome: Ints) -> bool:
+    odd = 0
+    for entry in range(offsets[-1]):
+        odd |= outcome[entry] & 1
+    return odd == 1
 
 
 @compiled
@@ -149,11 +209,11 @@ def variance_aware(
         if visits[pair]:
             deviation[pair], doubt[pair] = scale / np.sqrt(visits[pair]), scale / (visits[pair] + 1)
     ceiling = ceilings(paid, allowed, top, horizon, gamma)
-    if ceiling.min() < 0 and (outcome & 1).any():  # Ending early then beats paying on.
+    if ceiling.min() < 0 and _ever_ends(offsets, outcome):  # Ending early then beats paying on.
         for step in range(horizon - 1, -1, -1):
             ceiling[step] = max(ceiling[step], 0.0)
     return induct(
-        offsets, outcome, count.astype(np.float64), visits, allowed, paid, deviation, doubt,
+        offsets, outcome, count, visits, allowed, paid, deviation, doubt,
         np.zeros(0, np.int64), ceiling, np.inf, gamma, np.zeros(0), q,
     )  # fmt: skip
 
@@ -172,13 +232,15 @@ def hoeffding(
     for value in paid.reshape(paid.size):
         if not low <= value <= high:
             low, high = min(low, value), max(high, value)
-    raised, none = np.empty_like(paid), np.zeros(allowed.size)
+    raised, lift, none = np.empty_like(paid), np.full(allowed.size, np.inf), np.zeros(allowed.size)
     for pair in range(allowed.size):
         n = visits[pair]
-        b = (high - low) * (bonus[0] + bonus[1] / np.sqrt(n) + bonus[2] / n) if n else np.inf
-        for column in range(paid.shape[1]):
-            raised[pair, column] = paid[pair, column] + b
+        if n:
+            lift[pair] = (high - low) * (bonus[0] + bonus[1] / np.sqrt(n) + bonus[2] / n)
+    for column in range(paid.shape[1]):
+        for pair in range(allowed.size):
+            raised[pair, column] = paid[pair, column] + lift[pair]
     return induct(
-        offsets, outcome, count.astype(np.float64), visits, allowed, raised, none, none,
+        offsets, outcome, count, visits, allowed, raised, none, none,
         np.zeros(0, np.int64), np.full(horizon + 1, 1e300), horizon * high, gamma, np.zeros(0), q,
     )  # fmt: skip

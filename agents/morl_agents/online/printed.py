@@ -60,6 +60,6 @@ def optimistic_policy(
         paid = np.where(rewards.samples > 0, paid, rewards.high)
     scaled = (scale * bonus[0], scale * bonus[1], scale * bonus[2])
     return kernels.hoeffding(
-        *experience.counts, experience.visits, experience.allowed[: experience.n_states], paid,
+        *experience.store, experience.visits, experience.allowed[: experience.n_states], paid,
         rewards.low, rewards.high, scaled, horizon, gamma, q,
     )  # fmt: skip

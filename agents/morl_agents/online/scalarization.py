@@ -9,6 +9,7 @@ import numpy as np
 from morl_envs.archive import Arrays
 from morl_envs.arrays import Floats, Ints
 from morl_envs.experience import Experience
+from morl_envs.tallying import PAIR, REWARD, STEP
 
 Scalarize = Callable[[Floats, Floats], float]
 
@@ -48,8 +49,10 @@ class Nonlinear:
         self.function = function
         self._tally: Counter[tuple[float, ...]] = Counter()
 
-    def record(self, pair: Ints, step: Ints, reward: Floats) -> None:
-        self._tally.update(map(tuple, np.column_stack([pair, step, reward]).tolist()))
+    def record(self, transitions: Floats, reward_steps: int) -> None:
+        step = np.minimum(transitions[:, STEP], reward_steps - 1)
+        rows = np.column_stack([transitions[:, PAIR], step, transitions[:, REWARD:]])
+        self._tally.update(map(tuple, rows.tolist()))
 
     def rewards(self, experience: Experience, table: Floats | None, w: Floats) -> ScalarRewards:
         if table is not None:

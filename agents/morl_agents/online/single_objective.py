@@ -15,6 +15,7 @@ from morl_envs.arrays import Floats, Ints
 from morl_envs.model import MOMDP
 from morl_envs.planning.solving import solve
 from morl_envs.preferences import check_preferences
+from morl_envs.tallying import REWARD
 
 
 class OptimisticQLearning(OnlineAgent):
@@ -53,10 +54,8 @@ class OptimisticQLearning(OnlineAgent):
         )
         return table
 
-    def _absorb(
-        self, pairs: Ints, outcomes: Ints, rewards: Floats, steps: Ints, w: Floats | None
-    ) -> None:
-        super()._absorb(pairs, outcomes, rewards, steps, w)
+    def _absorb(self, transitions: Floats, w: Floats | None) -> None:
+        super()._absorb(transitions, w)
         if w is None:
             return
         self._make_room()
@@ -65,9 +64,8 @@ class OptimisticQLearning(OnlineAgent):
         span = high - min(scalar.low, scalar.mean.min())
         function = np.dot if self._scalarization is None else self._scalarization.function
         assert function is not None
-        for pair, outcome, reward, step in reversed(
-            list(zip(pairs, outcomes, rewards, steps, strict=True))
-        ):
+        for row in transitions[::-1]:
+            (step, pair, outcome), reward = map(int, row[:REWARD]), row[REWARD:]
             future = 0.0
             if step + 1 < horizon and outcome % 2 == 0:
                 place, ceiling = (step + 1, outcome // 2), high * (horizon - step - 1)

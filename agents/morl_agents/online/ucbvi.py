@@ -62,7 +62,7 @@ class MOUCBVI(OnlineAgent):
             bonus = scale * (np.sqrt(rewards.variance / np.maximum(n, 1)) + room / (n + 1))
             paid = paid + np.where(n > 0, np.minimum(bonus, room), rewards.high - paid)
         return kernels.variance_aware(
-            *experience.counts, experience.visits, experience.allowed[: experience.n_states],
+            *experience.store, experience.visits, experience.allowed[: experience.n_states],
             paid, rewards.high, scale, self.horizon, self.gamma, q,
         )  # fmt: skip
 

@@ -1,16 +1,20 @@
-"""Eight float64 values in vector registers, for kernels that treat eight preferences at once.
+"""Eight float64 values in vector registers, for kernels that treat eight cases at once.
 
-A state's eight values fill one cache line, and a successor costs one vector multiply-add. numba
-does not vectorise so short a loop, so `_Lanes` gives it LLVM's own vector type, which LLVM lowers
-to whatever the processor has. After editing this file, touch kernels.py to renew numba's cache.
+Eight values fill one cache line, and one instruction serves them all. numba does not vectorise so
+short a loop, so `_Lanes` gives it LLVM's own vector type, which LLVM lowers to whatever the
+processor has. After editing this file, touch the files that import it to renew numba's cache.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
+
+from morl_envs.arrays import Floats
+from morl_envs.compiled import internal
 
 LANES = 8
 
@@ -56,6 +60,16 @@ def _emit_any_above(builder: Any, left: Any, right: Any) -> Any:
     return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
+def _emit_root(builder: Any, x: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    return builder.call(builder.module.declare_intrinsic(f"llvm.sqrt.v{LANES}f64", (), kind), [x])
+
+
+def _emit_add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    fused = ("contract",)
+    return builder.fadd(total, builder.fmul(x, y, flags=fused), flags=fused)
+
+
 def _emit_prefetch(builder: Any, rows: Any, i: Any) -> None:
     address, word = (
         builder.bitcast(builder.gep(rows, [i]), ir.IntType(8).as_pointer()),
@@ -66,22 +80,30 @@ def _emit_prefetch(builder: Any, rows: Any, i: Any) -> None:
     builder.call(function, [address, word(0), word(3), word(1)])
 
 
-_FUSED = ("contract",)
 spread = _operation(_Lanes, _emit_spread)
 where_above = _operation(_Lanes, _emit_where_above)
 any_above = _operation(types.boolean, _emit_any_above)
 prefetch = _operation(types.void, _emit_prefetch)
 larger = _operation(_Lanes, lambda b, x, y: _emit_where_above(b, x, y, x, y))
 smaller = _operation(_Lanes, lambda b, x, y: _emit_where_above(b, y, x, x, y))
+add = _operation(_Lanes, lambda b, x, y: b.fadd(x, y))
 subtract = _operation(_Lanes, lambda b, x, y: b.fsub(x, y))
+multiply = _operation(_Lanes, lambda b, x, y: b.fmul(x, y))
+root = _operation(_Lanes, _emit_root)
 load = _operation(_Lanes, lambda b, rows, i: b.load(b.gep(rows, [i]), align=8))
 store = _operation(types.void, lambda b, rows, i, x: b.store(x, b.gep(rows, [i]), align=8))
+add_product = _operation(_Lanes, _emit_add_product)
 add_scaled = _operation(
-    _Lanes,
-    lambda b, total, scale, x: b.fadd(
-        total, b.fmul(_emit_spread(b, scale), x, flags=_FUSED), flags=_FUSED
-    ),
+    _Lanes, lambda b, total, scale, x: _emit_add_product(b, total, _emit_spread(b, scale), x)
 )
+
+
+@internal
+def lanes_array(rows: int) -> Floats:
+    """Zeros (rows, LANES), with each row on a cache line of its own."""
+    buffer = np.zeros((rows + 1) * LANES)
+    skip = (LANES - np.int64(buffer.ctypes.data) // 8 % LANES) % LANES
+    return buffer[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
