@@ -22,9 +22,10 @@ class Index(Sequence[Any]):
         """Whether every item is known from the start."""
         self.key_of: Callable[[Any], Any]
         self.keys: Any
+        self._start = self._stop = 0
         if self.fixed:
-            self.key_of = _integer
-            self.keys = range(self.form["start"], self.form["start"] + self.form["n"])
+            self._start, self._stop = self.form["start"], self.form["start"] + self.form["n"]
+            self.key_of, self.keys = _integer, range(self._start, self._stop)
         else:
             self.key_of = str if self.form["kind"] == "label" else spaces.key_maker(self.form)
             self.keys = list(keys)
@@ -40,8 +41,8 @@ class Index(Sequence[Any]):
 
     def find(self, item: Any) -> int:
         """The item's position, or -1 if it has not been met."""
-        if self.fixed and type(item) is int and item in self.keys:
-            return item - self.keys.start  # type: ignore[no-any-return]
+        if type(item) is int and self._start <= item < self._stop:
+            return item - self._start
         return self.find_key(self.checked_key(item))
 
     def find_key(self, key: Any) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from numpy import ndarray
 
 from morl_envs.arrays import Ints
 from morl_envs.errors import TooLargeError
@@ -38,10 +39,15 @@ def describe(space: gym.Space[Any], role: str = "observation") -> dict[str, Any]
 def key_maker(form: dict[str, Any]) -> Callable[[Any], Key]:
     """A function from a point of the described space to its coordinates."""
     if form["kind"] in ("discrete", "array"):
-        return lambda point: tuple(np.asarray(point).ravel().tolist())
+        return _coordinates
     names = form.get("names", range(len(form["parts"])))
     parts = list(zip(names, map(key_maker, form["parts"]), strict=True))
     return lambda point: sum([key_of(point[name]) for name, key_of in parts], ())
+
+
+def _coordinates(point: Any) -> Key:
+    flat = type(point) is ndarray and point.ndim == 1
+    return tuple((point if flat else np.asarray(point).ravel()).tolist())
 
 
 def point_of(form: dict[str, Any], coordinates: Iterator[int]) -> Any:

@@ -99,8 +99,9 @@ class TabularEnv(gym.Env[int, int]):
             raise TypeError(f"action must be an integer, not {action!r}") from None
         if not 0 <= index < self._n_actions:
             raise ValueError(f"action {index} is out of range; use 0 to {self._n_actions - 1}")
+        uniform = self._np_random.random(None, FLOAT64)  # type: ignore[union-attr]
         self.state, reward, terminated = self._sampler.outcome(
-            self.state, index, self.elapsed, self._np_random.random(None, FLOAT64)
+            self.state, index, self.elapsed, uniform
         )
         self.elapsed += 1
         truncated = self.elapsed == self.horizon and not terminated

@@ -49,7 +49,7 @@ def unseen_keys(offsets: Ints, known: Ints, transitions: Floats) -> Ints:
     """The keys of the transitions that have no entry."""
     keys, found = np.empty(len(transitions), np.int64), 0
     for k in range(len(transitions)):
-        pair, outcome = np.int64(transitions[k, PAIR]), np.int64(transitions[k, OUTCOME])
+        pair, outcome = int(transitions[k, PAIR]), int(transitions[k, OUTCOME])
         entry = _place(offsets, known, pair, outcome)
         if entry == offsets[pair + 1] or known[entry] != outcome:
             keys[found] = pair << 32 | outcome
@@ -71,7 +71,7 @@ def tally(
             keys[k - 1], keys[k], k = keys[k], keys[k - 1], k - 1
     insert(offsets, known, counts, keys)
     for k in range(len(transitions)):
-        pair, outcome = np.int64(transitions[k, PAIR]), np.int64(transitions[k, OUTCOME])
+        pair, outcome = int(transitions[k, PAIR]), int(transitions[k, OUTCOME])
         row, slot = np.uint64(pair), np.uint64(min(transitions[k, STEP], reward_count.shape[1] - 1))
         times = count[min(k, len(count) - 1)]
         counts[_place(offsets, known, pair, outcome)] += times

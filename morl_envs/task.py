@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy import ndarray  # Quicker to reach than `np.ndarray`, in code that every step runs.
 
 from morl_envs import checks
 from morl_envs.arrays import FLOAT64, Bools, Floats
@@ -79,11 +80,11 @@ def task_of(
 def packed_reward(reward: Any, n_objectives: int) -> bytes:
     """One step's reward as the bytes of d finite float64; a scalar counts as one objective."""
     try:
-        values = reward if type(reward) is np.ndarray else np.asarray(reward, FLOAT64)
+        values = reward if type(reward) is ndarray else np.asarray(reward, FLOAT64)
         if values.dtype is not FLOAT64:
-            values = values.astype(
-                FLOAT64, "C", "unsafe" if values.dtype.hasobject else "same_kind"
-            )
+            if values.dtype.kind not in "fiubO":
+                raise TypeError
+            values = values.astype(FLOAT64)
         packed = values.tobytes()
     except (TypeError, ValueError):
         cause = "is not numeric"

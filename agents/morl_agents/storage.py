@@ -97,6 +97,10 @@ def _rebuild(header: dict[str, Any], arrays: Arrays) -> Agent:
         if len(table) != experience.n_pairs or (len(table) and table.shape[2] != len(objectives)):
             raise ValueError("known_rewards has the wrong shape")
         known = KnownRewards(table, None, header["rewards_complete"])
+    for name in ("reward_bounds", "return_bounds"):
+        bounds = arrays.get(name)
+        if bounds is not None and (bounds.shape != (2, len(objectives)) or bounds.dtype != float):
+            raise ValueError(f"{name} has the wrong shape or type")
     agent = object.__new__(_classes()[header["agent"]])
     terms = Task(header["gamma"], horizon, objectives, steps, arrays["reward_bounds"])
     Agent.__init__(agent, experience, terms, minimize=header["minimize"], known=known)

@@ -9,7 +9,6 @@ The pickles here never leave memory.
 import io
 import itertools
 import pickle
-import random
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ import numpy as np
 from morl_envs.errors import SimulationError
 from morl_envs.model import MOMDP
 from morl_envs.sampling import ModelSampler
+from morl_envs.simulation.luck import Luck
 
 Save = Callable[[Any], Any]
 Restore = Callable[[Any, Any], None]
@@ -46,16 +46,8 @@ class Sandbox:
         restore: Restore | None,
     ) -> None:
         self._env, self._save, self._restore = env, save, restore
-        self._generators: dict[type, Any] = {
-            np.random.Generator: rng,
-            np.random.RandomState: np.random.RandomState(rng.integers(2**32)),
-            random.Random: random.Random(int(rng.integers(2**32))),
-        }
-        self._global_states = (
-            random.Random(int(rng.integers(2**32))).getstate(),
-            np.random.RandomState(rng.integers(2**32)).get_state(),
-        )
-        self.uses_global_generators = False
+        self.luck = Luck(rng)
+        self._generators = self.luck.by_type
         self._uncopyable: set[int] = set()
         self._referenced: dict[int, Any] = {}
         self._static: dict[int, Any] = {}
@@ -75,22 +67,20 @@ class Sandbox:
 
     @property
     def swapping_is_enough(self) -> bool:
-        return self._save is None and not self.uses_global_generators
+        return self._save is None and not self.luck.uses_globals
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Within this block the environment is the private one, global generators included."""
         in_progress = self._users_state()
-        users = _global_states()
-        _set_global_states(self._global_states)
-        self.swap()
         try:
-            yield
+            with self.luck.in_force():
+                self.swap()
+                try:
+                    yield
+                finally:
+                    self.swap()
         finally:
-            self.swap()
-            before, self._global_states = self._global_states, _global_states()
-            _set_global_states(users)
-            self.uses_global_generators |= pickle.dumps(before) != pickle.dumps(self._global_states)
             if self._restore and in_progress is not _NOTHING:
                 self._restore(self._env, in_progress)
 
@@ -159,18 +149,6 @@ class Sandbox:
         if changed:
             self._baseline = self._fingerprints()
         return bool(changed)
-
-    def luck(self) -> Any:
-        """The state of every random generator, for `set_luck` to replay a step."""
-        modern, legacy, plain = self._generators.values()
-        return modern.bit_generator.state, legacy.get_state(), plain.getstate(), _global_states()
-
-    def set_luck(self, luck: Any) -> None:
-        modern, legacy, plain = self._generators.values()
-        modern.bit_generator.state = luck[0]
-        legacy.set_state(luck[1])
-        plain.setstate(luck[2])
-        _set_global_states(luck[3])
 
     def _users_state(self) -> Any:
         """What the user's `save` makes of the episode in progress, if there is one."""
@@ -300,12 +278,3 @@ def _overlapping_arrays(layers: list[Any]) -> set[tuple[int, str]]:
     ]
     pairs = itertools.permutations(arrays, 2)
     return {place for (place, a), (_, b) in pairs if a is not b and np.may_share_memory(a, b)}
-
-
-def _global_states() -> Any:
-    return random.getstate(), np.random.get_state()  # noqa: NPY002
-
-
-def _set_global_states(states: Any) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])  # noqa: NPY002

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.arrays import FLOAT64, Bools, Floats, Ints
 from morl_envs.errors import TooLargeError
 from morl_envs.experience import Experience
 from morl_envs.index import Index
@@ -59,12 +59,13 @@ class SteppingSimulator(Simulator):
             sandbox.swap()
 
     def _sample(self, key: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
-        stage, known = self._stage, len(self._stage.snapshots)
-        stage.restore(stage.snapshots[key], step)
+        stage, snapshots = self._stage, self._stage.snapshots
+        known = len(snapshots)
+        stage.restore(snapshots[key], step)
         observation, _, reward, terminated, _ = stage.step(action)
-        if len(stage.snapshots) > known:
+        if len(snapshots) > known:
             stage.audit()
-        return observation, np.frombuffer(reward).copy(), terminated
+        return observation, np.ndarray(self.n_objectives, FLOAT64, bytearray(reward)), terminated
 
     def _search_for(self, observation: Any) -> None:
         key = self._stage.states.checked_key(observation)

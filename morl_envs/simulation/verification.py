@@ -32,21 +32,25 @@ def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
     """Raise `SimulationError` on a difference. False if the snapshots must be taken again first."""
     if not stage.snapshots:
         return False
-    steps = _play(stage, sandbox, rng) + _follow_variants(stage, sandbox, rng)
+    knew = sandbox.luck.uses_twisters
+    with sandbox.luck.watched():
+        steps = _play(stage, sandbox, rng) + _follow_variants(stage, sandbox, rng)
+    if sandbox.luck.uses_twisters != knew:  # Those steps cannot be wound back.
+        return verify(stage, sandbox, rng)
     if not stage.audit():
         return False
-    onward = sandbox.luck()
+    onward = sandbox.luck.state()
     try:
         for index in rng.permutation(len(steps)):
             if steps[index].key in stage.snapshots:
                 _replay(stage, sandbox, steps[index])
     finally:
-        sandbox.set_luck(onward)
+        sandbox.luck.rewind(onward)
     return True
 
 
 def _take(stage: Stage, sandbox: Sandbox, key: Any, action: int) -> _Step:
-    clock, luck = 0 if stage.clocked is None else stage.clocked.elapsed, sandbox.luck()
+    clock, luck = 0 if stage.clocked is None else stage.clocked.elapsed, sandbox.luck.state()
     return _Step(key, action, clock, luck, stage.step(action, keep=False)[1:])
 
 
@@ -101,7 +105,7 @@ def _follow_variants(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -
 
 def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
     stage.restore(stage.snapshots[step.key], step.clock)
-    sandbox.set_luck(step.luck)
+    sandbox.luck.rewind(step.luck)
     _, key, reward, terminated, truncated = stage.step(step.action, keep=False)
     real_key, real_reward, real_terminated, real_truncated = step.result
     # Some environments report their time limit as both termination and truncation.

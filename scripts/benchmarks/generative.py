@@ -27,9 +27,12 @@ def run() -> None:
     model = ready.estimate(1)
     pairs = [(model.states[s], a) for s, a in zip(*model.playable.nonzero(), strict=True)]
     drawn = [(s, int(a)) for s, a in itertools.islice(itertools.cycle(pairs), STEPS)]
-    (seconds, _), (bare, _) = best_in_turns(
-        lambda: timed(lambda: [ready.sample(*pair) for pair in drawn]), walk
-    )
+
+    def sample_all() -> None:
+        for observation, action in drawn:
+            ready.sample(observation, action)
+
+    (seconds, _), (bare, _) = best_in_turns(lambda: timed(sample_all), walk)
     compare("sample", seconds / STEPS, bare / STEPS, "its own step", 0.25)
     for samples in (100, 400):
         (seconds, model), (bare, _) = best_in_turns(

@@ -154,7 +154,7 @@ class Coin(gym.Env):
     observation_space = action_space = spaces.Discrete(2)
 
     def __init__(self, draw):
-        self.draw, self.own = draw, {"rng": random.Random()}
+        self.draw, self.own = draw, {"rng": random.Random(), "old": np.random.RandomState()}
 
     def reset(self, *, seed=None, options=None):
         return 0, {}
@@ -169,6 +169,7 @@ class Coin(gym.Env):
         lambda env: random.random(),
         lambda env: np.random.random(),  # noqa: NPY002
         lambda env: env.own["rng"].random(),
+        lambda env: env.own["old"].random(),
         lambda env: env.action_space.sample(),
     ],
 )

@@ -53,7 +53,7 @@ def induct(
     # `later` has the next step's value of each state, and at `ended` that of termination.
     values, chosen = lanes_array(blocks + 1), lanes_array(blocks)
     means, squares, targets = lanes_array(rows), lanes_array(rows), lanes_array(rows)
-    later, choice = values.reshape(-1), chosen.reshape(-1)
+    later, choice = values.ravel(), chosen.ravel()
     policy, zero = np.empty((horizon, n_states), np.int64), spread(0.0)
     for step in range(horizon - 1, -1, -1):
         most, known, paid_at = ceiling[step + 1], -np.inf, min(step, n_paid - 1)
@@ -131,7 +131,7 @@ def _frequencies(
     width = n_states + 1
     full = _DENSE_SPEED * size >= width * len(slots)
     dense = lanes_array(ended // LANES * n_actions * width if full else 0)
-    listed, cells, final = 0 if full else size, dense.reshape(-1), np.zeros(n_states, np.bool_)
+    listed, cells, final = 0 if full else size, dense.ravel(), np.zeros(n_states, np.bool_)
     slot, column, share = np.empty(listed, np.uint32), np.empty(listed, np.uint32), np.empty(listed)
     for pair in range(len(slots)):
         first, end, total = np.uint64(offsets[pair]), np.uint64(offsets[pair + 1]), 0
@@ -140,7 +140,7 @@ def _frequencies(
         scale = 1 / total if total > 0 else 0.0
         corner = slots[pair] // LANES * width * LANES + slots[pair] % LANES
         for entry in range(first, end):
-            successor = np.int64(outcome[entry] >> 1)
+            successor = int(outcome[entry]) >> 1
             if outcome[entry] & 1:
                 acts = successor * n_actions
                 final[successor] = offsets[acts] == offsets[acts + n_actions]
@@ -169,7 +169,7 @@ def _moments(
             square = add_scaled(square, value * value, chances)
         store(means, row, mean)
         store(squares, row, square)
-    (slot, column, share), flat_means, flat_squares = sparse, means.reshape(-1), squares.reshape(-1)
+    (slot, column, share), flat_means, flat_squares = sparse, means.ravel(), squares.ravel()
     for entry in range(len(slot)):
         value = later[column[entry]]
         flat_means[slot[entry]] += share[entry] * value
@@ -179,7 +179,7 @@ def _moments(
 @compiled
 def ceilings(paid: Floats, allowed: Bools, top: float, horizon: int, gamma: float) -> Floats:
     """The most that the steps from each on can pay, if any step may pay `top`."""
-    legal, ceiling, best = allowed.reshape(allowed.size), np.zeros(horizon + 1), top
+    legal, ceiling, best = allowed.ravel(), np.zeros(horizon + 1), top
     for step in range(horizon - 1, -1, -1):
         if step == horizon - 1 or step < paid.shape[1] - 1:
             best, column = top, np.uint64(min(step, paid.shape[1] - 1))
@@ -196,6 +196,20 @@ def _ever_ends(offsets: Ints, outcome: Ints) -> bool:
     for entry in range(offsets[-1]):
         odd |= outcome[entry] & 1
     return odd == 1
+
+
+@compiled
+def optimistic_pay(
+    mean: Floats, samples: Ints, variance: Floats, high: float, scale: float
+) -> Floats:
+    """A learned reward with the same two terms as the future gets in `variance_aware`."""
+    paid = np.empty_like(mean)
+    cells, means, counts, variances = paid.ravel(), mean.ravel(), samples.ravel(), variance.ravel()
+    for k in range(len(cells)):
+        n, room = counts[k], max(high - means[k], 0.0)
+        bonus = scale * (np.sqrt(variances[k] / max(n, 1)) + room / (n + 1))
+        cells[k] = means[k] + min(bonus, room) if n else high
+    return paid
 
 
 @compiled
@@ -229,7 +243,7 @@ def hoeffding(
     That is for rewards in [0, 1]. A wider range widens the bonus and the cap in proportion.
     """
     low, high = min(low, 0.0), max(high, 1.0)
-    for value in paid.reshape(paid.size):
+    for value in paid.ravel():
         if not low <= value <= high:
             low, high = min(low, value), max(high, value)
     raised, lift, none = np.empty_like(paid), np.full(allowed.size, np.inf), np.zeros(allowed.size)

@@ -8,6 +8,7 @@ import numpy as np
 
 from morl_envs.archive import Arrays
 from morl_envs.arrays import Floats, Ints
+from morl_envs.compiled import compiled
 from morl_envs.experience import Experience
 from morl_envs.tallying import PAIR, REWARD, STEP
 
@@ -28,18 +29,42 @@ class ScalarRewards(NamedTuple):
 def linear(
     experience: Experience, table: Floats | None, bounds: Floats, w: Floats
 ) -> ScalarRewards:
-    least, most = experience.reward_range
-    # A wrapper that rescales rewards often leaves the reward_space behind.
-    trusted = np.isfinite(bounds) & (bounds[0] <= least) & (most <= bounds[1])
-    ends = (bounds if trusted.all() else np.where(trusted, bounds, _widened(least, most))) * w
-    low, high = float(ends.min(axis=0).sum()), float(ends.max(axis=0).sum())
+    low, high = _linear_range(experience.reward_range, bounds, w)
+    n_pairs, d = experience.n_pairs, len(w)
+    means = experience.reward_mean[:n_pairs] if table is None else table
+    mean = means.reshape(-1, d).dot(w).reshape(means.shape[:2])
     if table is not None:
-        return ScalarRewards(table @ w, None, None, low, high)
-    count = experience.reward_count[: experience.n_pairs]
-    # Adding deviations is right however the objectives are correlated.
-    deviation = np.sqrt(experience.reward_spread[: len(count)]) @ np.abs(w)
-    variance = deviation**2 / np.maximum(count, 1)
-    return ScalarRewards(experience.reward_mean[: len(count)] @ w, count, variance, low, high)
+        return ScalarRewards(mean, None, None, low, high)
+    count = experience.reward_count[:n_pairs]
+    return ScalarRewards(mean, count, _variance(count, experience.reward_spread, w), low, high)
+
+
+@compiled
+def _linear_range(seen: Floats, bounds: Floats, w: Floats) -> tuple[float, float]:
+    low = high = 0.0
+    for i in range(len(w)):
+        least, most = _widened(seen[0, i], seen[1, i])
+        # A wrapper that rescales rewards often leaves the reward_space behind.
+        if bounds[0, i] <= seen[0, i] and seen[1, i] <= bounds[1, i]:
+            least = bounds[0, i] if np.isfinite(bounds[0, i]) else least
+            most = bounds[1, i] if np.isfinite(bounds[1, i]) else most
+        low, high = low + min(least * w[i], most * w[i]), high + max(least * w[i], most * w[i])
+    return low, high
+
+
+@compiled
+def _variance(count: Ints, spread: Floats, w: Floats) -> Floats:
+    """Adding deviations is right however the objectives are correlated."""
+    variance, d = np.zeros(count.shape), len(w)
+    cells, counts, spreads = variance.ravel(), count.ravel(), spread.ravel()
+    for cell in range(len(cells)):
+        deviation, own, noisy = 0.0, spreads[cell * d : (cell + 1) * d], False
+        for i in range(d):
+            noisy |= own[i] > 0
+        for i in range(d if noisy else 0):
+            deviation += np.sqrt(own[i]) * abs(w[i])
+        cells[cell] = deviation * deviation / max(counts[cell], 1)
+    return variance
 
 
 class Nonlinear:
@@ -57,7 +82,7 @@ class Nonlinear:
     def rewards(self, experience: Experience, table: Floats | None, w: Floats) -> ScalarRewards:
         if table is not None:
             mean = self._apply(table.reshape(-1, len(w)), w).reshape(table.shape[:2])
-            return ScalarRewards(mean, None, None, *map(float, _widened(mean.min(), mean.max())))
+            return ScalarRewards(mean, None, None, *_widened(mean.min(), mean.max()))
         rows = self.arrays()["tally"].reshape(-1, len(w) + 3)
         values, shape = self._apply(rows[:, 2:-1], w), (experience.n_pairs, experience.reward_steps)
         slot = (rows[:, 0] * shape[1] + np.minimum(rows[:, 1], shape[1] - 1)).astype(np.int64)
@@ -68,7 +93,7 @@ class Nonlinear:
         mean = total / np.maximum(count, 1)
         variance = np.maximum(square / np.maximum(count, 1) - mean**2, 0)
         low, high = _widened(values.min(initial=np.inf), values.max(initial=-np.inf))
-        return ScalarRewards(mean, count.astype(np.int64), variance, float(low), float(high))
+        return ScalarRewards(mean, count.astype(np.int64), variance, low, high)
 
     def arrays(self) -> Arrays:
         return {"tally": np.array([(*key, n) for key, n in self._tally.items()], dtype=np.float64)}
@@ -88,8 +113,9 @@ class Nonlinear:
         return values[which.ravel()]
 
 
-def _widened(least: Floats, most: Floats) -> Floats:
+@compiled
+def _widened(least: float, most: float) -> tuple[float, float]:
     """The range seen, with as much again on either side: room for a reward not seen yet."""
-    least, most = (np.where(np.isfinite(end), end, 0.0) for end in (least, most))
-    room = np.where(most > least, most - least, np.where(most != 0, np.abs(most), 1.0))
-    return np.array([least - room, most + room])
+    least, most = least if np.isfinite(least) else 0.0, most if np.isfinite(most) else 0.0
+    room = most - least if most > least else abs(most) if most else 1.0
+    return least - room, most + room

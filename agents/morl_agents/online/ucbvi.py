@@ -57,10 +57,9 @@ class MOUCBVI(OnlineAgent):
             )
         scale, paid = self.bonus_scale / 2, rewards.mean
         if rewards.samples is not None and rewards.variance is not None:
-            # A learned reward gets the same two terms as the future does.
-            n, room = rewards.samples, np.maximum(rewards.high - paid, 0)
-            bonus = scale * (np.sqrt(rewards.variance / np.maximum(n, 1)) + room / (n + 1))
-            paid = paid + np.where(n > 0, np.minimum(bonus, room), rewards.high - paid)
+            paid = kernels.optimistic_pay(
+                paid, rewards.samples, rewards.variance, rewards.high, scale
+            )
         return kernels.variance_aware(
             *experience.store, experience.visits, experience.allowed[: experience.n_states],
             paid, rewards.high, scale, self.horizon, self.gamma, q,
