@@ -1,8 +1,11 @@
 """How kernels are compiled, cached and spread over cores."""
 
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,18 +14,30 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Task = TypeVar("_Task")
 # No kernel is passed as a C callback, and each wrapper adds to the time of the first run.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# A kernel may use what is in its own file and in these.
+_SHARED_PIECES = ("compiled.py", "lanes.py", "planning/rows.py")
 
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use and cache on disk; the result releases the GIL.
 
-    numba only notices edits to a kernel's own file, so kernels that call each other share one.
+    numba names its cache after the function, overlooks edits to other files, and fails on a stale
+    entry whose types have moved. So the name gets a digest of all that the kernel is made of.
     """
+    name = function.__qualname__
     try:
+        function.__qualname__ += f"_{_digest(function.__code__.co_filename)}"
         kernel = numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
+    except (OSError, RuntimeError):  # There is no source, or nowhere to write.
         kernel = numba.njit(function, **_OPTIONS)
+    function.__qualname__ = name
     return cast(_Function, kernel)
+
+
+@cache
+def _digest(source: str) -> str:
+    files = [Path(source), *(Path(__file__).parent / piece for piece in _SHARED_PIECES)]
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"
 
 
 def internal(function: _Function) -> _Function:

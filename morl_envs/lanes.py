@@ -2,10 +2,11 @@
 
 Eight values fill one cache line, and one instruction serves them all. numba does not vectorise so
 short a loop, so `_Lanes` gives it LLVM's own vector type, which LLVM lowers to whatever the
-processor has. After editing this file, touch the files that import it to renew numba's cache.
+processor has. `load` and `store` take an array (rows, 8), or (rows,) where all lanes are alike.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _operation(result: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic that is `emit(builder, *arguments)`; an array arrives as a pointer to lanes."""
+    """An intrinsic that is `emit(builder, *arguments)`; an array arrives as a pointer to a row."""
 
     def typer(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, packed: Any) -> Any:
@@ -33,8 +34,9 @@ def _operation(result: Any, emit: Callable[..., Any]) -> Any:
             for i, kind in enumerate(kinds):
                 argument = builder.extract_value(packed[0], i)
                 if isinstance(kind, types.Array):
-                    data = context.make_array(kind)(context, builder, argument).data
-                    argument = builder.bitcast(data, _VECTOR.as_pointer())
+                    argument = context.make_array(kind)(context, builder, argument).data
+                    if kind.ndim == 2:
+                        argument = builder.bitcast(argument, _VECTOR.as_pointer())
                 elif isinstance(kind, types.Integer):
                     argument = context.cast(builder, argument, kind, types.intp)
                 arguments.append(argument)
@@ -44,6 +46,17 @@ def _operation(result: Any, emit: Callable[..., Any]) -> Any:
         return result(types.StarArgTuple.from_types(kinds)), generate
 
     return intrinsic(typer)
+
+
+def _emit_load(builder: Any, rows: Any, i: Any) -> Any:
+    row = builder.load(builder.gep(rows, [i]), align=8)
+    return row if row.type == _VECTOR else _emit_spread(builder, row)
+
+
+def _emit_store(builder: Any, rows: Any, i: Any, lanes: Any) -> None:
+    if rows.type.pointee != _VECTOR:
+        lanes = builder.extract_element(lanes, ir.IntType(32)(0))
+    builder.store(lanes, builder.gep(rows, [i]), align=8)
 
 
 def _emit_spread(builder: Any, scalar: Any) -> Any:
@@ -60,14 +73,15 @@ def _emit_any_above(builder: Any, left: Any, right: Any) -> Any:
     return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-def _emit_root(builder: Any, x: Any) -> Any:
+def _emit_call(name: str, builder: Any, x: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    return builder.call(builder.module.declare_intrinsic(f"llvm.sqrt.v{LANES}f64", (), kind), [x])
+    return builder.call(builder.module.declare_intrinsic(f"llvm.{name}.v{LANES}f64", (), kind), [x])
 
 
-def _emit_add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:
+def _emit_add_scaled(builder: Any, total: Any, scale: Any, x: Any) -> Any:
     fused = ("contract",)
-    return builder.fadd(total, builder.fmul(x, y, flags=fused), flags=fused)
+    product = builder.fmul(_emit_spread(builder, scale), x, flags=fused)
+    return builder.fadd(total, product, flags=fused)
 
 
 def _emit_prefetch(builder: Any, rows: Any, i: Any) -> None:
@@ -89,21 +103,19 @@ smaller = _operation(_Lanes, lambda b, x, y: _emit_where_above(b, y, x, x, y))
 add = _operation(_Lanes, lambda b, x, y: b.fadd(x, y))
 subtract = _operation(_Lanes, lambda b, x, y: b.fsub(x, y))
 multiply = _operation(_Lanes, lambda b, x, y: b.fmul(x, y))
-root = _operation(_Lanes, _emit_root)
-load = _operation(_Lanes, lambda b, rows, i: b.load(b.gep(rows, [i]), align=8))
-store = _operation(types.void, lambda b, rows, i, x: b.store(x, b.gep(rows, [i]), align=8))
-add_product = _operation(_Lanes, _emit_add_product)
-add_scaled = _operation(
-    _Lanes, lambda b, total, scale, x: _emit_add_product(b, total, _emit_spread(b, scale), x)
-)
+root = _operation(_Lanes, partial(_emit_call, "sqrt"))
+magnitude = _operation(_Lanes, partial(_emit_call, "fabs"))
+load = _operation(_Lanes, _emit_load)
+store = _operation(types.void, _emit_store)
+add_scaled = _operation(_Lanes, _emit_add_scaled)
 
 
 @internal
-def lanes_array(rows: int) -> Floats:
-    """Zeros (rows, LANES), with each row on a cache line of its own."""
-    buffer = np.zeros((rows + 1) * LANES)
+def lanes_array(rows: int, width: int = LANES) -> Floats:
+    """Zeros (rows, width), which start on a cache line."""
+    buffer = np.zeros(rows * width + LANES)
     skip = (LANES - np.int64(buffer.ctypes.data) // 8 % LANES) % LANES
-    return buffer[skip : skip + rows * LANES].reshape(rows, LANES)
+    return buffer[skip : skip + rows * width].reshape(rows, width)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -7,11 +7,12 @@ import numpy as np
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import run_on_threads
 from morl_envs.lanes import LANES
-from morl_envs.planning import kernels
-from morl_envs.planning.kernels import TIE, Choices, kept
+from morl_envs.planning.improvement import improve
 from morl_envs.planning.linear import solve_chain, solve_work
 from morl_envs.planning.paths import follow_paths
 from morl_envs.planning.problem import Optima, Planner, WarmStart
+from morl_envs.planning.rows import TIE, Choices, kept
+from morl_envs.planning.sweeps import evaluate_by_sweeps, optimize_blocks
 
 # A weight this small beside the others could hide a dominated return within the tolerance.
 _NEGLIGIBLE_WEIGHT = 1e-4
@@ -19,6 +20,8 @@ _SHORT_SWEEP = 5_000
 # Policy iteration takes about four solves, and a sweep of a shortlist takes half the time.
 _SOLVES = 8
 _FEWEST_SWEEPS = 32
+# Full precision takes up to about this many on a chain that mixes well.
+_SWEEPS_TO_EVALUATE = 64
 
 
 class DiscountedPlanner(Planner):
@@ -81,9 +84,10 @@ class DiscountedPlanner(Planner):
             order = _by_neighbourhood(weights * self.reward_scale)
 
         def iterate(rows: slice) -> None:
-            kernels.optimize_blocks(
+            optimize_blocks(
                 self.dynamics, self.choices, self.initial, weights, tolerance, budget,
-                self._deterministic, known, nearest, summary, policies, order[rows],
+                self._deterministic, known, nearest, summary, policies, np.empty((0, 0)),
+                order[rows],
             )  # fmt: skip
 
         probe = min(count, LANES)
@@ -127,7 +131,7 @@ class DiscountedPlanner(Planner):
             seen.add(fingerprint)
             better, margin = policy.copy(), self._margin * self._magnitude(weights, returns)
             values = returns @ weights
-            if not kernels.improve(self.dynamics, choices, paid, values, better, margin, sweeps):
+            if not improve(self.dynamics, choices, paid, values, better, margin, sweeps):
                 break
             policy, allowed = self._admit(weights, choices, policy, better)
             if allowed is not choices:
@@ -143,17 +147,15 @@ class DiscountedPlanner(Planner):
 
     def _evaluate(self, policy: Ints) -> Floats:
         """Returns (S, d) from every state."""
-        returns = np.empty((self.n_states, len(self.objectives)))
         if self._deterministic:
+            returns = np.empty((self.n_states, len(self.objectives)))
             follow_paths(self.dynamics, policy, returns)
             return returns
-        only = Choices(self._one_each, policy)
         work = 15 * len(policy) + self.sweep_work * len(policy) // len(self.choices.pairs)
-        budget = self._solve_work // work
-        if budget >= _FEWEST_SWEEPS and kernels.evaluate_by_sweeps(
-            self.dynamics, only, budget, returns
-        ):
-            return returns
+        if (budget := self._solve_work // work) >= _SWEEPS_TO_EVALUATE:
+            swept = evaluate_by_sweeps(self.dynamics, Choices(self._one_each, policy), budget)
+            if swept is not None:
+                return swept
         chain = self.continuation[policy]
         chain.data *= self.dynamics.gamma
         return solve_chain(chain, self.dynamics.rewards[0][policy])

@@ -8,7 +8,7 @@ from morl_envs.arrays import Floats
 from morl_envs.compiled import compiled
 from morl_envs.memory import require_memory
 from morl_envs.model import MOMDP
-from morl_envs.planning.kernels import TIE, Choices, Dynamics
+from morl_envs.planning.rows import TIE, Choices, Dynamics
 from morl_envs.planning.solving import planner_for
 from morl_envs.preferences import check_preferences
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from morl_envs.arrays import Floats, Ints
-from morl_envs.planning import kernels
+from morl_envs.planning.induction import episodic_returns, induct_blocks
 from morl_envs.planning.problem import Optima, Planner, WarmStart
 
 
@@ -21,7 +21,7 @@ class EpisodicPlanner(Planner):
         policies = np.empty((len(weights), *self.policy_shape), dtype=np.int32)
 
         def induct(rows: slice) -> None:
-            kernels.induct_blocks(
+            induct_blocks(
                 self.dynamics, self.choices, self.initial, weights[rows], self.tie_weights[None],
                 summary[rows], policies[rows],
             )  # fmt: skip
@@ -30,4 +30,4 @@ class EpisodicPlanner(Planner):
         return Optima(summary[:, 0], summary[:, 1], policies)
 
     def returns(self, policy: Ints) -> tuple[Floats, None]:
-        return kernels.episodic_returns(self.dynamics, policy, self.initial), None
+        return episodic_returns(self.dynamics, policy, self.initial), None

@@ -45,7 +45,7 @@ def solve_chain(chain: Any, paid: Floats) -> Floats:
 def solve_work(size: int, entries: int, band: int) -> int:
     """Roughly the nanoseconds of `solve_chain`, where no step moves further than `band` states."""
     if _suits_a_band(size, band):
-        return 250_000 + size * (150 + band**2 // 2)
+        return 250_000 + size * (150 + band**2 // 3)
     if _suits_a_matrix(size, entries):
         return 250_000 + size**3 // 30
     return 1_500_000 + 2_500 * size + 100 * entries

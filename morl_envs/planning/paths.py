@@ -4,7 +4,7 @@ import numpy as np
 
 from morl_envs.arrays import Floats, Ints
 from morl_envs.compiled import compiled
-from morl_envs.planning.kernels import Dynamics
+from morl_envs.planning.rows import Dynamics
 
 _NEW, _ON_PATH, _DONE = range(3)
 

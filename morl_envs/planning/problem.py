@@ -11,7 +11,7 @@ from morl_envs.arrays import Bools, Floats, Ints, frozen, offsets_of
 from morl_envs.compiled import run_on_threads
 from morl_envs.lanes import LANES
 from morl_envs.model import MOMDP
-from morl_envs.planning.kernels import Choices, Dynamics
+from morl_envs.planning.rows import Choices, Dynamics
 
 # Work, here and in the planners, is counted in multiply-adds of a sweep: about a nanosecond each.
 _WORK_PER_TASK = 1_000_000

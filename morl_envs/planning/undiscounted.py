@@ -15,9 +15,9 @@ from morl_envs.errors import InfiniteReturnError
 from morl_envs.model import MOMDP
 from morl_envs.planning import graphs
 from morl_envs.planning.discounted import DiscountedPlanner
-from morl_envs.planning.kernels import Choices, kept
 from morl_envs.planning.linear import solve_chain
 from morl_envs.planning.problem import Optima, WarmStart
+from morl_envs.planning.rows import Choices, kept
 
 
 def refuse_infinite(objective: str, cause: str) -> NoReturn:

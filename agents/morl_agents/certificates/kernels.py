@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.compiled import compiled
+from morl_envs.compiled import compiled, internal
+
+_ENDLESS = 2**62
 
 
 class Rows(NamedTuple):
@@ -35,23 +37,23 @@ def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) 
     row's order between calls, where an insertion sort has little left to do.
     """
     first, end = rows.offsets[row], rows.offsets[row + 1]
-    total, rest, moves = 0.0, 1.0, 0
+    total, rest = 0.0, 1.0
     for k in range(first, end):
         total += rows.lower[k] * values[rows.outcome[k]]
         rest -= rows.lower[k]
-    for k in range(first + 1, end):
-        entry, place = order[k], k
-        while (
-            place > first and values[rows.outcome[order[place - 1]]] < values[rows.outcome[entry]]
-        ):
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = entry
-        moves += k - place
-        if moves > 16 * (end - first):
-            for place, rank in enumerate(np.argsort(values[rows.outcome[first:end]])):
-                order[end - 1 - place] = first + rank
-            break
+    gap, patience = 1, 16 * (end - first)
+    while gap:
+        for k in range(first + gap, end):
+            entry, place = order[k], k
+            worth = values[rows.outcome[entry]]
+            while place - gap >= first and values[rows.outcome[order[place - gap]]] < worth:
+                order[place] = order[place - gap]
+                place, patience = place - gap, patience - 1
+            order[place] = entry
+            if patience < 0:  # Far from sorted: go on as Shell's sort. NumPy's is slow to compile.
+                gap, patience = end - first, _ENDLESS
+                break
+        gap = 1 if gap == 2 else gap * 5 // 11
     share = min(max(rest, 0.0), rows.missing[row])
     total, rest = total + share * unseen, rest - share
     for k in range(first, end):
@@ -62,7 +64,7 @@ def best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) 
     return total
 
 
-@compiled
+@internal
 def _spread_out(rows: Rows, by_state: Floats, cap: float, by_outcome: Floats) -> float:
     """Fill the values by outcome, with termination worth 0, and return an unseen one's."""
     most = 0.0 if rows.may_end else -np.inf
@@ -154,7 +156,7 @@ def add_blame(
         mass = onward
 
 
-@compiled
+@internal
 def _flow(rows: Rows, row: int, mass: float, values: Floats, onward: Floats) -> float:
     """Send `mass` on by the row's frequencies, and return their mean of `values`."""
     mean = 0.0
