@@ -17,9 +17,9 @@ from morl_envs.planning.sweeps import evaluate_by_sweeps, optimize_blocks
 # A weight this small beside the others could hide a dominated return within the tolerance.
 _NEGLIGIBLE_WEIGHT = 1e-4
 _SHORT_SWEEP = 5_000
-# Policy iteration takes about four solves, and a sweep of a shortlist takes half the time.
-_SOLVES = 8
-_FEWEST_SWEEPS = 32
+# Policy iteration takes about this many solves.
+_SOLVES = 4
+_FEWEST_SWEEPS, _MOST_IMPROVING_SWEEPS = 32, 200
 # Full precision takes up to about this many on a chain that mixes well.
 _SWEEPS_TO_EVALUATE = 64
 
@@ -124,7 +124,7 @@ class DiscountedPlanner(Planner):
         self, weights: Floats, choices: Choices, policy: Ints, returns: Floats
     ) -> tuple[Ints, Floats]:
         paid = self.dynamics.rewards[0] @ weights
-        sweeps = min(max(1, self._solve_work // self.sweep_work // 2), 200)
+        sweeps = min(max(2, self._solve_work // self.sweep_work // 2), _MOST_IMPROVING_SWEEPS)
         seen = set()
         # Rounding could make two equally good policies each look better than the other.
         while (fingerprint := hash(policy.tobytes())) not in seen:
@@ -137,6 +137,8 @@ class DiscountedPlanner(Planner):
             if allowed is not choices:
                 choices, seen = allowed, set()
             returns = self._evaluate(policy)
+            # Many rounds mean that news has far to go, and sweeps carry it more cheaply.
+            sweeps = min(sweeps + len(seen) // 2, _MOST_IMPROVING_SWEEPS)
         return policy, returns
 
     def _admit(
@@ -173,6 +175,8 @@ class DiscountedPlanner(Planner):
     @cached_property
     def _solve_work(self) -> int:
         """Roughly what one linear solve costs, judging by a sample of the transitions."""
+        if self._deterministic:  # `follow_paths`, and a round of policy iteration around it.
+            return int(50_000 + 30 * self.n_states + 2 * self.sweep_work)
         offsets, successor = self.dynamics.offsets, self.dynamics.successor
         some = np.arange(0, len(successor), 1 + len(successor) // 200)
         source = (np.searchsorted(offsets, some, "right") - 1) // self.n_actions

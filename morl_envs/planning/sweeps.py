@@ -34,7 +34,8 @@ from morl_envs.planning.rows import (
 # A shortlist holds the actions within this share of the last residual's span of the best, and
 # serves for at most so many sweeps. Both affect only the speed.
 _SHORTLIST_MARGIN, _SHORTLIST_SWEEPS = 0.3, 32
-_SHORTENING_AGES = (2, 3, 5)
+_SHORTENING_AGES = (2, 3, 4, 6)
+_PACKED_COST = 0.6
 # A residual this small beside the values is rounding, and further sweeps cannot reduce it.
 _ROUNDING = 2e-15
 # The rows of a sweep's report: the least, most and total residual, the largest |value|, the least
@@ -50,8 +51,8 @@ def _sweep(
     """One Bellman sweep, less the `report`'s drift, which it describes in the rest of `report`.
 
     `new` may be `old`. Packed rows come with their `pays`, and numba compiles a leaner sweep for
-    them. Otherwise, unless `greedy` is empty it gets the best pairs, and `close` marks the choices
-    that come within the `report`'s margin of the best in some lane.
+    them. For other rows, `greedy` gets the best pairs and `close` marks the choices that come
+    within the `report`'s margin of the best in some lane; either may be empty.
     """
     zero, lead = spread(0.0), spread(np.inf)
     drift, margin = load(report, _DRIFT), load(report, _MARGIN)
@@ -63,7 +64,7 @@ def _sweep(
         state = np.uint64(len(old) - 1 - position if backward else position)
         begin, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + ONE])
         if choices.pairs[begin] == end:
-            if pays is None:
+            if pays is None and len(close):
                 close[begin] = True
             continue
         best, k = spread(-np.inf), begin
@@ -84,13 +85,16 @@ def _sweep(
         total = add(total, residual)
         least, most = smaller(residual, least), larger(residual, most)
         size = larger(magnitude(best), size)
+        if pays is None and len(close):
+            k = begin
+            while k < stop:
+                close[k], k = any_above(margin, subtract(best, load(options, k - begin))), k + ONE
         if pays is None and len(greedy):
             top, second, chosen = spread(-np.inf), spread(-np.inf), zero
             for j in range(begin, stop):
                 value = load(options, j - begin)
                 chosen = where_above(value, top, spread(np.float64(choices.pairs[j])), chosen)
                 second, top = larger(smaller(value, top), second), larger(value, top)
-                close[j] = any_above(margin, subtract(best, value))
             store(greedy, state, chosen)
             lead = smaller(subtract(best, second), lead)
     store(report, _LEAST, least)
@@ -154,17 +158,10 @@ def _packed(
 
 @internal
 def _iterate(
-    dynamics: Dynamics,
-    choices: Choices,
-    weights: Floats,
-    values: Floats,
-    cold: bool,
-    tolerance: Floats,
-    budget: int,
-    patient: bool,
-    greedy: Floats,
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Sweep until MacQueen's bounds are `tolerance` apart, or `budget` sweeps cannot get there.
+    dynamics: Dynamics, choices: Choices, weights: Floats, values: Floats, cold: bool,
+    tolerance: Floats, budget: int, patient: bool, greedy: Floats,
+) -> tuple[Floats, Floats, Floats, Floats]:  # fmt: skip
+    """Sweep until MacQueen's bounds are `tolerance` apart, for the work of `budget` full sweeps.
 
     Returns the last iterate, the shift that centres it between the bounds, the bounds' distance
     (infinite in a lane that did not converge) and the lead. With γ = 1 only a fixed point
@@ -190,15 +187,18 @@ def _iterate(
     if cold:  # There is no future yet to look up.
         rows = Dynamics(*dynamics[:4], 0.0, dynamics.leaks)
     checking = hopeless = False
-    helps = True
-    for sweep in range(1, budget + 2):
-        age += 1
+    helps, sweep, spent = True, 0, 0.0
+    while True:
+        cost = len(listed.pairs) / len(choices.pairs)
+        cost *= _PACKED_COST if shortens and len(pays) else 1.0
+        sweep, age, spent = sweep + 1, age + 1, spent + cost
         shortening = shortens and (checking or age in _SHORTENING_AGES)
         in_place = helps and not checking and sweep > 1
         for lane in range(0 if in_place else LANES):
             report[_DRIFT, lane] = 0.0
-        new, noted = values if in_place else spare, greedy if checking or shortening else greedy[:0]
-        _sweep_as_stored(rows, listed, weights, pays, values, new, report, noted, close, patient)
+        new = values if in_place else spare
+        picks, marks = greedy if checking else greedy[:0], close if shortening else close[:0]
+        _sweep_as_stored(rows, listed, weights, pays, values, new, report, picks, marks, patient)
         values, spare, previous, excess = new, spare if in_place else values, excess, 0.0
         for lane in range(LANES):
             span = max(report[_MOST, lane] - report[_LEAST, lane], 0.0)
@@ -210,16 +210,20 @@ def _iterate(
             excess = max(excess, span / enough)
             report[_MARGIN, lane] = _SHORTLIST_MARGIN * span + 1e-300
             # A sweep in place passes about half of each change on within the same sweep.
-            report[_DRIFT, lane] += drifts * report[_TOTAL, lane] / len(values) / (1 + in_place)
+            carried = 0.5 if in_place else dynamics.gamma
+            report[_DRIFT, lane] += drifts * carried * report[_TOTAL, lane] / len(values)
         if checking and (excess <= 1 or hopeless):
             break
         helps &= not (drifts and in_place and age > 2 and excess > previous)
-        if sweep % 8 == 0 and not patient:
+        if checking:
+            # After a surprise, the margin that this sweep marked by was too narrow.
+            earlier, shortening = np.inf, shortening and excess <= 4 * previous
+        elif age % 8 == 0 and not patient:
             # The rate is poor until the policy has settled, so it does not count at first.
-            slow = np.log(excess) > np.log(earlier / excess) * (budget - sweep) / 8
-            hopeless = slow and (widest == 1 or 8 * sweep > budget)
+            slow = np.log(excess) > np.log(earlier / excess) * (budget - spent) / cost / 8
+            hopeless = slow and (widest == 1 or 8 * spent > budget)
             earlier = excess
-        hopeless |= sweep >= budget
+        hopeless |= spent >= budget
         nearly = excess <= 1 or excess * excess < previous < np.inf
         checking = hopeless or nearly or (shortens and age == _SHORTLIST_SWEEPS)
         if checking or sweep == 1:

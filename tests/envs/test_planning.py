@@ -29,6 +29,29 @@ def test_discounted_answers_match_the_reference(seed, gamma, d, successors):
         np.testing.assert_allclose(returns, exact.mean(0), atol=1e-6)
 
 
+@given(
+    seeds,
+    st.sampled_from([0.5, 0.95, 0.999]),
+    st.sampled_from([1, 2, 5]),
+    st.sampled_from([1, 2, 4]),
+    st.sampled_from([1, 3, 9]),
+)
+def test_only_allowed_actions_are_chosen(seed, gamma, successors, n_allowed, n_preferences):
+    rng, S, A = np.random.default_rng(seed), 40, 4
+    P, R = random_arrays(seed, S=S, A=A, successors=successors)
+    allowed = rng.permuted(np.tile(np.arange(A) < n_allowed, (S, 1)), axis=1)
+    W = rng.dirichlet([1, 1], n_preferences)
+    best = me.solve(me.MOMDP(P, R, allowed=allowed, gamma=gamma), W)
+    for w, value, returns, policy in zip(W, best.value, best.returns, best.policy, strict=True):
+        optimum, _ = reference.discounted_optimum(
+            P, np.where(allowed[..., None], R, -1e4), gamma, w
+        )
+        assert allowed[np.arange(S), policy].all()
+        np.testing.assert_allclose([value, returns @ w], optimum[0], atol=1e-6, rtol=0)
+        exact = reference.discounted_returns(P, R, gamma, policy)
+        np.testing.assert_allclose(exact @ w, optimum, atol=1e-6, rtol=0)
+
+
 @given(seeds, st.integers(1, 6))
 def test_episodic_answers_match_the_reference(seed, H):
     P, R = random_arrays(seed, d=3, H=H)

@@ -1,0 +1,61 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from morl_envs.arrays import row_of_each
+from morl_envs.experience import Experience
+from morl_envs.index import Index
+from morl_envs.tallying import transition_rows
+from morl_envs.task import packed_reward
+
+
+@given(st.integers(0, 10**6), st.integers(1, 30), st.lists(st.integers(1, 400), max_size=8))
+def test_counts_match_a_plain_tally_however_they_arrive(seed, n_states, batches):
+    rng = np.random.default_rng(seed)
+    states, actions = (
+        Index.of_observations(spaces.Discrete(n_states)),
+        Index.of_actions(spaces.Discrete(3)),
+    )
+    experience, expected, paid = Experience(states, actions, 1), Counter(), np.zeros(3 * n_states)
+    for size in batches:
+        pair, outcome = rng.integers(3 * n_states, size=size), rng.integers(2 * n_states, size=size)
+        reward, times = rng.normal(size=(size, 1)), rng.integers(1, 4, size)
+        experience.add(transition_rows(0, pair, outcome, reward), times)
+        expected.update(zip(pair.repeat(times), outcome.repeat(times), strict=True))
+        np.add.at(paid, pair, reward[:, 0] * times)
+    offsets, outcome, count = experience.counts
+    keys = zip(row_of_each(offsets), outcome, strict=True)
+    assert list(zip(keys, count, strict=True)) == sorted(expected.items())
+    np.testing.assert_allclose(experience.reward_mean[:, 0, 0] * experience.visits, paid, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "i8", "O"])
+def test_a_reward_of_any_numeric_type_is_read(dtype):
+    reward = np.array([3, 0, -2, 0], dtype)[::2]
+    assert np.frombuffer(packed_reward(reward, 2)).tolist() == [3, -2]
+
+
+@pytest.mark.parametrize("value", [1.7e308, -1.7e308, 5e-324])
+def test_the_extremes_of_float64_are_finite(value):
+    assert np.frombuffer(packed_reward(np.array([1, value]), 2))[1] == value
+
+
+@pytest.mark.parametrize(
+    ("reward", "cause"),
+    [
+        (np.array([0, np.inf]), "NaN or infinity"),
+        (np.array([-np.inf, 0], "f4"), "NaN or infinity"),
+        ([1, -np.nan], "NaN or infinity"),
+        (np.array([1, 1j]), "not numeric"),
+        (np.array(["1", "2"]), "not numeric"),
+        (np.zeros(3), "wrong length"),
+        (1.0, "wrong length"),
+    ],
+)
+def test_a_bad_reward_is_named(reward, cause):
+    with pytest.raises(ValueError, match=cause):
+        packed_reward(reward, 2)
