@@ -1,0 +1,62 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from morl_agents.online import kernels
+
+
+def plain_q(counts, allowed, paid, top, scale, H, gamma):
+    """The formula of `variance_aware` on dense counts (S, A, S, ended), for rewards above 0."""
+    S, A = allowed.shape
+    visits = counts.sum((2, 3))
+    onward = counts[..., 0] / np.maximum(visits, 1)[..., None]
+    final = counts[..., 1].any((0, 1)) & ~visits.any(1)
+    doubt = np.where(visits > 0, scale / (visits + 1), 1)
+    q, values, most = np.empty((H, S, A)), np.zeros(S), 0.0
+    for h in reversed(range(H)):
+        reward = paid[:, min(h, paid.shape[1] - 1)].reshape(S, A)
+        mean, known = onward @ values, values[~final].max()
+        sd = np.sqrt(np.maximum(onward @ values**2 - mean**2, 0))
+        future = mean + scale * sd / np.sqrt(np.maximum(visits, 1))
+        future += doubt * (known + doubt * (most - known) - mean)
+        q[h] = np.where(allowed, reward + gamma * np.minimum(future, most), -np.inf)
+        values, most = q[h].max(1), max(top, reward[allowed].max()) + gamma * most
+    return q
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([1, 7, 8, 9, 25]),
+    st.sampled_from([0.01, 0.05, 0.5]),
+    st.sampled_from([1, 4]),
+)
+def test_the_backup_matches_its_formula_on_sparse_and_dense_counts(seed, S, density, reward_steps):
+    rng, A, H = np.random.default_rng(seed), 3, 4
+    counts = rng.integers(1, 9, (S, A, S, 2)) * (rng.random((S, A, S, 2)) < density)
+    counts[rng.random(S) < 0.3] = 0
+    counts[0, 0, 0, 0] = 1
+    allowed = (rng.random((S, A)) < 0.7) | (np.arange(A) == rng.integers(A, size=(S, 1)))
+    paid = rng.integers(3, size=(S * A, reward_steps)) / 2
+    flat = counts.reshape(S * A, 2 * S)
+    offsets, visits = np.append(0, np.cumsum((flat > 0).sum(1))), flat.sum(1)
+    # What lies past the last offset must not be read.
+    outcome = np.append(flat.nonzero()[1], [1, 1]).astype(np.int32)
+    q = np.empty((H, S, A))
+    policy = kernels.variance_aware(
+        offsets,
+        outcome,
+        np.append(flat[flat > 0], [9, 9]),
+        visits,
+        allowed,
+        paid,
+        0.7,
+        0.5,
+        H,
+        0.9,
+        q,
+    )
+    np.testing.assert_allclose(q, plain_q(counts, allowed, paid, 0.7, 0.5, H, 0.9), atol=1e-6)
+    tried = np.where(q == q.max(2, keepdims=True), visits.reshape(S, A), np.inf)
+    np.testing.assert_array_equal(
+        np.take_along_axis(tried, policy[..., None], 2)[..., 0], tried.min(2)
+    )
