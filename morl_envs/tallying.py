@@ -1,7 +1,7 @@
 """The compiled updates of an `Experience`.
 
-Transitions come as rows of float64: (step, pair, outcome, *reward). One's *key* is
-`pair << 32 | outcome`.
+Transitions come as rows of float64: (step, pair, outcome, *reward). The *key* of a
+transition is `pair << 32 | outcome`.
 """
 
 import struct
@@ -15,6 +15,7 @@ from morl_envs.compiled import compiled, inlined
 STEP, PAIR, OUTCOME, REWARD = range(4)
 _OUTCOME_BITS = 0xFFFFFFFF
 _ONE = np.uint64(1)
+# `tally` sorts up to this many keys by insertion, and leaves more to NumPy.
 _MOST_TO_SORT = 100
 
 
@@ -62,7 +63,10 @@ def tally(
     offsets: Ints, known: Ints, counts: Ints, visits: Ints, reward_count: Ints, mean: Floats,
     spread: Floats, extremes: Floats, transitions: Floats, count: Ints,
 ) -> bool:  # fmt: skip
-    """Add all the transitions; or none, if the new ones are many or there is no room for them."""
+    """Add all the transitions; or none, if the new ones are many or there is no room for them.
+
+    `count` has a number for each, or one for all.
+    """
     keys = unseen_keys(offsets, known, transitions)
     if len(keys) > min(_MOST_TO_SORT, len(known) - offsets[-1]):
         return False

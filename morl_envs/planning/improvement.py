@@ -24,8 +24,8 @@ def improve(
     """Gauss-Seidel sweeps, to and fro, from the values of `policy`, which they improve in place.
 
     An action changes only for a gain above `margin`, so ties never lead into a circle. Returns
-    whether any changed. Between the `sweeps` that try every action come as many cheap ones, which
-    only follow the policy, as take the same time.
+    whether any changed. Only `sweeps` of them try every action. After each of those, about as much
+    work goes into cheap ones that follow the policy, which spares exact evaluations.
     """
     n_states, idle = len(values), 0
     period = len(choices.pairs) // n_states | 1

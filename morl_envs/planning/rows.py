@@ -6,12 +6,7 @@ import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import compiled, inlined
-from morl_envs.lanes import (
-    add_scaled,
-    load,
-    prefetch,
-    spread,
-)
+from morl_envs.lanes import add_scaled, load, prefetch, spread
 
 ONE = np.uint64(1)
 _ENTRIES_AHEAD = 20

@@ -35,6 +35,7 @@ from morl_envs.planning.rows import (
 # serves for at most so many sweeps. Both affect only the speed.
 _SHORTLIST_MARGIN, _SHORTLIST_SWEEPS = 0.3, 32
 _SHORTENING_AGES = (2, 3, 4, 6)
+# What a packed row costs beside one that is read where it lies.
 _PACKED_COST = 0.6
 # A residual this small beside the values is rounding, and further sweeps cannot reduce it.
 _ROUNDING = 2e-15

@@ -29,6 +29,7 @@ def slippery_grid(side: int, gamma: float) -> me.MOMDP:
 def models() -> Iterator[tuple[str, me.MOMDP, bool]]:
     """Each with whether QuantEcon's policy iteration is worth trying."""
     yield "random, S=5,000, γ=0.999", random_model(5_000, 5, 5, 3, gamma=0.999), False
+    yield "deterministic, S=5,000, γ=0.999", random_model(5_000, 5, 1, 3, gamma=0.999), True
     yield "river, S=1,000, γ=0.999", river_swim(1_000, 3, horizon=None, gamma=0.999), True
     yield "grid, 50×50, γ=0.99", slippery_grid(50, 0.99), True
     yield "grid, 50×50, γ=0.999", slippery_grid(50, 0.999), True

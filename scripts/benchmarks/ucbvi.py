@@ -10,7 +10,7 @@ import numpy as np
 
 import morl_agents as ma
 import morl_envs as me
-from benchmarks.measuring import best_in_turns, compare, require_agreement, timed
+from benchmarks.measuring import best_in_turns, compare, duration, require_agreement, show, timed
 
 REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "tests" / "reference.py"))
 DELTA, PAPER_SCALE = 0.05, 0.01
@@ -23,17 +23,27 @@ def race(work: str, episodes: int, target: float, **sizes: int) -> None:
     W = me.sample_preferences(model.n_objectives, episodes, seed=0)
 
     def learn(**options: Any) -> tuple[float, ma.MOUCBVI]:
-        agent = ma.MOUCBVI(env, rewards=model.rewards, delta=DELTA, seed=0, **options)
+        agent = ma.MOUCBVI(env, delta=DELTA, seed=0, **{"rewards": model.rewards} | options)
         return timed(partial(agent.learn, preferences=W))
 
-    (default, _), (paper, agent), (theirs, _) = best_in_turns(
+    def only_step() -> None:
+        for w in W:
+            env.reset(options={"preference": w})
+            for step in range(model.horizon):
+                env.step(step % model.n_actions)
+
+    (default, _), (learned, _), (bare, _), (paper, agent), (theirs, _) = best_in_turns(
         learn,
+        partial(learn, rewards=None),
+        partial(timed, only_step),
         partial(learn, bonus="paper", planned_episodes=episodes, bonus_scale=PAPER_SCALE),
         partial(timed, REFERENCE["mo_ucbvi"], dense, model.rewards, W, DELTA, PAPER_SCALE, 0),
     )
     require_same_values(agent, model, W[0], episodes)
     for name, ours in (("default bonus", default), ("paper's bonus", paper)):
         compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference", target)
+    compare(f"{work}, rewards learned", learned / episodes, theirs / episodes, "NumPy reference")
+    show(f"{work}, the environment alone", duration(bare / episodes))
 
 
 def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episodes: int) -> None:

@@ -251,6 +251,8 @@ class PreferenceFreeExplorer(OnlineAgent):
         self._printed = settings["printed"] and Printed(*settings["printed"])
         self.bonus_scale, self._need = settings["bonus_scale"], None
         self._log = [arrays["log"]] if "log" in arrays else []
+        if any(rows.shape[1:] != (4 + len(self.objectives),) for rows in self._log):
+            raise ValueError("the transition log has the wrong shape")
         ends = self._experience.n_pairs, 2 * self._experience.n_states
         if any(
             not ((rows[:, 1:4] >= 0).all() and (rows[:, 2:4] < ends).all()) for rows in self._log
