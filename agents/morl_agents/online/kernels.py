@@ -27,6 +27,8 @@ from morl_envs.lanes import (
 NO_Q = np.zeros((0, 0, 0))
 # An entry of a sparse row costs about as much as this many of a full matrix.
 _DENSE_SPEED = 8
+# What a row of slots has in `terms`.
+_DEVIATION, _DOUBT, _VISITS, _TARGET, _WORTH, _N_TERMS = range(6)
 
 
 @compiled
@@ -52,7 +54,7 @@ def induct(
     sparse, dense, final = _frequencies(offsets, outcome, weight, slots, n_actions, ended)
     # `later` has the next step's value of each state, and at `ended` that of termination.
     values, chosen = lanes_array(blocks + 1), lanes_array(blocks)
-    means, squares, targets = lanes_array(rows), lanes_array(rows), lanes_array(rows)
+    means, squares = lanes_array(rows), lanes_array(rows)
     later, choice = values.ravel(), chosen.ravel()
     policy, zero = np.empty((horizon, n_states), np.int64), spread(0.0)
     for step in range(horizon - 1, -1, -1):
@@ -62,24 +64,27 @@ def induct(
                 known = later[state]
         if step < horizon - 1:
             _moments(sparse, dense, later, n_states, ended, means, squares)
-        for row in range(rows):
-            store(targets, row, add_scaled(spread(known), most - known, load(terms, 3 * row + 1)))
+        for own in range(0, len(terms), _N_TERMS):
+            target = add_scaled(spread(known), most - known, load(terms, own + _DOUBT))
+            store(terms, own + _TARGET, target)
         for pair in range(len(jump)):
             if jump[pair] >= 0:
-                targets[slots[pair] // LANES, slots[pair] % LANES] = later[jump[pair]]
+                row, lane = divmod(slots[pair], LANES)
+                terms[row * _N_TERMS + _TARGET, lane] = later[jump[pair]]
         first = -step % n_actions
         for block in range(blocks):
             best, pick, fewest = spread(-np.inf), spread(np.float64(first)), zero
             for turn in range(first, first + n_actions):
                 action = turn if turn < n_actions else turn - n_actions
                 row = block * n_actions + action
-                mean, tried = load(means, row), load(terms, 3 * row + 2)
+                own, mean = row * _N_TERMS, load(means, row)
                 sd = root(larger(subtract(load(squares, row), multiply(mean, mean)), zero))
-                hope = multiply(load(terms, 3 * row + 1), subtract(load(targets, row), mean))
-                future = add(add(mean, multiply(load(terms, 3 * row), sd)), hope)
+                room, tried = subtract(load(terms, own + _TARGET), mean), load(terms, own + _VISITS)
+                future = add(mean, multiply(load(terms, own + _DEVIATION), sd))
+                future = add(future, multiply(load(terms, own + _DOUBT), room))
                 future = multiply(spread(gamma), smaller(future, spread(most)))
                 value = smaller(add(load(pays, row * n_paid + paid_at), future), spread(cap))
-                store(targets, row, value)
+                store(terms, own + _WORTH, value)
                 # Positive where this action takes the lead.
                 lead = where_above(best, value, zero, subtract(fewest, tried))
                 lead = where_above(value, best, spread(1.0), lead)
@@ -90,8 +95,8 @@ def induct(
         for state in range(n_states):
             policy[step, state] = np.int32(choice[state])
         for pair in range(len(slots) if len(q) else 0):
-            worth = targets[slots[pair] // LANES, slots[pair] % LANES]
-            q[step, pair // n_actions, pair % n_actions] = worth
+            row, lane = divmod(slots[pair], LANES)
+            q[step, pair // n_actions, pair % n_actions] = terms[row * _N_TERMS + _WORTH, lane]
         later[ended] = 0.0
         for state in range(len(restart)):
             later[ended] += restart[state] * later[state]
@@ -102,17 +107,18 @@ def induct(
 def _in_slots(
     allowed: Bools, paid: Floats, deviation: Floats, doubt: Floats, visits: Ints
 ) -> tuple[Ints, Floats, Floats]:
-    """Each pair's slot; for each row its pay at each step; and its deviation, doubt and visits."""
+    """Each pair's slot; and for each row of slots, its pay at each step and its terms."""
     (n_states, n_actions), n_paid = allowed.shape, paid.shape[1]
     rows, slots = -(-n_states // LANES) * n_actions, np.empty(allowed.size, np.uint32)
-    pays, terms = lanes_array(rows * n_paid), lanes_array(3 * rows)
+    pays, terms = lanes_array(rows * n_paid), lanes_array(rows * _N_TERMS)
     for state in range(n_states):
         lane = state % LANES
         for action in range(n_actions):
             pair, row = state * n_actions + action, state // LANES * n_actions + action
             slots[pair] = row * LANES + lane
-            terms[3 * row, lane], terms[3 * row + 1, lane] = deviation[pair], doubt[pair]
-            terms[3 * row + 2, lane] = visits[pair]
+            own = row * _N_TERMS
+            terms[own + _DEVIATION, lane] = deviation[pair]
+            terms[own + _DOUBT, lane], terms[own + _VISITS, lane] = doubt[pair], visits[pair]
             legal, top = allowed[state, action], np.uint64(row * n_paid)
             for column in range(np.uint64(n_paid)):
                 pays[top + column, lane] = paid[pair, column] if legal else -np.inf
