@@ -93,7 +93,10 @@ class MOMDP:
             outcomes = outcomes._replace(terminated=ends)
         if outcomes.reward is not None:
             weighted = np.moveaxis(outcomes.reward * outcomes.probability[:, None], -2, 0)
-            table[:] = np.moveaxis(row_sums(outcomes.offsets, weighted), 0, -2).reshape(table.shape)
+            means = row_sums(outcomes.offsets, weighted)
+            # Rewards that cancel must give exactly 0, or rounding would count as a gain.
+            means[np.abs(means) < 4e-16 * row_sums(outcomes.offsets, np.abs(weighted))] = 0.0
+            table[:] = np.moveaxis(means, 0, -2).reshape(table.shape)
         self._check_rewards()
         self.__setstate__({"outcomes": outcomes})
 

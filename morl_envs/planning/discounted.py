@@ -1,13 +1,14 @@
 """Planning with no horizon: value iteration where it is quick, else policy iteration."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from morl_envs.arrays import Bools, Floats, Ints
 from morl_envs.compiled import run_on_threads
 from morl_envs.lanes import LANES
-from morl_envs.planning.improvement import improve
+from morl_envs.planning.improvement import ROUNDING, improve
 from morl_envs.planning.linear import solve_chain, solve_work
 from morl_envs.planning.paths import follow_paths
 from morl_envs.planning.problem import Optima, Planner, WarmStart
@@ -27,7 +28,7 @@ _SWEEPS_TO_EVALUATE = 64
 class DiscountedPlanner(Planner):
     """Sweeps for as long as they cost less than the linear solves that would replace them."""
 
-    _margin = 2e-14
+    _noise = ROUNDING
     """The least gain, relative to the values, for which policy iteration changes an action."""
 
     def optimize(
@@ -110,28 +111,36 @@ class DiscountedPlanner(Planner):
         policy, returns = self._iterate_policies(weights, self.choices, policy, returns)
         if not self._ignores_an_objective(weights):
             return policy, returns
-        values = returns @ weights
-        worth = self.dynamics.rewards[0] @ weights + self.dynamics.gamma * (
-            self.continuation @ values
-        )
-        floor = worth[policy] - TIE * self._magnitude(weights, returns)
-        tied = worth[self.choices.pairs] >= np.repeat(floor, np.diff(self.choices.first))
-        if tied.sum() == self.n_states:
-            return policy, returns
-        return self._iterate_policies(self.tie_weights, kept(self.choices, tied), policy, returns)
+        values, sizes = returns @ weights, np.abs(returns) @ np.abs(weights)
+        worth = self._paid(weights) + self.dynamics.gamma * (self.continuation @ values)
+        lag = np.repeat(worth[policy], np.diff(self.choices.first)) - worth[self.choices.pairs]
+        # A near tie costs a little at every step, so what it costs in all is checked afterwards.
+        steps = 1 / (1 - self.dynamics.gamma) if self.dynamics.gamma < 1 else 1.0
+        least = values - max(10 * TIE, 1e-15 * steps) * sizes - ROUNDING * sizes.max()
+        for tie in TIE * sizes.max() * np.array([1, 1e-2, 1e-4, 0]):
+            if (tied := lag <= tie).sum() == self.n_states:
+                break
+            best = self._iterate_policies(
+                self.tie_weights, kept(self.choices, tied), policy, returns
+            )
+            if (best[1] @ weights >= least).all():
+                return best
+        return policy, returns
 
     def _iterate_policies(
         self, weights: Floats, choices: Choices, policy: Ints, returns: Floats
     ) -> tuple[Ints, Floats]:
-        paid = self.dynamics.rewards[0] @ weights
+        paid = self._paid(weights)
         sweeps = min(max(2, self._solve_work // self.sweep_work // 2), _MOST_IMPROVING_SWEEPS)
         seen = set()
         # Rounding could make two equally good policies each look better than the other.
         while (fingerprint := hash(policy.tobytes())) not in seen:
             seen.add(fingerprint)
-            better, margin = policy.copy(), self._margin * self._magnitude(weights, returns)
-            values = returns @ weights
-            if not improve(self.dynamics, choices, paid, values, better, margin, sweeps):
+            better, values = policy.copy(), returns @ weights
+            scale = float((np.abs(returns) @ np.abs(weights)).max())
+            if not improve(
+                self.dynamics, choices, paid, values, better, scale, self._noise, sweeps
+            ):
                 break
             policy, allowed = self._admit(weights, choices, policy, better)
             if allowed is not choices:
@@ -139,7 +148,12 @@ class DiscountedPlanner(Planner):
             returns = self._evaluate(policy)
             # Many rounds mean that news has far to go, and sweeps carry it more cheaply.
             sweeps = min(sweeps + len(seen) // 2, _MOST_IMPROVING_SWEEPS)
+        else:
+            self._doubt(seen)
         return policy, returns
+
+    def _doubt(self, fingerprints: set[int]) -> None:
+        """The answer rests on these policies' returns. With a discount they are all sound."""
 
     def _admit(
         self, weights: Floats, choices: Choices, old: Ints, new: Ints
@@ -155,22 +169,28 @@ class DiscountedPlanner(Planner):
             return returns
         work = 15 * len(policy) + self.sweep_work * len(policy) // len(self.choices.pairs)
         if (budget := self._solve_work // work) >= _SWEEPS_TO_EVALUATE:
-            swept = evaluate_by_sweeps(self.dynamics, Choices(self._one_each, policy), budget)
+            swept = self._evaluate_by_sweeps(Choices(self._one_each, policy), budget)
             if swept is not None:
                 return swept
         chain = self.continuation[policy]
         chain.data *= self.dynamics.gamma
+        return self._solve_chain(chain, policy)
+
+    def _evaluate_by_sweeps(self, policy: Choices, budget: int) -> Floats | None:
+        return evaluate_by_sweeps(self.dynamics, policy, budget)
+
+    def _solve_chain(self, chain: Any, policy: Ints) -> Floats:
         return solve_chain(chain, self.dynamics.rewards[0][policy])
+
+    def _paid(self, weights: Floats) -> Floats:
+        paid: Floats = self.dynamics.rewards[0] @ weights
+        return paid
 
     def _ignores_an_objective(self, weights: Floats) -> Bools:
         """Whether a tie could be between a return and one that dominates it."""
         stakes = weights * np.sign(self.tie_weights) * self.reward_scale
         enough = _NEGLIGIBLE_WEIGHT * np.abs(stakes).sum(axis=-1, keepdims=True)
         return np.asarray(((stakes <= enough) & (self.reward_scale > 0)).any(axis=-1))
-
-    @staticmethod
-    def _magnitude(weights: Floats, returns: Floats) -> float:
-        return float((np.abs(returns) @ np.abs(weights)).max())
 
     @cached_property
     def _solve_work(self) -> int:

@@ -11,7 +11,12 @@ from morl_envs.outcomes import SUM_TOLERANCE
 from morl_envs.planning import graphs
 from morl_envs.planning.linear import solve_chain
 from morl_envs.planning.solving import planner_for
-from morl_envs.planning.undiscounted import ending_pairs, refuse_infinite
+from morl_envs.planning.undiscounted import (
+    ending_pairs,
+    refuse_infinite,
+    solve_until_the_end,
+    warn_of_rounding,
+)
 
 
 def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
@@ -98,7 +103,11 @@ def _stationary_return(model: MOMDP, chances: Floats) -> Floats:
             refuse_infinite(model.objectives[endless.argmax()], "the policy can circle for ever")
         counted &= ~circling
     states = np.flatnonzero(counted)
-    returns: Floats = model.initial[states] @ solve_chain(
-        model.gamma * chain[states][:, states], paid[states]
+    chain, paid = model.gamma * chain[states][:, states], paid[states]
+    onward, sound = (
+        solve_until_the_end(chain, paid) if model.gamma == 1 else (solve_chain(chain, paid), True)
     )
+    if not sound:
+        warn_of_rounding()
+    returns: Floats = model.initial[states] @ onward
     return returns

@@ -35,6 +35,8 @@ def steps_from(graph: Any, sources: Bools) -> Floats:
 
 def closed_classes(chain: Any, can_end: Bools) -> Ints:
     """A label for each state of a class that the chain never leaves, and -1 for the others."""
+    chain = chain.copy()
+    chain.sum_duplicates()  # Outcomes may share a next state, and SciPy's search would never end.
     count, component = csgraph.connected_components(chain, connection="strong")
     source = component[row_of_each(chain.indptr)]
     escapes = np.zeros(count, np.bool_)

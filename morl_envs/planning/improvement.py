@@ -9,6 +9,9 @@ from morl_envs.compiled import compiled, inlined
 from morl_envs.planning.rows import ONE, Choices, Dynamics, entries
 
 _LONGEST_STAY = 0.99
+ROUNDING = 2e-14
+"""The error of an evaluation, relative to the largest value of any state."""
+_NEGLIGIBLE_GAIN = 1e-9
 
 
 @compiled
@@ -18,12 +21,14 @@ def improve(
     paid: Floats,
     values: Floats,
     policy: Ints,
-    margin: float,
+    scale: float,
+    noise: float,
     sweeps: int,
 ) -> bool:
     """Gauss-Seidel sweeps, to and fro, from the values of `policy`, which they improve in place.
 
-    An action changes only for a gain above `margin`, so ties never lead into a circle. Returns
+    An action changes only for a gain that cannot be rounding, so ties never lead into a circle.
+    That is judged by the relative `noise`, and by `scale`, the size of the largest value. Returns
     whether any changed. Only `sweeps` of them try every action. After each of those, about as much
     work goes into cheap ones that follow the policy, which spares exact evaluations.
     """
@@ -40,6 +45,9 @@ def improve(
                 pair, k = choices.pairs[k], k + ONE
                 value = held if pair == policy[state] else _worth(dynamics, paid, values, pair)
                 best, rival = (value if value > best else best), (pair if value > best else rival)
+            # One huge penalty must not hide the gains in states that avoid it.
+            scale = max(scale, abs(best))
+            margin = max(noise * abs(best), ROUNDING * scale, min(noise * scale, _NEGLIGIBLE_GAIN))
             if best > held + margin:
                 policy[state], held, changed = rival, best, True
             if held > values[state] + margin:

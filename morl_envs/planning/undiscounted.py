@@ -5,12 +5,13 @@ to rest among pairs that pay nothing. Policy iteration starts from one, and a st
 only leave that set by closing a circle that gains, which proves the optimum infinite.
 """
 
+import warnings
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs.arrays import Bools, Floats, Ints, frozen
 from morl_envs.errors import InfiniteReturnError
 from morl_envs.model import MOMDP
 from morl_envs.planning import graphs
@@ -18,12 +19,31 @@ from morl_envs.planning.discounted import DiscountedPlanner
 from morl_envs.planning.linear import solve_chain
 from morl_envs.planning.problem import Optima, WarmStart
 from morl_envs.planning.rows import Choices, kept
+from morl_envs.planning.sweeps import evaluate_by_sweeps
+
+_MOST_STEPS = 1e10
 
 
 def refuse_infinite(objective: str, cause: str) -> NoReturn:
     raise InfiniteReturnError(
         f"the return of objective {objective!r} is infinite: {cause}; "
         "give a gamma below 1 or a horizon"
+    )
+
+
+def solve_until_the_end(chain: Any, paid: Floats) -> tuple[Floats, bool]:
+    """`solve_chain`, and whether the chain ends soon enough for rounding to stay small."""
+    solved = solve_chain(chain, np.column_stack([paid, np.ones(len(paid))]))
+    steps = solved[:, -1]
+    return np.ascontiguousarray(solved[:, :-1]), bool(((steps > 0.5) & (steps < _MOST_STEPS)).all())
+
+
+def warn_of_rounding() -> None:
+    warnings.warn(
+        f"from some state a policy takes over {_MOST_STEPS:.0e} steps on average to end, so "
+        "rounding may have spoiled the answer; give a gamma below 1 or a horizon",
+        RuntimeWarning,
+        stacklevel=2,
     )
 
 
@@ -36,7 +56,7 @@ def ending_pairs(model: MOMDP) -> Bools:
 class UndiscountedPlanner(DiscountedPlanner):
     """Resting is one more choice, the end pair, in the states that can."""
 
-    _margin = 1e-12
+    _noise = 1e-12
 
     def __init__(self, model: MOMDP) -> None:
         super().__init__(model)
@@ -57,6 +77,8 @@ class UndiscountedPlanner(DiscountedPlanner):
         self.choices = self.choices_among(safe, at_rest)
         first = np.where(at_rest | self._doomed, self.end, self._first_pair + toward_end)
         self._proper = first.astype(np.int32)
+        self._too_slow: set[int] = set()
+        """The hashes of the policies whose returns cannot be trusted."""
 
     def optimize(
         self,
@@ -91,10 +113,34 @@ class UndiscountedPlanner(DiscountedPlanner):
         # Resting moves about its component, so all of a component rests or none of it does.
         places = self._resting_place[(policy == self.end) & (self._resting_place >= 0)]
         joining = np.isin(self._resting_place, places) & (policy != self.end)
-        if not joining.any():
-            return policy, returns
-        policy = np.where(joining, self.end, policy)
-        return policy, self._evaluate(policy)
+        if joining.any():
+            policy = np.where(joining, self.end, policy)
+            returns = self._evaluate(policy)
+        self._doubt({hash(policy.tobytes())})
+        return policy, returns
+
+    def _doubt(self, fingerprints: set[int]) -> None:
+        if fingerprints & self._too_slow:
+            warn_of_rounding()
+
+    def _evaluate_by_sweeps(self, policy: Choices, budget: int) -> Floats | None:
+        # Returns also stand still on a chain that barely ends; the count of its steps does not.
+        counting = self.dynamics._replace(rewards=frozen(np.ones((1, self.end + 1, 1))))
+        if evaluate_by_sweeps(counting, policy, budget) is None:
+            return None
+        return super()._evaluate_by_sweeps(policy, budget)
+
+    def _solve_chain(self, chain: Any, policy: Ints) -> Floats:
+        returns, sound = solve_until_the_end(chain, self.dynamics.rewards[0][policy])
+        if not sound:
+            self._too_slow.add(hash(policy.tobytes()))
+        return returns
+
+    def _paid(self, weights: Floats) -> Floats:
+        # Objectives that cancel must not leave a rounding error for a circle to collect.
+        paid = super()._paid(weights)
+        paid[np.abs(paid) <= 1e-15 * (np.abs(self.dynamics.rewards[0]) @ np.abs(weights))] = 0.0
+        return paid
 
     def _admit(
         self, weights: Floats, choices: Choices, old: Ints, new: Ints
