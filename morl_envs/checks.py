@@ -1,6 +1,8 @@
 """Checks of plain arguments, each with an error that names the argument and the cure."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from morl_envs.arrays import Floats
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_UNIT = re.compile(r"\(.*\)$|\[.*\]$")
 
 
 def whole_number(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
@@ -57,15 +60,22 @@ def objective_names(objectives: Iterable[str] | None, count: int) -> tuple[str, 
     return names
 
 
+def loose(name: str) -> str:
+    """`name` without letter case, spacing, punctuation or a unit in brackets."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"[\W_]+", "", _UNIT.sub("", plain)) or plain
+
+
 def objective_index(name: str, objective: int | str, objectives: Sequence[str]) -> int:
-    """The position of an objective that is given by name or by index."""
-    if isinstance(objective, str) and objective in objectives:
-        return objectives.index(objective)
-    alike = [
-        i for i, known in enumerate(objectives) if known.casefold() == str(objective).casefold()
-    ]
-    if isinstance(objective, str) and len(alike) == 1:
-        return alike[0]
+    """The position of an objective that is given by index, or by a name that fits only one."""
+    # A leading minus marks a negated cost, which is not the cost.
+    spellings = (str, str.casefold, lambda text: (text.startswith("-"), loose(text)))
+    for spelled in spellings if isinstance(objective, str) else ():
+        alike = [
+            i for i, known in enumerate(objectives) if spelled(known) == spelled(str(objective))
+        ]
+        if len(alike) == 1:
+            return alike[0]
     if isinstance(objective, int | np.integer) and 0 <= objective < len(objectives):
         return int(objective)
     raise ValueError(f"{name}: no objective {objective!r}; choose from {', '.join(objectives)}")

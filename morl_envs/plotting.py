@@ -139,7 +139,7 @@ def _value(
 ) -> None:
     """The best value along the simplex's edges from each objective to the next."""
     d = len(front.objectives)
-    stops = [0, 0] if d == 1 else [0, 1] if d == 2 else [*range(d), 0]
+    stops = [0, 0] if d == 1 else [1, 0] if d == 2 else [*range(d), 0]
 
     def along(count: int) -> tuple[Floats, Floats]:
         places = np.linspace(0, len(stops) - 1, count * (len(stops) - 1) + 1)

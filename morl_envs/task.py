@@ -11,6 +11,13 @@ from morl_envs import checks
 from morl_envs.arrays import FLOAT64, Bools, Floats
 
 _TOP_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
+# MO-Gymnasium does not name its objectives.
+_OBJECTIVES = {
+    "DeepSeaTreasure": ("treasure", "time"),
+    "FruitTreeEnv": ("protein", "carbs", "fats", "vitamins", "minerals", "water"),
+    "ResourceGathering": ("enemy", "gold", "gem"),
+    "FishWood": ("fish", "wood"),
+}
 
 
 class Task(NamedTuple):
@@ -26,6 +33,13 @@ class Task(NamedTuple):
 def declared(env: gym.Env[Any, Any], name: str) -> Any:
     """An attribute of the outermost wrapper that has it, or None."""
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def name_objectives(env: gym.Env[Any, Any]) -> None:
+    """Give one of MO-Gymnasium's environments its `objectives`."""
+    kind = type(env.unwrapped)
+    if kind.__module__.startswith("mo_gymnasium.") and kind.__name__ in _OBJECTIVES:
+        vars(env.unwrapped)["objectives"] = _OBJECTIVES[kind.__name__]
 
 
 def check_env(env: Any) -> None:

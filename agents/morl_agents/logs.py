@@ -188,7 +188,13 @@ def add_log(
     )  # fmt: skip
     _check_is_log(table)
     align_objectives(agent, table, in_order=objectives is not None)
+    before = agent._experience.counts.count.copy()
     record(agent, table, start)
+    if np.array_equal(agent._experience.counts.count, 2 * before):
+        table.notices.append(
+            f"{table.name}: its transitions repeat those that the agent had, one for one; a log "
+            "that is added twice counts twice, and makes the certificate too narrow"
+        )
     if isinstance(agent, LogAgent):
         _report_coverage(agent, table)
     table.warn()

@@ -1,5 +1,6 @@
 """A table of actions, as something that can be played and scored."""
 
+import warnings
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +11,7 @@ from morl_envs.arrays import Bools, Ints
 from morl_envs.experience import Experience
 from morl_envs.index import Index
 from morl_envs.model import MOMDP
+from morl_envs.tables.columns import listing, quoted
 
 _last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDictionary()
 
@@ -28,6 +30,12 @@ class Policy:
         step = checks.whole_number("step", step, 0, len(row) - 1 if row.ndim == 2 else None)
         row = row[step] if row.ndim == 2 else row
         state = experience.states.find(observation)
+        if state < 0 and experience.states.form["kind"] == "label":
+            warnings.warn(
+                f"the logs have no state {quoted(observation)}, only {listing(experience.states)}; "
+                "the action is the first one, and no advice",
+                stacklevel=2,
+            )
         action = int(row[state]) if 0 <= state < len(row) else 0
         if action_mask is None and state >= 0:
             action_mask = experience.allowed[state]

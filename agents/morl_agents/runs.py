@@ -88,7 +88,7 @@ class Run:
         write_csv(folder / "front.csv", header, np.hstack([front.returns, front.weights]).tolist())
         with write_atomically(folder / "front.png") as file:
             file.write(picture)
-        return ["front.csv", "front.png", name]
+        return ["front.csv", "front.png", name, NOTES_FILE]
 
     def _picture(self) -> bytes:
         from morl_envs.plotting import plot_front

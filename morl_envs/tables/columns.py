@@ -1,8 +1,8 @@
 """Which column plays which part, whatever the letter case, spacing and units of its header."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+
+from morl_envs.checks import loose
 
 REQUIRED = ("state", "action", "next_state")
 ROLES = (*REQUIRED, "probability", "terminal", "initial", "episode", "step")
@@ -13,14 +13,7 @@ _SYNONYMS = {
     "terminal": ("terminated", "done"),
     "episode": ("episodeid",),
 }
-_UNIT = re.compile(r"\(.*\)$|\[.*\]$")
 _SHOWN_NAMES = 12
-
-
-def loose(name: str) -> str:
-    """`name` without letter case, spacing, punctuation or a unit in brackets."""
-    plain = unicodedata.normalize("NFKC", name).casefold().strip()
-    return re.sub(r"[\W_]+", "", _UNIT.sub("", plain)) or plain
 
 
 def listing(names: Sequence[object]) -> str:

@@ -51,8 +51,8 @@ def read_model(
     )  # fmt: skip
     if table.probability is None:
         raise ValueError(
-            f"{table.name}: there is no column 'probability'; add it, say which it is with the "
-            "columns option, or use fit if the table is a log"
+            f"{table.name}: there is no column 'probability' beside {listing(table.objectives)}; "
+            "add it, say which it is with the columns option, or use fit if the table is a log"
         )
     outcomes = outcomes_of_table(table, table.probability)
     initial = table.declared_start(start)

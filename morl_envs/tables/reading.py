@@ -94,7 +94,7 @@ class _Reader:
             for i, (name, column) in enumerate(zip(self.header, batch, strict=True)):
                 if i in (*self.roles.values(), *self.unwanted):
                     continue
-                eligible = not _NO_OBJECTIVE.fullmatch(naming.loose(name))
+                eligible = not _NO_OBJECTIVE.fullmatch(checks.loose(name))
                 if i in named.values() or (eligible and cells.holds_numbers(column)):
                     self.objectives.append(self._column("objectives", name))
                 elif name or not cells.is_blank(column).all():

@@ -147,6 +147,8 @@ def test_a_users_module_and_an_interrupt(morl):
         ("train FrozenLake-v1 --out run/front.csv", "not a folder"),
         ("train fishwood-v0 --gamma 1 --samples 9 --out run", "infinite"),
         ("train fruit-tree-v0 --agent ucbvi", "horizon"),
+        ("solve Inventory-v0", "Did you mean morl_envs/Inventory-v0?"),
+        ("solve EXAMPLES/pump-log.csv", "--columns"),
         ("solve missing.csv", "missing.csv"),
         ("solve FrozenLake-v1", "morl train"),
         ("query run --preference 1,2,3", "2 weights"),
@@ -174,3 +176,16 @@ def test_help_and_list_load_no_numba():
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed.endswith("[]\n")
     assert all(name in printed for name in SUITE)
+
+
+def test_a_mixture_is_written_with_its_probabilities_and_units_may_be_left_out(morl):
+    text = (EXAMPLES / "pump.csv").read_text()
+    Path("units.csv").write_text(text.replace("output,cost", "Output (t),Cost (EUR)"))
+    morl("solve units.csv --gamma 0.95 --minimize cost --out run")
+    answer = morl("query run --minimize cost --at-least output=100 --out mix.csv --json")
+    header = Path("mix.csv").read_text().splitlines()[0]
+    chances = [float(part.split(")")[0]) for part in header.split("probability ")[1:]]
+    np.testing.assert_allclose(chances, answer["weights"])
+    assert len(chances) == 2
+    assert "holds nothing back" in morl("query run --maximize output --at-most cost=1000")
+    assert "seeks more Cost (EUR)" in morl("query run --preference 1,-1")

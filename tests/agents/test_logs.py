@@ -197,3 +197,12 @@ def test_a_model_is_not_taken_for_a_log():
 def test_a_log_does_not_hide_the_simulators_masks(pump):
     agent = ma.add_log(ma.ModelBasedEVI(me.TabularEnv(pump), seed=0), LOG).learn(samples=10)
     np.testing.assert_array_equal(agent.model().allowed, pump.allowed)
+
+
+@pytest.mark.filterwarnings("ignore:.*coverage is thin")
+def test_a_mistyped_state_and_a_repeated_log_are_noticed():
+    agent = ma.fit(LOG, **PUMP)
+    with pytest.warns(UserWarning, match="no state 'wron', only 'new', 'worn'"):
+        agent.act("wron", [0.5, 0.5])
+    with pytest.warns(me.TableWarning, match="added twice"):
+        ma.add_log(agent, LOG)

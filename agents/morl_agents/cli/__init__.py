@@ -58,6 +58,7 @@ def _one_line(error: Exception) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error}"
+    text = text.replace("the columns option", "--columns")
     return " ".join("; ".join([text, *getattr(error, "__notes__", [])]).split())
 
 

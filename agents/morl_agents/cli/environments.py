@@ -17,13 +17,6 @@ _OTHERS = {
     "four-room-v0": "MO-Gymnasium: three kinds of item (needs --max-states 600000)",
     "FrozenLake-v1": "Gymnasium, one objective; so are CliffWalking-v1 and Taxi-v4",
 }
-# MO-Gymnasium does not name its objectives.
-_OBJECTIVES = {
-    "DeepSeaTreasure": ("treasure", "time"),
-    "FruitTreeEnv": ("protein", "carbs", "fats", "vitamins", "minerals", "water"),
-    "ResourceGathering": ("enemy", "gold", "gem"),
-    "FishWood": ("fish", "wood"),
-}
 
 
 def list_environments() -> None:
@@ -41,7 +34,8 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     import gymnasium as gym
     import mo_gymnasium  # noqa: F401
 
-    import morl_envs  # noqa: F401
+    from morl_envs.envs import SUITE
+    from morl_envs.task import name_objectives
 
     arguments = {
         key: options.literal(value) for key, value in options.assignments("--env-arg", env_args)
@@ -57,10 +51,10 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     try:
         env: Any = gym.make(name, **{"disable_env_checker": True} | arguments)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
-        raise ValueError(
-            f"unknown environment {name!r}: {error} See morl list, or use module:id"
-        ) from None
-    kind = type(env.unwrapped)
-    if kind.__module__.startswith("mo_gymnasium.") and kind.__name__ in _OBJECTIVES:
-        env.unwrapped.objectives = _OBJECTIVES[kind.__name__]
+        ours = [known for known in SUITE if known.split("/")[1].split("-")[0] == name.split("-")[0]]
+        cure = f"Did you mean {ours[0]}?" if ours else "See morl list, or use module:id"
+        raise ValueError(f"unknown environment {name!r}: {error} {cure}") from None
+    except TypeError as error:
+        raise TypeError(str(error).partition(" was raised from the environment")[0]) from error
+    name_objectives(env)
     return env

@@ -62,7 +62,8 @@ def finish(run: "Run", out: Path | None, as_json: bool) -> None:
         return
     horizon = f", horizon {model.horizon}" if model.horizon else ""
     samples = "" if run.agent is None else f", {run.agent.steps:,} samples"
-    size = f"{model.n_states:,} states, {model.n_actions:,} actions"
+    ends = f" ({model.terminal.sum():,} terminal)" * bool(model.terminal.any())
+    size = f"{model.n_states:,} states{ends}, {model.n_actions:,} actions"
     print(f"{text_of(run.title)}: {size}, gamma {model.gamma:g}{horizon}{samples}")
     _print_front(run)
     if run.logged_returns is not None:

@@ -59,7 +59,11 @@ def query(
     else:
         facts, lines, (header, *rows) = _within_limits(run, maximize, minimize, at_least, at_most)
     if out is not None:
-        write_csv(out, header, rows)
+        titles = list(header)
+        if len(chances := facts.get("weights", ())) > 1:  # The file must do without the screen.
+            for j, chance in enumerate(chances, -len(chances)):
+                titles[j] += f" (probability {chance:.9g})"
+        write_csv(out, titles, rows)
     if json:
         policy = [dict(zip(header, row, strict=True)) for row in rows]
         print_json({"objectives": run.model.objectives} | facts | {"policy": policy})
@@ -83,6 +87,11 @@ def _by_preference(run: "Run", text: str) -> Answer:
         given[options.objective("--preference", name, model.objectives)] = options.numbers(
             "--preference", weight, 1
         )[0]
+    if len(given) != model.n_objectives:
+        raise ValueError(
+            f"--preference needs {model.n_objectives} weights, for {', '.join(model.objectives)}, "
+            f"and has {len(given)}"
+        )
     w = check_preference(given, model.n_objectives)
     w /= np.abs(w).sum()
     best = solve(model, w, tolerance=0)
@@ -92,6 +101,14 @@ def _by_preference(run: "Run", text: str) -> Answer:
         f"Return: {named(run, best.returns)}",
         f"Value: {text_of(best.value)}",
     ]
+    if sought := [
+        name
+        for name, x in zip(model.objectives, w, strict=True)
+        if x < 0 and name in model.minimize
+    ]:
+        lines.append(
+            f"A negative weight seeks more {text_of(sought[0])}; a positive one seeks less."
+        )
     if isinstance(certificate := run.certificate, Certificate):
         facts["interval"] = lower, upper = certificate.interval(w, policy=best.policy)
         lines.append(
@@ -130,6 +147,8 @@ def _within_limits(
     lines += [
         f"Price of {text_of(name)}: {text_of(maximize or minimize)} changes by {text_of(price)} "
         "for each unit that the limit rises"
+        if price
+        else f"Price of {text_of(name)}: 0, so its limit holds nothing back"
         for name, price in mixture.prices.items()
     ]
     names = [f"policy {j}" for j in range(len(mixture.weights))]

@@ -34,6 +34,9 @@ def report(
     ],
 ) -> None:
     """Write report.html, one file that works offline, and its figures."""
+    from morl_agents.progress import progress_bar
     from morl_agents.report.page import write_report
 
-    typer.echo(f"Wrote {write_report(folder)}")
+    with progress_bar(True, "Drawing"):
+        page = write_report(folder)
+    typer.echo(f"Wrote {page}")

@@ -13,7 +13,7 @@ from morl_agents.experiments.spec import EnvironmentSpec
 from morl_envs.arrays import Bools
 from morl_envs.model import MOMDP
 from morl_envs.planning.solving import planner_for
-from morl_envs.task import declared, task_of
+from morl_envs.task import declared, name_objectives, task_of
 from morl_envs.wrappers.generative import GenerativeModel, plain_tabular_env
 
 # A first look finds the states, and whether anything is random. Only then are more samples needed.
@@ -119,7 +119,9 @@ def _make(recipe: str | EnvSpec, **arguments: Any) -> gym.Env[Any, Any]:
     with warnings.catch_warnings():
         # MO-Gymnasium's own reward spaces set this off, once for every run.
         warnings.filterwarnings("ignore", ".*precision lowered by casting")
-        return gym.make(recipe, **arguments)
+        env = gym.make(recipe, **arguments)
+    name_objectives(env)
+    return env
 
 
 def _sampled_model(env: gym.Env[Any, Any], samples: int | None, gamma: float) -> tuple[MOMDP, int]:
