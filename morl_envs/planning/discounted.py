@@ -1,6 +1,7 @@
 """Planning with no horizon: value iteration where it is quick, else policy iteration."""
 
 from functools import cached_property
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -84,19 +85,23 @@ class DiscountedPlanner(Planner):
         if self.sweep_work > _SHORT_SWEEP:
             order = _by_neighbourhood(weights * self.reward_scale)
 
+        probe, failed = slice(0, min(count, LANES)), Event()
+
         def iterate(rows: slice) -> None:
+            if failed.is_set():
+                return
             optimize_blocks(
                 self.dynamics, self.choices, self.initial, weights, tolerance, budget,
                 self._deterministic, known, nearest, summary, policies, np.empty((0, 0)),
                 order[rows],
             )  # fmt: skip
+            if rows is probe and np.isinf(summary[order[probe], 1]).all():
+                failed.set()
 
-        probe = min(count, LANES)
-        iterate(slice(0, probe))
-        if np.isfinite(summary[order[:probe], 1]).any():
-            self._in_blocks(range(probe, count), 20, iterate)
-        else:
-            policies[order[probe:]] = policies[order[0]]
+        run_on_threads(iterate, [probe, *self._tasks(range(probe.stop, count), 20)])
+        if failed.is_set():  # What other threads did meanwhile must not change the result.
+            summary[order[probe.stop :]] = 0.0, np.inf, 0.0
+            policies[order[probe.stop :]] = policies[order[0]]
         return summary[:, 0], summary[:, 1], summary[:, 2], policies
 
     def _is_final(self, converged: Bools) -> Bools:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from morl_envs.arrays import Floats, Ints
+from morl_envs.compiled import run_on_threads
 from morl_envs.planning.induction import episodic_returns, induct_blocks
 from morl_envs.planning.problem import Optima, Planner, WarmStart
 
@@ -26,7 +27,7 @@ class EpisodicPlanner(Planner):
                 summary[rows], policies[rows],
             )  # fmt: skip
 
-        self._in_blocks(range(len(weights)), 2 * self.policy_shape[0], induct)
+        run_on_threads(induct, self._tasks(range(len(weights)), 2 * self.policy_shape[0]))
         return Optima(summary[:, 0], summary[:, 1], policies)
 
     def returns(self, policy: Ints) -> tuple[Floats, None]:

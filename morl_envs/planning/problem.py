@@ -1,7 +1,6 @@
 """A model in the form that the kernels take, and what all planners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -95,9 +94,16 @@ class Planner(ABC):
 
     def actions(self, policies: Ints) -> Ints:
         """Policies of pairs as policies of actions."""
-        actions = policies - self._first_pair
-        if policies.max() == self.end:
-            np.copyto(actions, self._idle_action, where=policies == self.end, casting="same_kind")
+        actions = np.empty_like(policies)
+
+        def convert(rows: slice) -> None:
+            pairs, part = policies[rows], actions[rows]
+            np.subtract(pairs, self._first_pair, out=part)
+            if pairs.max() == self.end:
+                np.copyto(part, self._idle_action, where=pairs == self.end, casting="same_kind")
+
+        size = max(1, _WORK_PER_TASK // policies[0].size) if policies.ndim > 1 else len(policies)
+        run_on_threads(convert, [slice(i, i + size) for i in range(0, len(policies), size)])
         return actions
 
     def choices_among(self, pairs: Bools, may_end: Bools | None = None) -> Choices:
@@ -115,7 +121,7 @@ class Planner(ABC):
     def _first_pair(self) -> Ints:
         return np.arange(self.n_states, dtype=np.int32) * np.int32(self.n_actions)
 
-    def _in_blocks(self, rows: range, sweeps: int, work: Callable[[slice], None]) -> None:
-        """Share rows among threads in whole blocks, so that their number changes no result."""
+    def _tasks(self, rows: range, sweeps: int) -> list[slice]:
+        """Rows for threads to share, in whole blocks, so that their number changes no result."""
         size = LANES * (1 + _WORK_PER_TASK // (self.sweep_work * sweeps))
-        run_on_threads(work, [slice(i, min(i + size, rows.stop)) for i in rows[::size]])
+        return [slice(i, min(i + size, rows.stop)) for i in rows[::size]]

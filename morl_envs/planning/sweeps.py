@@ -61,6 +61,8 @@ def _sweep(
     most, size, total = subtract(zero, least), zero, zero
     end, options = len(dynamics.offsets) - 2, report[_OPTIONS:]
     ahead, last = lookahead(dynamics), np.uint64(len(choices.pairs) - 1)
+    if backward:  # Unsigned, so a step back wraps around, and one too far is past `last`.
+        ahead = np.uint64(0) - ahead
     for position in range(len(old)):
         state = np.uint64(len(old) - 1 - position if backward else position)
         begin, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + ONE])

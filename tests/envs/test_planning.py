@@ -245,8 +245,11 @@ def test_each_linear_method_matches_a_direct_solve(shape):
     assert (error <= 1e-9 * np.abs(expected).max(0)).all()
 
 
-def test_threads_change_no_result(monkeypatch):
-    model, W = random_model(0, S=900, A=5, d=3), me.sample_preferences(3, 70, seed=0)
+@pytest.mark.parametrize(("successors", "gamma"), [(3, 0.9), (1, 0.999)])
+def test_threads_change_no_result(monkeypatch, successors, gamma):
+    """Value iteration fails on the second model, at a time that depends on the threads."""
+    model = random_model(0, gamma, S=900, A=5, d=3, successors=successors)
+    W = me.sample_preferences(3, 70, seed=0)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     together = me.solve(model, W)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
