@@ -24,6 +24,8 @@ _SOLVES = 4
 _FEWEST_SWEEPS, _MOST_IMPROVING_SWEEPS = 32, 200
 # Full precision takes up to about this many on a chain that mixes well.
 _SWEEPS_TO_EVALUATE = 64
+# With no discount, ties allow for the rounding of this many steps.
+_LONG_EPISODE = 1e6
 
 
 class DiscountedPlanner(Planner):
@@ -120,7 +122,7 @@ class DiscountedPlanner(Planner):
         worth = self._paid(weights) + self.dynamics.gamma * (self.continuation @ values)
         lag = np.repeat(worth[policy], np.diff(self.choices.first)) - worth[self.choices.pairs]
         # A near tie costs a little at every step, so what it costs in all is checked afterwards.
-        steps = 1 / (1 - self.dynamics.gamma) if self.dynamics.gamma < 1 else 1.0
+        steps = 1 / (1 - self.dynamics.gamma) if self.dynamics.gamma < 1 else _LONG_EPISODE
         least = values - max(10 * TIE, 1e-15 * steps) * sizes - ROUNDING * sizes.max()
         for tie in TIE * sizes.max() * np.array([1, 1e-2, 1e-4, 0]):
             if (tied := lag <= tie).sum() == self.n_states:
