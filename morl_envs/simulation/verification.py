@@ -110,16 +110,14 @@ def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
     real_key, real_reward, real_terminated, real_truncated = step.result
     # Some environments report their time limit as both termination and truncation.
     same_end = terminated == real_terminated or truncated or real_truncated
-    if key == real_key and same_end and reward == real_reward:
-        return
     paid, real_paid = np.frombuffer(reward).tolist(), np.frombuffer(real_reward).tolist()
-    if key == real_key and same_end and np.allclose(paid, real_paid, rtol=1e-9, atol=0):
+    same_reward = paid == real_paid or np.allclose(paid, real_paid, rtol=1e-9, atol=0)
+    if key == real_key and same_end and same_reward:
         return
     raise SimulationError(
         f"restoring does not reproduce the environment: action {stage.actions[step.action]} from "
         f"observation {step.key} gave {(real_key, real_paid, real_terminated)} in play and "
-        f"{(key, paid, terminated)} "
-        "when restored. Either the observation hides part of the state (show it; ShowStep shows a "
-        f"clock), or the state lives outside the environment's attributes ({CURE}), or its "
-        "randomness does not come from np_random"
+        f"{(key, paid, terminated)} when restored. Either the observation hides part of the state "
+        "(show it; ShowStep shows a clock), or the state lives outside the environment's "
+        f"attributes ({CURE}), or its randomness does not come from np_random"
     )

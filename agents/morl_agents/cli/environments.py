@@ -34,7 +34,7 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     import gymnasium as gym
     import mo_gymnasium  # noqa: F401
 
-    from morl_envs.envs import SUITE
+    from morl_envs.envs.registry import SUITE, id_of
     from morl_envs.task import name_objectives
 
     arguments = {
@@ -51,8 +51,8 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     try:
         env: Any = gym.make(name, **{"disable_env_checker": True} | arguments)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
-        ours = [known for known in SUITE if known.split("/")[1].split("-")[0] == name.split("-")[0]]
-        cure = f"Did you mean {ours[0]}?" if ours else "See morl list, or use module:id"
+        ours = id_of(name.partition("-")[0])
+        cure = f"Did you mean {ours}?" if ours in SUITE else "See morl list, or use module:id"
         raise ValueError(f"unknown environment {name!r}: {error} {cure}") from None
     except TypeError as error:
         raise TypeError(str(error).partition(" was raised from the environment")[0]) from error

@@ -162,14 +162,13 @@ class OnlineAgent(Agent):
     ) -> Iterator[tuple[int, int]]:
         """The one episode loop. It yields the episodes and steps so far after each episode."""
         env = self._require_env()
-        horizon, time_limit = self.horizon, task.declared(env, "_max_episode_steps")
+        time_limit = task.declared(env, "_max_episode_steps")
         played = taken = 0
         while played < episodes and taken < steps:
             episode = None
             try:
                 episode = self._start(env, preferences)
-                until = horizon if steps - taken >= horizon else int(steps - taken)
-                episode._play(env.step, until, time_limit)
+                episode._play(env.step, int(min(self.horizon, steps - taken)), time_limit)
             except BaseException as error:
                 place = f"step {episode.steps}" if episode else "the start"
                 error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
