@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import morl_envs as me
-from morl_envs.arrays import Floats
+from morl_envs._support.arrays import Floats
 
 DOSE_LEVELS = 5
 TERMINAL_STATES = (713, 714, 715)

@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Bools, Ints
-from morl_envs.experience import Experience
-from morl_envs.index import Index
-from morl_envs.model import MOMDP
-from morl_envs.tables.columns import listing, quoted
+from morl_envs._support import checks
+from morl_envs._support.arrays import Bools, Ints
+from morl_envs._support.text import listing, quoted
+from morl_envs.counts.experience import Experience
+from morl_envs.model.index import Index
+from morl_envs.model.momdp import MOMDP
 
 _last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDictionary()
 

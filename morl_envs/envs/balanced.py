@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Floats
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
 
 
 def even_length(name: str, value: int) -> int:

@@ -7,12 +7,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_envs import checks
-from morl_envs.arrays import offsets_of
-from morl_envs.errors import TooLargeError
-from morl_envs.memory import require_memory
-from morl_envs.model import MOMDP
-from morl_envs.outcomes import Outcomes
+from morl_envs._support import checks
+from morl_envs._support.arrays import offsets_of
+from morl_envs._support.errors import TooLargeError
+from morl_envs._support.memory import require_memory
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.outcomes import Outcomes
 
 # Models hold their successors as int32.
 MOST_STATES = 2**31 - 1

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from morl_envs import checks
+from morl_envs._support import checks
 from morl_envs.envs.building import Labels, generator, outcomes_of_grid, require_room
 from morl_envs.envs.suite_env import SuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 
 def combination_lock(

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs.envs.building import Labels, model_of_grid, require_room
 from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 _DECISIONS = ("decline", "approve", "raise", "lower")
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from morl_envs import checks
+from morl_envs._support import checks
 from morl_envs.envs.balanced import balanced_vectors, check_tilt, even_length
 from morl_envs.envs.building import generator, outcomes_of_grid, require_room
 from morl_envs.envs.suite_env import SuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 
 def hard_basic(

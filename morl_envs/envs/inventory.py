@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import special
 
-from morl_envs import checks
-from morl_envs.arrays import Floats
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
 from morl_envs.envs.building import Labels, model_of_grid, require_room
 from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 _UNIT_COST = 1.0
 _HOLDING_COST = 0.1

@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
 from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture
 from morl_envs.envs.suite_env import SuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 _ROADS = ("street", "avenue", "highway")
 _SPEED_LIMIT = np.array([50.0, 70.0, 110.0])

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Ints
+from morl_envs._support import checks
+from morl_envs._support.arrays import Ints
 from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, outcomes_of_grid, require_room
 from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture, blend
 from morl_envs.envs.suite_env import SuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 _DRIFT, _SWIM = 0, 1
 _SETBACK = 0.05

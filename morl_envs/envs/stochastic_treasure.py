@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Bools, Floats, Ints
+from morl_envs._support import checks
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
 from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture, blend
 from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
-from morl_envs.model import MOMDP
+from morl_envs.model.momdp import MOMDP
 
 # In the order of MO-Gymnasium's deep sea treasure.
 _MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 
 from morl_envs.envs.registry import ENTRIES
-from morl_envs.model import MOMDP
-from morl_envs.tabular_env import PreferenceSource, TabularEnv
+from morl_envs.model.momdp import MOMDP
+from morl_envs.wrappers.tabular_env import PreferenceSource, TabularEnv
 
 
 class SuiteEnv(TabularEnv):

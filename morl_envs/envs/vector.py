@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 
-from morl_envs import checks
+from morl_envs._support import checks
 from morl_envs.envs.registry import ENTRIES, id_of
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_envs import checks
-from morl_envs.arrays import Floats
-from morl_envs.compiled import compiled
-from morl_envs.memory import require_memory
-from morl_envs.model import MOMDP
-from morl_envs.planning.rows import TIE, Choices, Dynamics
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
+from morl_envs._support.compiled import compiled
+from morl_envs._support.memory import require_memory
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import check_preferences
+from morl_envs.planning.kernels.rows import TIE, Choices, Dynamics
 from morl_envs.planning.solving import planner_for
-from morl_envs.preferences import check_preferences
 
 
 def envelope_value_iteration(model: MOMDP, preferences: ArrayLike, iterations: int) -> Floats:

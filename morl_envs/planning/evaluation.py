@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from morl_envs import checks
-from morl_envs.arrays import Floats, Ints
-from morl_envs.model import MOMDP
-from morl_envs.outcomes import SUM_TOLERANCE
-from morl_envs.planning import graphs
-from morl_envs.planning.linear import solve_chain
-from morl_envs.planning.solving import planner_for
-from morl_envs.planning.undiscounted import (
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.outcomes import SUM_TOLERANCE
+from morl_envs.planning.planners import graphs
+from morl_envs.planning.planners.linear import solve_chain
+from morl_envs.planning.planners.undiscounted import (
     ending_pairs,
     refuse_infinite,
     solve_until_the_end,
     warn_of_rounding,
 )
+from morl_envs.planning.solving import planner_for
 
 
 def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:

@@ -7,17 +7,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_envs import checks
-from morl_envs.arrays import Floats, Ints
-from morl_envs.compiled import thread_count
-from morl_envs.lanes import LANES
-from morl_envs.memory import require_memory
-from morl_envs.model import MOMDP
-from morl_envs.planning.discounted import DiscountedPlanner
-from morl_envs.planning.episodic import EpisodicPlanner
-from morl_envs.planning.problem import Optima, Planner
-from morl_envs.planning.undiscounted import UndiscountedPlanner
-from morl_envs.preferences import check_preferences
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.compiled import thread_count
+from morl_envs._support.memory import require_memory
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import check_preferences
+from morl_envs.planning.kernels.lanes import LANES
+from morl_envs.planning.planners.base import Optima, Planner
+from morl_envs.planning.planners.discounted import DiscountedPlanner
+from morl_envs.planning.planners.episodic import EpisodicPlanner
+from morl_envs.planning.planners.undiscounted import UndiscountedPlanner
 
 _DEFAULT_TOLERANCE = 1e-6
 # Models with less work in a sweep than this get full precision, which costs them next to nothing.

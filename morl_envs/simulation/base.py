@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.experience import Experience
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs.counts.experience import Experience
 
 
 class Simulator(ABC):

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.experience import Experience
-from morl_envs.sampling import ModelSampler
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.tallying import transition_rows
+from morl_envs.model.sampling import ModelSampler
 from morl_envs.simulation.base import Simulator
-from morl_envs.tallying import transition_rows
 
 _STARTS = 1_000_000
 

@@ -17,10 +17,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from morl_envs.errors import SimulationError
-from morl_envs.model import MOMDP
-from morl_envs.sampling import ModelSampler
-from morl_envs.simulation.luck import Luck
+from morl_envs._support.errors import SimulationError
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.sampling import ModelSampler
+from morl_envs.simulation.random_streams import RandomStreams
 
 Save = Callable[[Any], Any]
 Restore = Callable[[Any, Any], None]
@@ -46,7 +46,7 @@ class Sandbox:
         restore: Restore | None,
     ) -> None:
         self._env, self._save, self._restore = env, save, restore
-        self.luck = Luck(rng)
+        self.luck = RandomStreams(rng)
         self._generators = self.luck.by_type
         self._uncopyable: set[int] = set()
         self._referenced: dict[int, Any] = {}

@@ -5,15 +5,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from morl_envs.arrays import FLOAT64, Bools, Floats, Ints
-from morl_envs.errors import TooLargeError
-from morl_envs.experience import Experience
-from morl_envs.index import Index
+from morl_envs._support.arrays import FLOAT64, Bools, Floats, Ints
+from morl_envs._support.errors import TooLargeError
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.tallying import pack_indices, unpacked_rows
+from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
 from morl_envs.simulation.sandbox import Sandbox
-from morl_envs.simulation.stage import Stage
+from morl_envs.simulation.snapshot_env import SnapshotEnv
 from morl_envs.simulation.verification import verify
-from morl_envs.tallying import pack_indices, unpacked_rows
 
 DEFAULT_MAX_STATES = 20_000
 # Once an observation has left its space, nothing says that the states are finite.
@@ -33,7 +33,7 @@ class SteppingSimulator(Simulator):
         max_states: int | None,
         check: bool,
     ) -> None:
-        self._stage, self._sandbox, self._rng = Stage(env, sandbox), sandbox, rng
+        self._stage, self._sandbox, self._rng = SnapshotEnv(env, sandbox), sandbox, rng
         self._max_states, self._check = max_states or DEFAULT_MAX_STATES, check
         self._limit_is_default = max_states is None
         self.n_objectives = self._stage.n_objectives
@@ -111,7 +111,7 @@ class SteppingSimulator(Simulator):
                     self._enforce_limit(len(seen))
                 if stage.audit():
                     break
-        states = [experience.meet(key, True, stage.masks.get(key)) for key in seen]
+        states = [experience.add_state(key, True, stage.masks.get(key)) for key in seen]
         experience.add_starts(np.array(states), np.array(list(seen.values())))
 
     def fill(self, experience: Experience, *args: Any, **kwargs: Any) -> bool:
@@ -187,7 +187,7 @@ class SteppingSimulator(Simulator):
         log = []
         for key, action, step, next_key, terminated, reward in tally:
             mask = self._stage.masks.get(next_key)
-            outcome = 2 * experience.meet(next_key, not terminated, mask) + terminated
+            outcome = 2 * experience.add_state(next_key, not terminated, mask) + terminated
             pair = experience.states.find_key(key) * experience.n_actions + action
             log.append(pack_indices(step, pair, outcome) + reward)
         if log:

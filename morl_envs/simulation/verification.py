@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_envs.errors import SimulationError
+from morl_envs._support.errors import SimulationError
 from morl_envs.simulation.sandbox import CURE, Sandbox
-from morl_envs.simulation.stage import Stage
+from morl_envs.simulation.snapshot_env import SnapshotEnv
 
 _STEPS_OF_PLAY = 250
 _MOST_VARIANT_STEPS = 6_000
@@ -28,7 +28,7 @@ class _Step(NamedTuple):
     result: tuple[Any, bytes, bool, bool]
 
 
-def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
+def verify(stage: SnapshotEnv, sandbox: Sandbox, rng: np.random.Generator) -> bool:
     """Raise `SimulationError` on a difference. False if the snapshots must be taken again first."""
     if not stage.snapshots:
         return False
@@ -49,12 +49,12 @@ def verify(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> bool:
     return True
 
 
-def _take(stage: Stage, sandbox: Sandbox, key: Any, action: int) -> _Step:
+def _take(stage: SnapshotEnv, sandbox: Sandbox, key: Any, action: int) -> _Step:
     clock, luck = 0 if stage.clocked is None else stage.clocked.elapsed, sandbox.luck.state()
     return _Step(key, action, clock, luck, stage.step(action, keep=False)[1:])
 
 
-def _play(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
+def _play(stage: SnapshotEnv, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
     """Random episodes with no restoring at all."""
     steps, key = [], stage.reset()
     for _ in range(_STEPS_OF_PLAY):
@@ -65,7 +65,7 @@ def _play(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Ste
     return steps
 
 
-def _follow_variants(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
+def _follow_variants(stage: SnapshotEnv, sandbox: Sandbox, rng: np.random.Generator) -> list[_Step]:
     """Steps from variants: states that share a known observation and differ from its snapshot.
 
     Each set of differing attributes gets an equal share of the steps, spent on the observations
@@ -103,7 +103,7 @@ def _follow_variants(stage: Stage, sandbox: Sandbox, rng: np.random.Generator) -
     return steps
 
 
-def _replay(stage: Stage, sandbox: Sandbox, step: _Step) -> None:
+def _replay(stage: SnapshotEnv, sandbox: Sandbox, step: _Step) -> None:
     stage.restore(stage.snapshots[step.key], step.clock)
     sandbox.luck.rewind(step.luck)
     _, key, reward, terminated, truncated = stage.step(step.action, keep=False)

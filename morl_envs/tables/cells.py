@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from morl_envs.arrays import Bools, Floats
-from morl_envs.tables.columns import quoted
+from morl_envs._support.arrays import Bools, Floats
+from morl_envs._support.text import quoted
 from morl_envs.tables.sheet import Column, is_numeric
 
 _YES = ("true", "yes", "y", "t", "x", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero")

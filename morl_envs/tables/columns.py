@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from morl_envs.checks import loose
+from morl_envs._support.text import canonical, listing, quoted
 
 REQUIRED = ("state", "action", "next_state")
 ROLES = (*REQUIRED, "probability", "terminal", "initial", "episode", "step")
@@ -13,24 +13,12 @@ _SYNONYMS = {
     "terminal": ("terminated", "done"),
     "episode": ("episodeid",),
 }
-_SHOWN_NAMES = 12
-
-
-def listing(names: Sequence[object]) -> str:
-    """Some of `names`, short enough for a one-line message."""
-    shown = ", ".join(quoted(name) for name in names[:_SHOWN_NAMES])
-    return shown + (f" and {len(names) - _SHOWN_NAMES:,} more" * (len(names) > _SHOWN_NAMES))
-
-
-def quoted(value: object) -> str:
-    """The user's text on one short line."""
-    return repr(f"{value[:40]}..." if isinstance(value, str) and len(value) > 43 else value)
 
 
 def role_of(name: str) -> str | None:
     """The part that a column of this name would play, if it is not an objective."""
-    key = loose(name)
-    return next((r for r in ROLES if key in (loose(r), *_SYNONYMS.get(r, ()))), None)
+    key = canonical(name)
+    return next((r for r in ROLES if key in (canonical(r), *_SYNONYMS.get(r, ()))), None)
 
 
 def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str | None]:
@@ -39,13 +27,13 @@ def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str |
         return {}
     if not isinstance(columns, Mapping):
         raise TypeError(f"columns must be a mapping such as {{'state': 'from'}}, not {columns!r}")
-    by_key = {loose(role): role for role in ROLES}
+    by_key = {canonical(role): role for role in ROLES}
     mapping: dict[str, str | None] = {}
     for key, value in columns.items():
-        if loose(str(key)) in by_key:
-            mapping[by_key[loose(str(key))]] = None if value is None else str(value)
-        elif loose(str(value)) in by_key:
-            mapping[by_key[loose(str(value))]] = str(key)
+        if canonical(str(key)) in by_key:
+            mapping[by_key[canonical(str(key))]] = None if value is None else str(value)
+        elif canonical(str(value)) in by_key:
+            mapping[by_key[canonical(str(value))]] = str(key)
         else:
             raise ValueError(f"columns: {key!r} is not one of {', '.join(ROLES)}")
     return mapping
@@ -53,14 +41,14 @@ def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str |
 
 def header_score(cells: Iterable[str], mapping: Mapping[str, str | None]) -> int:
     """How many of the expected names a row holds. The header is the row that holds most."""
-    expected = {loose(name) for name in (*ROLES, *mapping.values()) if name}
-    return len(expected.intersection(map(loose, cells)))
+    expected = {canonical(name) for name in (*ROLES, *mapping.values()) if name}
+    return len(expected.intersection(map(canonical, cells)))
 
 
 def find_column(name: str, header: Sequence[str], place: str) -> int | None:
     """The position of the column called `name`; an exact match wins over a loose one."""
     found = [i for i, cell in enumerate(header) if cell == name]
-    found = found or [i for i, cell in enumerate(header) if loose(cell) == loose(name)]
+    found = found or [i for i, cell in enumerate(header) if canonical(cell) == canonical(name)]
     if len(found) > 1:
         raise ValueError(
             f"{place}: columns {found[0] + 1} and {found[1] + 1} are both called {quoted(name)}; "

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from morl_envs.arrays import Ints
+from morl_envs._support.arrays import Ints
+from morl_envs._support.text import label_text
 from morl_envs.tables.cells import text_of
 from morl_envs.tables.sheet import Column, is_numeric
 from morl_envs.tables.writing import unescaped
@@ -50,13 +51,6 @@ class LabelReader:
         if keep_numbers and self._numeric:
             return tuple(int(t) if t.lstrip("-").isdigit() else float(t) for t in texts)
         return tuple(texts)
-
-
-def label_text(label: Any) -> str:
-    """A label or an observation as a table spells it."""
-    if isinstance(label, np.ndarray | np.generic):
-        label = label.tolist()
-    return unicodedata.normalize("NFC", str(label))
 
 
 def lookalikes(labels: Sequence[Any]) -> tuple[str, str] | None:

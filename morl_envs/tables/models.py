@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs.arrays import Floats, Ints, row_of_each
-from morl_envs.model import MOMDP
-from morl_envs.tables.columns import REQUIRED, listing, quoted, role_of
-from morl_envs.tables.labels import label_text
+from morl_envs._support.arrays import Floats, Ints, row_of_each
+from morl_envs._support.text import label_text, listing, quoted
+from morl_envs.model.momdp import MOMDP
+from morl_envs.tables.columns import REQUIRED, role_of
 from morl_envs.tables.probabilities import outcomes_of_table
 from morl_envs.tables.reading import read_table
 from morl_envs.tables.table import Table

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from morl_envs.arrays import Floats, Ints
-from morl_envs.memory import require_memory
-from morl_envs.outcomes import SUM_TOLERANCE
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.memory import require_memory
+from morl_envs.model.outcomes import SUM_TOLERANCE
 from morl_envs.tables.table import Table
 
 _MOST_ROUNDING = 0.05

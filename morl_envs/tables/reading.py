@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from morl_envs import checks
-from morl_envs.arrays import Ints
-from morl_envs.errors import TooLargeError
+from morl_envs._support import checks
+from morl_envs._support.arrays import Ints
+from morl_envs._support.errors import TooLargeError
+from morl_envs._support.text import canonical, listing, quoted
 from morl_envs.tables import cells
 from morl_envs.tables import columns as naming
-from morl_envs.tables.columns import listing, quoted
 from morl_envs.tables.labels import LabelReader, lookalikes
 from morl_envs.tables.sheet import MAX_COLUMNS, Column, Sheet, is_numeric
 from morl_envs.tables.sources import open_sheet
@@ -94,7 +94,7 @@ class _Reader:
             for i, (name, column) in enumerate(zip(self.header, batch, strict=True)):
                 if i in (*self.roles.values(), *self.unwanted):
                     continue
-                eligible = not _NO_OBJECTIVE.fullmatch(checks.loose(name))
+                eligible = not _NO_OBJECTIVE.fullmatch(canonical(name))
                 if i in named.values() or (eligible and cells.holds_numbers(column)):
                     self.objectives.append(self._column("objectives", name))
                 elif name or not cells.is_blank(column).all():

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.errors import TooLargeError
-from morl_envs.memory import require_memory
-from morl_envs.tables.columns import quoted, role_of
-from morl_envs.tables.labels import label_text
+from morl_envs._support import checks
+from morl_envs._support.errors import TooLargeError
+from morl_envs._support.memory import require_memory
+from morl_envs._support.text import label_text, quoted
+from morl_envs.tables.columns import role_of
 from morl_envs.tables.sheet import BATCH_ROWS, MAX_FILE_BYTES, Sheet, column_of
 from morl_envs.tables.text_files import Opener, text_sheet
 from morl_envs.tables.workbooks import SIGNATURES, workbook_sheet

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs import checks
-from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.tables.columns import listing, quoted
-from morl_envs.tables.labels import label_text
+from morl_envs._support import checks
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.text import label_text, listing, quoted
 
 
 class TableWarning(UserWarning):

@@ -7,9 +7,10 @@ from typing import Any, BinaryIO
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from morl_envs.errors import TooLargeError
-from morl_envs.memory import require_memory
-from morl_envs.tables.columns import REQUIRED, header_score, listing, quoted
+from morl_envs._support.errors import TooLargeError
+from morl_envs._support.memory import require_memory
+from morl_envs._support.text import listing, quoted
+from morl_envs.tables.columns import REQUIRED, header_score
 from morl_envs.tables.sheet import HEADER_SEARCH_ROWS, MAX_WORKBOOK_BYTES, Sheet, column_of
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs.files import write_atomically
+from morl_envs._support.files import write_atomically
 
 # Spreadsheets in East Asian locales also start a formula at the full-width signs.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from morl_envs.arrays import Floats
-from morl_envs.preferences import check_preference, sample_preferences
-from morl_envs.tabular_env import PreferenceSource
+from morl_envs._support.arrays import Floats
+from morl_envs.model.preferences import check_preference, sample_preferences
+from morl_envs.wrappers.tabular_env import PreferenceSource
 
 _LARGEST_WEIGHT = np.finfo(np.float32).max
 

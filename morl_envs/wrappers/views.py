@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from morl_envs import checks
-from morl_envs.arrays import Ints, offsets_of
-from morl_envs.memory import require_memory
-from morl_envs.spaces import bounds
+from morl_envs._support import checks
+from morl_envs._support.arrays import Ints, offsets_of
+from morl_envs._support.memory import require_memory
+from morl_envs.model.spaces import bounds
 
 
 class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):

@@ -5,7 +5,7 @@ import mo_gymnasium as mo_gym
 import morl_envs as me
 from benchmarks.measuring import duration, random_model, show, timed
 from morl_envs.envs.random_momdp import random_momdp
-from morl_envs.planning.coverage import search_front
+from morl_envs.planning.fronts.coverage import search_front
 
 
 def run() -> None:

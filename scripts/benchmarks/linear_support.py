@@ -10,7 +10,7 @@ from morl_baselines.multi_policy.linear_support.linear_support import LinearSupp
 import morl_envs as me
 from benchmarks.losses import race_to_loss, worst_loss
 from benchmarks.measuring import REPEATS, random_model
-from morl_envs.arrays import Floats
+from morl_envs._support.arrays import Floats
 
 SECONDS = 5
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import morl_envs as me
 from benchmarks.measuring import best_time_on, compare, require_agreement
-from morl_envs.arrays import Floats
-from morl_envs.planning.corners import corners_of
+from morl_envs._support.arrays import Floats
+from morl_envs.planning.fronts.corners import corners_of
 
 
 def worst_loss(model: me.MOMDP, returns: Floats) -> float:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import morl_envs as me
 from benchmarks.measuring import best_in_turns, compare, require_agreement, timed
-from morl_envs.arrays import Floats
+from morl_envs._support.arrays import Floats
 
 TOLERANCE = 1e-6
 # Neither peer takes γ = 1. This one moves a value by less than the tolerance.

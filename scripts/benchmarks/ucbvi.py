@@ -48,7 +48,7 @@ def race(work: str, episodes: int, target: float, **sizes: int) -> None:
 
 def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episodes: int) -> None:
     """The two draw different episodes, so they are compared on the agent's own counts."""
-    offsets, outcome, count = agent._experience.counts
+    offsets, outcome, count = agent.experience.counts
     counts = np.zeros((model.playable.size, model.n_states))
     counts[np.repeat(np.arange(len(counts)), np.diff(offsets)), outcome // 2] = count
     counts = counts.reshape(*model.playable.shape, -1)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from morl_agents.online import kernels
+from morl_agents.algorithms import backup as kernels
 
 
 def plain_q(counts, allowed, paid, top, scale, H, gamma):

@@ -8,7 +8,7 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs import open_run
+from morl_agents.runs.run import open_run
 from tests.models import random_model
 
 SAVED = Path(__file__).parent / "saved"

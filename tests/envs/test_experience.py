@@ -6,11 +6,11 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from morl_envs.arrays import row_of_each
-from morl_envs.experience import Experience
-from morl_envs.index import Index
-from morl_envs.tallying import transition_rows
-from morl_envs.task import packed_reward
+from morl_envs._support.arrays import row_of_each
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.steps import packed_reward
+from morl_envs.counts.tallying import transition_rows
+from morl_envs.model.index import Index
 
 
 @given(st.integers(0, 10**6), st.integers(1, 30), st.lists(st.integers(1, 400), max_size=8))

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import morl_envs as me
-from morl_envs.planning.linear import solve_chain
+from morl_envs.planning.planners.linear import solve_chain
 from tests import reference
 from tests.models import all_policies, one_shot, random_arrays, random_model, toy_text_model
 

@@ -39,7 +39,7 @@ def test_the_front_takes_another_discount():
 
 
 def test_a_front_that_cannot_be_completed_is_refused(monkeypatch):
-    from morl_envs.planning import coverage
+    from morl_envs.planning.fronts import coverage
 
     search = coverage.search_front
     monkeypatch.setattr(coverage, "search_front", lambda model, **_: search(model, 0.0, 100))

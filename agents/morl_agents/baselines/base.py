@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
 
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 
 View = Literal["plain", "integers", "one-hot"]
 

@@ -15,7 +15,7 @@ from morl_agents.baselines.base import (
     check_settings,
     keywords_of,
 )
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 
 _OFFERED = ("gamma", "horizon", "seed")
 

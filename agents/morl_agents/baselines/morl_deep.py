@@ -9,7 +9,7 @@ from morl_agents.baselines.base import Terms
 from morl_agents.baselines.morl import MorlBaseline
 from morl_agents.baselines.morl_tabular import best_of_several, evaluation_episodes
 from morl_agents.baselines.networks import for_each_pair
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 
 
 class _Deep(MorlBaseline):

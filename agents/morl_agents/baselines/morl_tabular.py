@@ -7,7 +7,7 @@ import numpy as np
 
 from morl_agents.baselines.base import Terms
 from morl_agents.baselines.morl import MorlBaseline
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 
 
 def evaluation_episodes(terms: Terms) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from morl_agents.baselines.base import require
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 
 _ENTRIES_PER_BATCH = 1_000_000
 

@@ -17,7 +17,7 @@ from morl_agents.baselines.base import (
     require,
 )
 from morl_agents.baselines.networks import for_each_pair, load_torch
-from morl_envs.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs.wrappers.scalarize import Scalarize
 
 _RESERVED = ("policy", "env", "gamma", "seed", "device", "tensorboard_log", "_init_setup_model")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_envs.arrays import Floats, row_sums
-from morl_envs.experience import Experience
+from morl_envs._support.arrays import Floats, row_sums
+from morl_envs.counts.experience import Experience
 
 PARTS = ("transitions", "rewards", "start")
 # Bounds and rewards often differ by a float32's rounding.

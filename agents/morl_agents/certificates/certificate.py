@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 from morl_agents.certificates.assumptions import PARTS, AssumptionError, Assumptions
 from morl_agents.certificates.confidence import ConfidenceSet
 from morl_agents.certificates.simulation_gap import simulation_gap
-from morl_agents.known_rewards import KnownRewards
 from morl_agents.policy import Policy, within
-from morl_envs.arrays import Floats, Ints
-from morl_envs.errors import InfiniteReturnError
-from morl_envs.experience import Experience
-from morl_envs.model import MOMDP
-from morl_envs.planning.corners import corners_of
-from morl_envs.planning.coverage import search_front
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.errors import InfiniteReturnError
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.known_rewards import KnownRewards
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.planning.front import Front
+from morl_envs.planning.fronts.corners import corners_of
+from morl_envs.planning.fronts.coverage import search_front
+from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
-from morl_envs.preferences import check_preference
 
 _MOST_CORNERS = 2_000
 _WORK_FOR_CORNERS = 10_000_000_000

@@ -6,10 +6,10 @@ import numpy as np
 
 from morl_agents.certificates import intervals, kernels
 from morl_agents.certificates.assumptions import Assumptions, UnboundedError
-from morl_agents.known_rewards import KnownRewards
-from morl_envs.arrays import Floats, Ints, row_of_each, row_sums
-from morl_envs.experience import Experience
-from morl_envs.model import MOMDP
+from morl_envs._support.arrays import Floats, Ints, row_of_each, row_sums
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.known_rewards import KnownRewards
+from morl_envs.model.momdp import MOMDP
 
 _WORK_PER_BOUND = 200_000_000
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from morl_envs.arrays import Floats, Ints
-from morl_envs.compiled import compiled
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.compiled import compiled
 
 # Stakes for the bet on a mean: the largest suits no variance, the smallest 10^13 samples.
 _STAKES = np.append(0.9, 0.5 ** np.arange(1, 22))

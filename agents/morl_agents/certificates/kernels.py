@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from morl_envs.arrays import Bools, Floats, Ints
-from morl_envs.compiled import compiled, internal
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.compiled import compiled, internal
 
 _ENDLESS = 2**62
 

@@ -9,9 +9,9 @@ empirical optimum loses at most 2E. E is convex in w, so it peaks on an axis.
 import numpy as np
 
 from morl_agents.certificates.confidence import ConfidenceSet
-from morl_envs.arrays import Bools, row_of_each
-from morl_envs.errors import InfiniteReturnError
-from morl_envs.model import MOMDP
+from morl_envs._support.arrays import Bools, row_of_each
+from morl_envs._support.errors import InfiniteReturnError
+from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.solving import solve
 
 

@@ -35,7 +35,7 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     import mo_gymnasium  # noqa: F401
 
     from morl_envs.envs.registry import SUITE, id_of
-    from morl_envs.task import name_objectives
+    from morl_envs.wrappers.declarations import name_objectives
 
     arguments = {
         key: options.literal(value) for key, value in options.assignments("--env-arg", env_args)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from morl_agents.agent import Agent
+    from morl_agents.core.agent import Agent
 
 
 def repeated(metavar: str, text: str) -> Any:
@@ -68,7 +68,7 @@ def literal(text: str) -> Any:
 
 def objective(option: str, name: str, objectives: Sequence[str]) -> int:
     """The objective with this name or, failing that, this position."""
-    from morl_envs import checks
+    from morl_envs._support import checks
 
     by_position = name.isdigit() and name not in objectives
     return checks.objective_index(option, int(name) if by_position else name, objectives)
@@ -94,8 +94,8 @@ def declare(agent: "Agent", deterministic: bool, reward_bounds: Many, return_bou
 
     agent.assume(
         deterministic=deterministic or None,
-        reward_bounds=updated("--reward-bounds", reward_bounds, agent._assumed.reward_bounds),
-        return_bounds=updated("--return-bounds", return_bounds, agent._assumed.return_bounds),
+        reward_bounds=updated("--reward-bounds", reward_bounds, agent.assumptions.reward_bounds),
+        return_bounds=updated("--return-bounds", return_bounds, agent.assumptions.return_bounds),
     )
 
 

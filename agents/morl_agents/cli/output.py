@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from morl_agents.runs import Run
+    from morl_agents.runs.run import Run
 
 MOST_ROWS = 64
 
@@ -42,7 +42,7 @@ def print_json(data: dict[str, Any]) -> None:
 def finish(run: "Run", out: Path | None, as_json: bool) -> None:
     """Write a run's files and print its summary."""
     from morl_agents.certificates.certificate import Certificate
-    from morl_agents.progress import progress_bar
+    from morl_envs._support.progress import progress_bar
 
     with progress_bar(not as_json, "Planning (a first run compiles its kernels)"):
         front, model, certificate = run.front, run.model, run.certificate

@@ -17,7 +17,7 @@ from morl_agents.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from morl_agents.runs import Run
+    from morl_agents.runs.run import Run
 
 Answer = tuple[dict[str, Any], list[str], list[list[Any]]]
 """Facts for JSON, lines for people, and the policy's table with its header."""
@@ -50,7 +50,7 @@ def query(
         preference is not None and (at_least or at_most)
     ):
         raise ValueError("give either --preference, or --maximize or --minimize with any limits")
-    from morl_agents.runs import open_run
+    from morl_agents.runs.run import open_run
     from morl_envs.tables.writing import write_csv
 
     run = open_run(folder)
@@ -78,8 +78,8 @@ def _by_preference(run: "Run", text: str) -> Answer:
     import numpy as np
 
     from morl_agents.certificates.certificate import Certificate
+    from morl_envs.model.preferences import check_preference
     from morl_envs.planning.solving import solve
-    from morl_envs.preferences import check_preference
 
     model = run.model
     given = [0.0] * model.n_objectives if "=" in text else options.numbers("--preference", text)
@@ -123,7 +123,7 @@ def _by_preference(run: "Run", text: str) -> Answer:
 def _within_limits(
     run: "Run", maximize: str | None, minimize: str | None, at_least: Many, at_most: Many
 ) -> Answer:
-    from morl_envs.planning.constrained import solve_constrained
+    from morl_envs.planning.constrained.mixture import solve_constrained
 
     def find(option: str, name: str | None) -> int | None:
         return None if name is None else options.objective(option, name, run.model.objectives)
@@ -166,7 +166,7 @@ def _policy_table(run: "Run", policies: list[Any], names: list[str]) -> list[lis
     """A row for each live state, and for each step where the step matters."""
     import numpy as np
 
-    from morl_envs.tables.labels import label_text
+    from morl_envs._support.text import label_text
 
     model = run.model
     states = np.flatnonzero(~model.terminal)

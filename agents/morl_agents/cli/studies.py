@@ -34,8 +34,8 @@ def report(
     ],
 ) -> None:
     """Write report.html, one file that works offline, and its figures."""
-    from morl_agents.progress import progress_bar
     from morl_agents.report.page import write_report
+    from morl_envs._support.progress import progress_bar
 
     with progress_bar(True, "Drawing"):
         page = write_report(folder)

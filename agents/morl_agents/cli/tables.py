@@ -44,8 +44,8 @@ def solve(
     json: options.Json = False,
 ) -> None:
     """Find every optimal trade-off of a known model, exactly."""
-    from morl_agents.runs import Run
-    from morl_envs.model import MOMDP
+    from morl_agents.runs.run import Run
+    from morl_envs.model.momdp import MOMDP
 
     options.check_out(out)
     reading = _reading(objectives, columns, start, decimal, encoding, sheet)
@@ -108,8 +108,8 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Find the trade-offs that a log of past decisions supports."""
-    from morl_agents import logs as logged
-    from morl_agents.runs import Run, open_run
+    from morl_agents.offline import logs as logged
+    from morl_agents.runs.run import Run, open_run
 
     options.check_out(out)
     reading = _reading(objectives, columns, start, decimal, encoding, sheet)

@@ -58,17 +58,17 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    from morl_envs import checks
+    from morl_envs._support import checks
 
     options.check_out(out)
     checks.number("--delta", delta, 0, 1, strict=True)
     checks.number("--front-epsilon", front_epsilon, 0)
     made = make_env(env, env_arg, horizon)
 
-    from morl_agents.registry import AGENTS
-    from morl_agents.runs import AGENT_FILE, Run
-    from morl_agents.storage import load
-    from morl_envs.wrappers.generative import plain_tabular_env
+    from morl_agents.algorithms.registry import AGENTS
+    from morl_agents.core.saving import load
+    from morl_agents.runs.run import AGENT_FILE, Run
+    from morl_envs.simulation.generative import plain_tabular_env
 
     simulator = {} if max_states is None else {"max_states": max_states}
     if resume:
@@ -136,7 +136,7 @@ def _budget(
 
 def _keep(learner: Any, out: Path | None, error: BaseException) -> None:
     """Save what an interrupt or a failing episode has left, beside any earlier result."""
-    from morl_agents.runs import AGENT_FILE
+    from morl_agents.runs.run import AGENT_FILE
 
     interrupted = isinstance(error, KeyboardInterrupt)
     if out is None or not (interrupted or getattr(learner, "episodes", False)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from morl_agents.experiments.meter import Clock
 from morl_agents.experiments.scoring import Exam
-from morl_envs.arrays import Floats
+from morl_envs._support.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from morl_agents.algorithms.registry import AGENTS
 from morl_agents.baselines.base import Baseline, check_names
 from morl_agents.baselines.custom import Custom
 from morl_agents.baselines.registry import BASELINES
 from morl_agents.experiments.baseline_runs import BaselineContestant
 from morl_agents.experiments.contestant import Contestant
 from morl_agents.experiments.own_runs import AGENT_KINDS, OwnContestant
-from morl_agents.registry import AGENTS
 
 
 def find_contestant(name: str) -> Contestant:

@@ -6,17 +6,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from morl_agents.algorithms.evi import ModelBasedEVI
+from morl_agents.algorithms.registry import AGENTS
 from morl_agents.baselines.base import check_settings, keywords_of
-from morl_agents.evi import ModelBasedEVI
+from morl_agents.core.episode import Episode
+from morl_agents.core.online import OnlineAgent
+from morl_agents.evaluation.metrics import RegretMeter, played_returns
 from morl_agents.experiments.contestant import Contestant, Log, Trial
 from morl_agents.experiments.meter import BudgetSpent, Meter, Metered, seed_global_generators
 from morl_agents.experiments.scoring import Exam
-from morl_agents.metrics import RegretMeter, played_returns
-from morl_agents.online.base import OnlineAgent
-from morl_agents.online.episode import Episode
-from morl_agents.registry import AGENTS
-from morl_envs.arrays import Floats, Ints
-from morl_envs.index import Index
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs.model.index import Index
 from morl_envs.planning.solving import solve
 
 AGENT_KINDS = (ModelBasedEVI, OnlineAgent)
@@ -69,7 +69,7 @@ class OwnContestant(Contestant):
 
     def _play(self, exam: Exam, trial: Trial, log: Log) -> None:
         """Checkpoints interrupt an episode without ending it, so they leave training as it is."""
-        regret, serves = RegretMeter(exam.task.model), self._class._uses_preferences
+        regret, serves = RegretMeter(exam.task.model), self._class.uses_preferences
 
         def after_episode(episode: Episode) -> None:
             with log.clock.paused():
@@ -102,7 +102,7 @@ class OwnContestant(Contestant):
 
 def _played(agent: Any, exam: Exam, log: Log) -> Floats:
     """`played_returns`, many times faster for an agent that just plans on its own model."""
-    model, experience = exam.task.model, agent._experience
+    model, experience = exam.task.model, agent.experience
     plans = type(agent) in _PLANNERS and getattr(agent, "iterations", None) is None
     if not (plans and experience.visits.any() and experience.starts.any()):
         return played_returns(agent, model, exam.preferences)

@@ -15,7 +15,7 @@ from morl_agents.experiments.spec import AgentSpec, EnvironmentSpec, Spec, namin
 from morl_agents.experiments.store import Store, key_of
 from morl_agents.experiments.task import make_environment, settle_task
 from morl_agents.report.problem import describe_exam
-from morl_envs.planning.coverage import search_front
+from morl_envs.planning.fronts.coverage import search_front
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import moocore
 import numpy as np
 
+from morl_agents.evaluation.metrics import hypervolume
 from morl_agents.experiments.spec import EnvironmentSpec
 from morl_agents.experiments.task import Task, live_states
-from morl_agents.metrics import hypervolume
-from morl_envs.arrays import Floats, Ints
-from morl_envs.model import MOMDP
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import sample_preferences
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.planning.front import Front
+from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
-from morl_envs.preferences import sample_preferences
 
 UNIFORM_PREFERENCES = 256
 MOST_CORNERS = 4_000

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from morl_agents.baselines.base import check_names
-from morl_envs import checks
+from morl_envs._support import checks
 
 MAX_RUNS = 100_000
 MAX_CHECKPOINTS = 1_000

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from morl_envs.files import write_atomically
+from morl_envs._support.files import write_atomically
 
 FORMAT = 1
 

@@ -16,7 +16,7 @@ from morl_agents.experiments.run import failure, run_trial, versions_for
 from morl_agents.experiments.spec import Spec, read_spec
 from morl_agents.experiments.store import FORMAT, Store
 from morl_agents.report.page import remove_figures, write_report
-from morl_envs import checks
+from morl_envs._support import checks
 
 # What is made from the runs, and so would speak of an earlier spec until this one has finished.
 _DERIVED = ("results.csv", "summary.csv", "failures.csv", "report.html")

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from morl_agents.experiments.spec import EnvironmentSpec
-from morl_envs.arrays import Bools
-from morl_envs.model import MOMDP
+from morl_envs._support.arrays import Bools
+from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.solving import planner_for
-from morl_envs.task import declared, name_objectives, task_of
-from morl_envs.wrappers.generative import GenerativeModel, plain_tabular_env
+from morl_envs.simulation.generative import GenerativeModel, plain_tabular_env
+from morl_envs.wrappers.declarations import declared, name_objectives, task_of
 
 # A first look finds the states, and whether anything is random. Only then are more samples needed.
 _FIRST_SAMPLES = 64

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from morl_agents.report.summary import Series
-from morl_envs.arrays import Floats
+from morl_envs._support.arrays import Floats
 
 STYLE: dict[Any, Any] = {
     # Names are text, dollar signs and all.

@@ -22,9 +22,9 @@ from morl_agents.experiments.store import Store
 from morl_agents.report import figures
 from morl_agents.report.problem import describe_front
 from morl_agents.report.summary import RESAMPLES, Series, series_of, summary_table
-from morl_agents.runs import open_run
-from morl_envs.files import write_atomically
-from morl_envs.plotting import plot_front
+from morl_agents.runs.run import open_run
+from morl_envs._support.files import write_atomically
+from morl_envs.plots.front import plot_front
 from morl_envs.tables.writing import write_csv
 
 _EXPLORER_KEYS = (

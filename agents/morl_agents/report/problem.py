@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from morl_agents.experiments.scoring import Exam
-from morl_envs.arrays import Ints
-from morl_envs.model import MOMDP
-from morl_envs.planning.front import Front
+from morl_envs._support.arrays import Ints
+from morl_envs._support.text import label_text
+from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import planner_for
-from morl_envs.tables.labels import label_text
 
 # A page lists about this many decisions in all, and from 10 to 500 for each policy.
 _DECISIONS = 60_000

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from morl_agents.algorithms.registry import AGENTS
+from morl_agents.evaluation.metrics import played_returns
 from morl_agents.experiments.contestant import Log
 from morl_agents.experiments.lookup import find_contestant
-from morl_agents.metrics import played_returns
-from morl_agents.registry import AGENTS
 from tests.agents.studies.exams import exam_of, run, trial_of
 
 LAB = "tests.agents.studies.lab"

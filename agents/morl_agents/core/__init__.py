@@ -1,0 +1,1 @@
+"""What all agents share: the base classes, the episode loop and saving."""

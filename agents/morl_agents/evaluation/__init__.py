@@ -1,0 +1,1 @@
+"""Scoring agents on a true model. No learner imports this."""

@@ -1,0 +1,143 @@
+"""Exact scores of agents on a true model. Agents never import this."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import moocore
+import numpy as np
+from numpy.typing import ArrayLike
+
+from morl_agents.core.episode import Episode
+from morl_agents.policy import Policy
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import check_preferences, sample_preferences
+from morl_envs.planning.evaluation import evaluate
+from morl_envs.planning.fronts.corners import corners_of
+from morl_envs.planning.fronts.coverage import search_front
+from morl_envs.planning.solving import solve
+
+_MOST_CORNERS = 4_000
+_MOST_PROBES = 5_000
+
+
+class Player(Protocol):
+    """An agent or a certificate."""
+
+    def policy(self, w: ArrayLike) -> Policy: ...
+
+
+class UtilityLoss(NamedTuple):
+    worst: float
+    mean: float
+    """Over uniformly drawn preferences, or over those that were given."""
+    whole_simplex: bool
+    """Whether `worst` covers every preference, and not only those that were tried."""
+
+
+class RegretMeter:
+    """A callback that scores each episode's policy exactly: V*(w) less its value, from the start.
+
+    `model` must have the agent's horizon and discount; one with no horizon is given the agent's.
+    """
+
+    def __init__(self, model: MOMDP) -> None:
+        self.model = model
+        self._regrets: list[float] = []
+
+    def __call__(self, episode: Episode) -> None:
+        agent, w = episode.agent, episode.preference
+        if w is None or agent.scalarization is not None:
+            raise ValueError("regret needs a linear preference in each episode; give preferences=")
+        if (self.model.horizon, self.model.gamma) != (agent.horizon, agent.gamma):
+            self.model = self.model.replace(horizon=agent.horizon, gamma=agent.gamma)
+        played = evaluate(self.model, episode.policy.on(self.model)) * self.model.signs @ w
+        self._regrets.append(max(solve(self.model, w).value - played, 0.0))
+
+    @property
+    def regrets(self) -> Floats:
+        """One for each episode so far."""
+        return np.array(self._regrets)
+
+    @property
+    def total(self) -> float:
+        return sum(self._regrets)
+
+
+def policy_returns(policies: Iterable[Policy], model: MOMDP) -> Floats:
+    """Each policy's true return, (n, d)."""
+    found: dict[bytes, Floats] = {}
+    rows = []
+    for policy in policies:
+        if (key := policy.table.tobytes()) not in found:
+            found[key] = evaluate(model, policy.on(model))
+        rows.append(found[key])
+    return np.array(rows)
+
+
+def played_returns(agent: Player, model: MOMDP, preferences: ArrayLike) -> Floats:
+    """The true return (n, d) of the policy that the agent plays for each preference."""
+    weights = np.atleast_2d(check_preferences(preferences, model.n_objectives))
+    return policy_returns(map(agent.policy, weights), model)
+
+
+def utility_loss(
+    agent: Player,
+    model: MOMDP,
+    preferences: ArrayLike | None = None,
+    *,
+    samples: int = 200,
+    seed: int = 0,
+) -> UtilityLoss:
+    """What the policy *played* for a preference loses against the true optimum.
+
+    Without `preferences`, the worst case is sought at the corners of every cell of the agent's own
+    coverage set. On a cell its return is one vector, so the loss is convex and peaks at a corner.
+    That takes the agent's play as constant on a cell, which can fail only in states that its model
+    never reaches from the start. Where the corners are too many, it falls back on the axes and
+    the samples.
+    """
+    d, probes = model.n_objectives, None
+    if preferences is None:
+        typical = sample_preferences(d, samples, seed)
+        probes = _corner_probes(agent)
+        weights = np.vstack([typical, np.eye(d), *([] if probes is None else [probes])])
+    else:
+        weights = typical = np.atleast_2d(check_preferences(preferences, d))
+    played = (played_returns(agent, model, weights) * model.signs * weights).sum(axis=1)
+    loss = np.maximum(solve(model, weights).value - played, 0.0)
+    return UtilityLoss(float(loss.max()), float(loss[: len(typical)].mean()), probes is not None)
+
+
+def hypervolume(returns: ArrayLike, reference: ArrayLike) -> float:
+    """The volume that the returns (n, d), all maximised, dominate above the point `reference`."""
+    points, corner = (
+        np.atleast_2d(checks.float_array("returns", returns)),
+        checks.float_array("reference", reference),
+    )
+    if corner.shape != points.shape[1:] or not (
+        np.isfinite(points).all() and np.isfinite(corner).all()
+    ):
+        raise ValueError(
+            f"returns must be finite (n, d) and reference finite (d,), "
+            f"not {points.shape} and {corner.shape}"
+        )
+    return float(moocore.hypervolume(points, ref=corner, maximise=True))
+
+
+def _corner_probes(agent: Player) -> Floats | None:
+    """Each corner of each cell, moved just inside it."""
+    front = getattr(agent, "front", None)
+    if callable(front):
+        if getattr(agent, "scalarization", None) is not None or not getattr(agent, "steps", 0):
+            return None
+        front = search_front(agent.model(), 0.0, _MOST_CORNERS)  # type: ignore[attr-defined]
+    if front is None or not front.complete:
+        return None
+    corners = corners_of(front.returns * front.signs)
+    if len(corners.corner) > _MOST_PROBES:
+        return None
+    at = corners.weights[corners.corner]
+    probes: Floats = at + 1e-6 * (front.weights[corners.point] - at)
+    return probes

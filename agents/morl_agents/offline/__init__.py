@@ -1,0 +1,1 @@
+"""Learning from logs of past decisions."""

@@ -1,1 +1,0 @@
-"""Agents that learn through `reset` and `step` alone."""

@@ -1,0 +1,1 @@
+"""What every layer needs and no user calls: argument checks, errors, files and compiling."""

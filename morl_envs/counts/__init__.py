@@ -1,0 +1,1 @@
+"""What has been seen of an environment, and the empirical model that it makes."""

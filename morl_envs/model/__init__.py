@@ -1,0 +1,1 @@
+"""The model of a decision problem, its preferences and its spaces."""

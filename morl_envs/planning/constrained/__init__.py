@@ -1,0 +1,1 @@
+"""The most of one objective within limits on others."""

@@ -1,0 +1,182 @@
+"""Column generation: a linear programme over known policies, and the planner that adds more."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linprog
+
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.errors import InfiniteReturnError
+from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.constrained.loops import Loop, best_loop, briefest_policy
+from morl_envs.planning.evaluation import evaluate
+from morl_envs.planning.planners.undiscounted import refuse_infinite
+from morl_envs.planning.solving import planner_for, solve
+
+# Both are relative, so that no objective's units matter.
+_LIMIT_TOLERANCE = 1e-9
+_GAIN_TOLERANCE = 1e-11
+_HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+_UNBOUNDED = 3
+
+
+class Limit(NamedTuple):
+    """`side * (returns[objective] - value) >= 0`."""
+
+    objective: int
+    side: int
+    value: float
+
+
+class Answer(NamedTuple):
+    """The best mixture of the columns that were known."""
+
+    weights: Floats
+    laps: Floats
+    """The expected steps spent in each loop."""
+    returns: Floats
+    shortfall: float
+    duals: Floats
+    """What loosening each limit by one unit gains."""
+    direction: Floats
+    """A policy improves the mixture exactly if its return is better for these weights."""
+
+
+class ColumnSearch:
+    """The policies found for a model so far, which later questions start from."""
+
+    def __init__(self, model: MOMDP) -> None:
+        self._reward_scale = planner_for(model).reward_scale
+        self.model = model
+        self.policies: list[Ints] = []
+        self.points: list[Floats] = []
+        self.loops: list[Loop] = []
+
+    def seed(self, direction: Floats) -> None:
+        """Find a first policy."""
+        try:
+            policy, point = self._plan(direction)
+        except InfiniteReturnError:
+            policy = briefest_policy(self.model, 0 * direction)
+            point = evaluate(self.model, policy)
+        self.policies.append(policy)
+        self.points.append(point)
+
+    def closest(self, limits: Sequence[Limit]) -> Answer:
+        """A mixture that meets the limits, or else the one whose worst shortfall is least."""
+        while True:
+            answer = self._master(None, limits, np.inf)
+            if answer.shortfall == 0 or not self._improve(answer):
+                return answer
+
+    def optimum(self, goal: Floats | None, limits: Sequence[Limit]) -> Answer | None:
+        """The mixture that is best for `goal` within the limits; None if none is within them."""
+        answer = self.closest(limits)
+        if answer.shortfall > _LIMIT_TOLERANCE:
+            return None
+        if goal is None:
+            return answer
+        # A shortfall within rounding is forgiven by moving the limit to what was reached.
+        limits = [
+            limit._replace(value=reached) if limit.side * (reached - limit.value) < 0 else limit
+            for limit in limits
+            for reached in [float(answer.returns[limit.objective])]
+        ]
+        while True:
+            answer = self._master(goal, limits, 0.0, answer.returns)
+            if not self._improve(answer):
+                return answer
+
+    def _improve(self, answer: Answer) -> bool:
+        """Add the column that is best for the answer's duals, if it is better than those known."""
+        direction = answer.direction
+        if not direction.any():
+            return False
+        direction = direction / (np.abs(direction * self._reward_scale).max() or 1.0)
+        try:
+            policy, point = self._plan(direction)
+        except InfiniteReturnError:
+            loop = best_loop(self.model, direction)
+            if loop is None or any(np.array_equal(loop.gain, known.gain) for known in self.loops):
+                raise
+            self.loops.append(loop)
+            return True
+        gain = ((point - np.array(self.points)) @ direction).min()
+        if gain <= _GAIN_TOLERANCE * np.abs(point * direction).sum():
+            return False
+        self.policies.append(policy)
+        self.points.append(point)
+        return True
+
+    def _plan(self, direction: Floats) -> tuple[Ints, Floats]:
+        try:
+            best = solve(self.model, direction * self.model.signs, tolerance=0.0)
+            return best.policy, best.returns
+        except InfiniteReturnError:
+            policy = briefest_policy(self.model, direction)
+            return policy, evaluate(self.model, policy)
+
+    def _master(
+        self,
+        goal: Floats | None,
+        limits: Sequence[Limit],
+        most_shortfall: float,
+        near: Floats | None = None,
+    ) -> Answer:
+        """The variables are the policies' weights, the loops' laps, and one shortfall for all
+        limits. With no goal, the shortfall is minimised."""
+        points, size = np.array(self.points), self.model.n_objectives
+        gains = np.array([loop.gain for loop in self.loops]).reshape(-1, size)
+        rows = np.zeros((len(limits) + 1, size))
+        levels = np.zeros(len(limits) + 1)
+        for i, limit in enumerate(limits):
+            rows[i, limit.objective], levels[i] = limit.side, limit.side * limit.value
+        if goal is not None and near is not None:
+            rows[-1], levels[-1] = goal, goal @ near
+        units = self._units(rows, levels, points, gains)
+        per_lap = rows @ gains.T / units[:, None]
+        lap_units = np.abs(per_lap).max(axis=0, initial=1e-300)
+        table = np.hstack(
+            [(rows @ points.T - levels[:, None]) / units[:, None], per_lap / lap_units]
+        )
+        result = linprog(
+            np.append(-table[-1], float(goal is None)),
+            A_ub=-np.column_stack([table[:-1], np.ones(len(limits))]),
+            b_ub=np.zeros(len(limits)),
+            A_eq=[np.arange(table.shape[1] + 1) < len(points)],
+            b_eq=[1.0],
+            bounds=[(0, None)] * table.shape[1] + [(0, most_shortfall)],
+            method="highs-ds",
+            options=_HIGHS | {"presolve": False},
+        )
+        if result.status == _UNBOUNDED:
+            objective = self.model.objectives[int(np.abs(rows[-1]).argmax())]
+            refuse_infinite(objective, "a policy can collect it for ever within the limits")
+        if not result.success:
+            raise ValueError(
+                f"the limits are too close to what can be reached to be told apart from it "
+                f"({result.message}); loosen them a little"
+            )
+        amounts = np.where(result.x > 1e-15, result.x, 0.0)
+        weights = amounts[: len(points)] / amounts[: len(points)].sum()
+        laps = amounts[len(points) : -1] / lap_units
+        duals = np.maximum(-result.ineqlin.marginals, 0.0) * units[-1] / units[:-1]
+        direction = rows[-1] + duals @ rows[:-1]
+        # A limit on the goal itself cancels it, and what rounding leaves points nowhere.
+        direction[np.abs(direction) < 1e-12 * np.abs(rows[-1])] = 0.0
+        returns = weights @ points + laps @ gains
+        return Answer(weights, laps, returns, float(amounts[-1]), duals, direction)
+
+    def _units(self, rows: Floats, levels: Floats, points: Floats, gains: Floats) -> Floats:
+        """A unit for each row in which the solver's absolute tolerances are relative ones.
+
+        It is the size of the row's level, or the returns' spread about it where that is smaller,
+        but never so small that rounding would count.
+        """
+        values = rows @ points.T
+        spread = np.abs(values - levels[:, None]).max(axis=1)
+        spread = np.maximum(spread, np.abs(rows @ gains.T).max(axis=1, initial=0.0))
+        noise = np.maximum(np.abs(values).max(axis=1), 1e-3 * np.abs(rows) @ self._reward_scale)
+        units = np.maximum(np.minimum(spread, np.abs(levels)), 1e-4 * np.maximum(noise, spread))
+        return np.where(units > 0, units, 1.0)

@@ -1,0 +1,1 @@
+"""Convex coverage sets: the policies that some weighted sum prefers."""

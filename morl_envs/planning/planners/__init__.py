@@ -1,0 +1,1 @@
+"""One planner for each kind of problem: with a horizon, with a discount, and with neither."""

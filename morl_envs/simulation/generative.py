@@ -1,0 +1,120 @@
+"""Any finite environment as a generative model."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
+from morl_envs._support.errors import TooLargeError
+from morl_envs.counts.experience import Experience
+from morl_envs.model.index import Index
+from morl_envs.model.momdp import MOMDP
+from morl_envs.simulation.base import Simulator
+from morl_envs.simulation.multinomial import MultinomialSimulator
+from morl_envs.simulation.sandbox import Restore, Sandbox, Save
+from morl_envs.simulation.stepping import SteppingSimulator
+from morl_envs.wrappers import declarations
+from morl_envs.wrappers.tabular_env import TabularEnv
+
+MAX_SAMPLES = 10**13
+# These change neither observations nor rewards.
+_TRANSPARENT = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
+    """Samples any state-action pair, through all of the wrappers of `env`.
+
+    `reset` and `step` go on working, and sampling disturbs neither an episode in progress nor its
+    random generators. A `TabularEnv` is sampled by multinomial. Any other environment is restored
+    and stepped, as it was when sampling began, and its states are discovered from its resets.
+
+    Args:
+        env: an environment with finite observations and actions.
+        seed: fixes every sample.
+        max_states: refuse more reachable states than this; by default 20,000, or 2,000 once an
+            observation has left its space. A `TabularEnv` has no default limit.
+        save, restore: `save(env)` returns the state and `restore(env, state)` brings it back, for
+            an environment whose state is not in its Python attributes.
+        check: replay a sample of steps to confirm that restoring works and that the
+            observation is the whole state, and raise `SimulationError` if not.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        seed: int | np.random.Generator | None = None,
+        *,
+        max_states: int | None = None,
+        save: Save | None = None,
+        restore: Restore | None = None,
+        check: bool = True,
+    ) -> None:
+        declarations.check_env(env)
+        super().__init__(env)
+        if (save is None) != (restore is None):
+            raise ValueError("save and restore go together; give both or neither")
+        if max_states is not None:
+            max_states = checks.whole_number("max_states", max_states)
+        self._states = Index.of_observations(env.observation_space)
+        self._actions = Index.of_actions(env.action_space)
+        self._last_step = declarations.declared(env, "horizon")
+        rng = np.random.default_rng(seed)
+        self._simulator: Simulator
+        if save is None and (tabular := plain_tabular_env(env)) is not None:
+            if tabular.model.n_states > (max_states or np.inf):
+                raise TooLargeError(
+                    f"the environment has {tabular.model.n_states:,} states, more than "
+                    f"max_states={max_states:,}; raise max_states"
+                )
+            self._simulator = MultinomialSimulator(tabular._sampler, rng)
+        else:
+            sandbox = Sandbox(env, rng, save, restore)
+            self._simulator = SteppingSimulator(env, sandbox, rng, max_states, check)
+
+    @property
+    def steps(self) -> int:
+        """Every transition drawn so far, for discovery and checks too."""
+        return self._simulator.steps
+
+    def sample(self, observation: Any, action: Any, step: int = 0) -> tuple[Any, Floats, bool]:
+        """One draw of (next observation, reward (d,), terminated).
+
+        `step` matters only where the rewards of a `TabularEnv` depend on it.
+        """
+        if type(step) is not int or step:
+            step = checks.whole_number("step", step, 0, self._last_step and self._last_step - 1)
+        try:
+            move = self._actions.find(action)
+        except ValueError:
+            move = -1
+        if move < 0:
+            raise ValueError(f"action {action!r} is not in {self.action_space}")
+        if self._states.fixed:
+            observation = self._states.keys[self._states.find(observation)]
+        return self._simulator.sample(observation, move, step)
+
+    def estimate(
+        self, samples: int = 100, gamma: float | None = None, horizon: int | None = None
+    ) -> MOMDP:
+        """The empirical model from `samples` fresh draws of every pair of every reachable state.
+
+        `gamma` and `horizon` default to the environment's own; failing that there is no horizon,
+        and gamma is 0.99. Unreached states of a Discrete space are marked terminal.
+        """
+        samples = checks.whole_number("samples", samples, 1, MAX_SAMPLES)
+        terms = declarations.task_of(self.env, self._simulator.n_objectives, gamma, horizon)
+        experience = Experience(
+            Index(self._states.form), self._actions, len(terms.objectives), terms.reward_steps
+        )
+        self._simulator.fill(experience, np.zeros(0, np.int64), samples)
+        nothing = np.zeros(len(terms.objectives))
+        return experience.model(terms.gamma, terms.horizon, terms.objectives, nothing)
+
+
+def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:
+    """The `TabularEnv` inside, if `env` plays exactly its model."""
+    while isinstance(env, gym.Wrapper) and type(env) in (*_TRANSPARENT, GenerativeModel):
+        env = env.env
+    return env if isinstance(env, TabularEnv) and type(env).step is TabularEnv.step else None
