@@ -10,9 +10,10 @@ from typing import Any
 import typer
 
 from morl_agents.cli.environments import list_environments
+from morl_agents.cli.fit import fit
 from morl_agents.cli.query import query
+from morl_agents.cli.solve import solve
 from morl_agents.cli.studies import compare, report
-from morl_agents.cli.tables import fit, solve
 from morl_agents.cli.train import train
 
 app = typer.Typer(

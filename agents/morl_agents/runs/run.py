@@ -9,19 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.core.agent import Agent
-from morl_agents.certificates.assumptions import AssumptionError
-from morl_agents.certificates.assumptions import UnboundedError
+from morl_agents.certificates.assumptions import AssumptionError, UnboundedError
 from morl_agents.certificates.certificate import Certificate
-from morl_agents.offline.logs import LogAgent
+from morl_agents.core.agent import Agent
 from morl_agents.core.saving import load
+from morl_agents.offline.logs import LogAgent
 from morl_envs._support.archive import FORMAT_VERSION
-from morl_envs.model.saving import load_model
-from morl_envs.model.saving import save_model
 from morl_envs._support.arrays import Floats
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs._support.files import write_atomically
 from morl_envs.model.momdp import MOMDP
+from morl_envs.model.saving import load_model, save_model
 from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.fronts.front import Front
 from morl_envs.tables.writing import write_csv

@@ -1,0 +1,1 @@
+"""The folder that a command writes, and what it holds."""
