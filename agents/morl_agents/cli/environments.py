@@ -5,8 +5,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from morl_agents.cli import options
 from morl_agents.cli.output import print_table
+from morl_envs._support import checks
+from morl_envs.envs.registry import SUITE, id_of
 
 _OTHERS = {
     "deep-sea-treasure-v0": "MO-Gymnasium: treasure against time",
@@ -21,8 +25,6 @@ _OTHERS = {
 
 def list_environments() -> None:
     """List the suite, and other finite environments that are installed with it."""
-    from morl_envs.envs import SUITE
-
     print("The suite, for morl train and morl solve:")
     print_table(list(SUITE.items()), left=True)
     print("\nFor morl train, like any other registered id or module:id:")
@@ -30,11 +32,10 @@ def list_environments() -> None:
 
 
 def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
+    """The environment with this id, with the keyword arguments of `--env-arg`."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    import gymnasium as gym
     import mo_gymnasium  # noqa: F401
 
-    from morl_envs.envs.registry import SUITE, id_of
     from morl_envs.wrappers.declarations import name_objectives
 
     arguments = {
@@ -43,9 +44,7 @@ def make_env(name: str, env_args: options.Many, horizon: int | None) -> Any:
     if ":" in name and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # A user's module is most often beside them.
     if horizon is not None:
-        if horizon < 1:
-            raise ValueError(f"--horizon must be at least 1, not {horizon}")
-        arguments.setdefault("max_episode_steps", horizon)
+        arguments.setdefault("max_episode_steps", checks.whole_number("--horizon", horizon))
         if name.startswith("morl_envs/"):
             arguments.setdefault("horizon", horizon)
     try:

@@ -1,36 +1,38 @@
 """Options that several commands share, and the reading of their values."""
 
 import ast
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-if TYPE_CHECKING:
-    from morl_agents.core.agent import Agent
+import morl_agents as ma
+from morl_envs._support import checks
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def repeated(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"{text} Repeatable.", show_default=False)
+    return option(metavar, f"{text} Repeatable.")
 
 
 Many = list[str] | None
-Gamma = Annotated[float | None, typer.Option(metavar="G", help="The discount.")]
-Horizon = Annotated[int | None, typer.Option(metavar="H", help="The most steps in an episode.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the results to this folder.")]
+Gamma = Annotated[float | None, option("G", "The discount.")]
+Horizon = Annotated[int | None, option("H", "The most steps in an episode.")]
+Out = Annotated[Path | None, option("DIR", "Write the results to this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
-Delta = Annotated[
-    float, typer.Option(metavar="D", help="The chance that the certificate is wrong.")
-]
-FrontEpsilon = Annotated[
-    float, typer.Option(metavar="E", help="List fewer trade-offs, which lose at most this much.")
-]
+Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]
+FrontEpsilon = Annotated[float, option("E", "List fewer trade-offs, which lose at most this much.")]
 Deterministic = Annotated[
-    bool,
-    typer.Option("--deterministic", help="Declare transitions, rewards and start deterministic."),
+    bool, typer.Option("--deterministic", help="Declare that nothing is left to chance.")
 ]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of an earlier command.")]
 RewardBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what one step can pay.")]
 ReturnBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what any policy can earn.")]
 
@@ -68,24 +70,33 @@ def literal(text: str) -> Any:
 
 def objective(option: str, name: str, objectives: Sequence[str]) -> int:
     """The objective with this name or, failing that, this position."""
-    from morl_envs._support import checks
-
     by_position = name.isdigit() and name not in objectives
     return checks.objective_index(option, int(name) if by_position else name, objectives)
 
 
-def declare(agent: "Agent", deterministic: bool, reward_bounds: Many, return_bounds: Many) -> None:
+def preference(text: str, objectives: Sequence[str]) -> list[float]:
+    """The weights of `--preference`, given in order or by name."""
+    weights = [0.0] * len(objectives) if "=" in text else numbers("--preference", text)
+    for name, weight in assignments("--preference", text.split(",") if "=" in text else []):
+        (weights[objective("--preference", name, objectives)],) = numbers("--preference", weight, 1)
+    if len(weights) != len(objectives):
+        raise ValueError(
+            f"--preference needs {len(objectives)} weights, for {', '.join(objectives)}, "
+            f"and has {len(weights)}"
+        )
+    return weights
+
+
+def declare(
+    agent: "ma.Agent", deterministic: bool, reward_bounds: Many, return_bounds: Many
+) -> None:
     """Add the declarations of the command line to those that the agent has."""
-    import numpy as np
 
     def updated(option: str, given: Many, known: Any) -> Any:
         if not given:
             return None
-        bounds = (
-            np.outer([-np.inf, np.inf], np.ones(len(agent.objectives)))
-            if known is None
-            else known.copy()
-        )
+        unbounded = np.outer([-np.inf, np.inf], np.ones(len(agent.objectives)))
+        bounds = unbounded if known is None else known.copy()
         for text in given:
             name, _, ends = text.rpartition("=")
             column = [objective(option, name, agent.objectives)] if name else slice(None)
@@ -99,7 +110,7 @@ def declare(agent: "Agent", deterministic: bool, reward_bounds: Many, return_bou
     )
 
 
-def check_resumable(agent: "Agent", gamma: float | None, horizon: int | None) -> None:
+def check_resumable(agent: "ma.Agent", gamma: float | None, horizon: int | None) -> None:
     if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon):
         raise ValueError(
             f"the saved agent has gamma {agent.gamma} and horizon {agent.horizon}; "
@@ -109,8 +120,6 @@ def check_resumable(agent: "Agent", gamma: float | None, horizon: int | None) ->
 
 def check_out(folder: Path | None) -> None:
     """Find out before the work, and not after it, that its results have nowhere to go."""
-    import os
-
     if folder is not None:
         existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
         if not (existing.is_dir() and os.access(existing, os.W_OK)):

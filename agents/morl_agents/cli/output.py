@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+import morl_agents as ma
+from morl_envs._support.progress import progress_bar
+
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
@@ -24,15 +29,13 @@ def print_table(rows: Sequence[Sequence[Any]], *, left: bool = False) -> None:
 def text_of(cell: Any) -> str:
     if isinstance(cell, float):
         return f"{cell + 0.0:.7g}"
-    # A label must not steer the terminal.
+    # Control characters in a label are escaped, so that the terminal does not act on them.
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
 
 
 def named(run: "Run", values: Any) -> str:
-    return ", ".join(
-        f"{text_of(n)} {text_of(float(v))}"
-        for n, v in zip(run.model.objectives, values, strict=True)
-    )
+    pairs = zip(run.model.objectives, values, strict=True)
+    return ", ".join(f"{text_of(name)} {text_of(float(value))}" for name, value in pairs)
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -41,9 +44,6 @@ def print_json(data: dict[str, Any]) -> None:
 
 def finish(run: "Run", out: Path | None, as_json: bool) -> None:
     """Write a run's files and print its summary."""
-    from morl_agents.certificates.certificate import Certificate
-    from morl_envs._support.progress import progress_bar
-
     with progress_bar(not as_json, "Planning (a first run compiles its kernels)"):
         front, model, certificate = run.front, run.model, run.certificate
         written = [] if out is None else run.write(out)
@@ -53,7 +53,7 @@ def finish(run: "Run", out: Path | None, as_json: bool) -> None:
         facts |= {key: getattr(model, key) for key in ("minimize", "gamma", "horizon")}
         if run.agent is not None:
             facts |= {"steps": run.agent.steps, "certificate": None}
-        if isinstance(certificate, Certificate) and math.isfinite(certificate.gap):
+        if isinstance(certificate, ma.Certificate) and math.isfinite(certificate.gap):
             keys = ("gap", "delta", "informative", "assumptions")
             facts["certificate"] = {key: getattr(certificate, key) for key in keys}
         if run.logged_returns is not None:
@@ -89,16 +89,11 @@ def certificate_text(run: "Run") -> str:
 
 
 def _print_front(run: "Run") -> None:
-    import numpy as np
-
     front = run.front
     remark = "" if run.agent is None else ", as estimated"
     print(f"\n{len(front):,} optimal trade-off{'s' * (len(front) != 1)}{remark}:\n")
-    shown = np.unique(
-        np.linspace(0, len(front) - 1, MOST_ROWS if len(front) <= MOST_ROWS else 20)
-        .round()
-        .astype(int)
-    )
+    count = len(front) if len(front) <= MOST_ROWS else 20
+    shown = np.linspace(0, len(front) - 1, count).round().astype(int)
     if len(front.objectives) == 2:
         heading, regions = f"best for a weight on {front.objectives[0]} of", front.regions()
         served = [f"{regions[j][:, 0].min():.4f} to {regions[j][:, 0].max():.4f}" for j in shown]

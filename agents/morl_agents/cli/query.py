@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import numpy as np
 
-from morl_agents.cli import options
-from morl_agents.cli.options import Many, repeated
-from morl_agents.cli.output import (
-    MOST_ROWS,
-    certificate_text,
-    named,
-    print_json,
-    print_table,
-    text_of,
-)
+import morl_agents as ma
+import morl_envs as me
+from morl_agents.cli import options, output
+from morl_agents.cli.options import Many, option, repeated
+from morl_agents.cli.output import MOST_ROWS, named, text_of
+from morl_envs._support.text import label_text
+from morl_envs.model.preferences import check_preference
+from morl_envs.tables.writing import write_csv
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
@@ -24,34 +22,22 @@ Answer = tuple[dict[str, Any], list[str], list[list[Any]]]
 
 
 def query(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The --out of train, solve or fit.")
-    ],
+    folder: options.RunFolder,
     preference: Annotated[
-        str | None,
-        typer.Option(metavar="W,W", help="A weight for each objective, or NAME=W,NAME=W."),
+        str | None, option("W,W", "A weight for each objective, or NAME=W,NAME=W.")
     ] = None,
-    maximize: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Get the most of this.")
-    ] = None,
-    minimize: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Get the least of this.")
-    ] = None,
+    maximize: Annotated[str | None, option("NAME", "Get the most of this.")] = None,
+    minimize: Annotated[str | None, option("NAME", "Get the least of this.")] = None,
     at_least: Annotated[Many, repeated("NAME=X", "A floor on an expected return.")] = None,
     at_most: Annotated[Many, repeated("NAME=X", "A ceiling on an expected return.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the policy as CSV.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "Write the policy as CSV.")] = None,
     json: options.Json = False,
 ) -> None:
     """The best policy for one preference, or within limits."""
     constrained = (maximize, minimize) != (None, None)
-    if (preference is not None) == constrained or (
-        preference is not None and (at_least or at_most)
-    ):
+    if (preference is not None) == constrained or (not constrained and (at_least or at_most)):
         raise ValueError("give either --preference, or --maximize or --minimize with any limits")
     from morl_agents.runs.run import open_run
-    from morl_envs.tables.writing import write_csv
 
     run = open_run(folder)
     if preference is not None:
@@ -60,71 +46,48 @@ def query(
         facts, lines, (header, *rows) = _within_limits(run, maximize, minimize, at_least, at_most)
     if out is not None:
         titles = list(header)
-        if len(chances := facts.get("weights", ())) > 1:  # The file must do without the screen.
+        if len(chances := facts.get("weights", ())) > 1:  # A mixture needs its probabilities.
             for j, chance in enumerate(chances, -len(chances)):
                 titles[j] += f" (probability {chance:.9g})"
         write_csv(out, titles, rows)
     if json:
         policy = [dict(zip(header, row, strict=True)) for row in rows]
-        print_json({"objectives": run.model.objectives} | facts | {"policy": policy})
+        output.print_json({"objectives": run.model.objectives} | facts | {"policy": policy})
         return
     print(*lines, "", sep="\n")
-    print_table([header, *rows[:MOST_ROWS]], left=True)
+    output.print_table([header, *rows[:MOST_ROWS]], left=True)
     if len(rows) > MOST_ROWS:
         print(f"  ({MOST_ROWS} of {len(rows):,} rows; --out FILE writes all)")
 
 
 def _by_preference(run: "Run", text: str) -> Answer:
-    import numpy as np
-
-    from morl_agents.certificates.certificate import Certificate
-    from morl_envs.model.preferences import check_preference
-    from morl_envs.planning.solving import solve
-
     model = run.model
-    given = [0.0] * model.n_objectives if "=" in text else options.numbers("--preference", text)
-    for name, weight in options.assignments("--preference", text.split(",") if "=" in text else []):
-        given[options.objective("--preference", name, model.objectives)] = options.numbers(
-            "--preference", weight, 1
-        )[0]
-    if len(given) != model.n_objectives:
-        raise ValueError(
-            f"--preference needs {model.n_objectives} weights, for {', '.join(model.objectives)}, "
-            f"and has {len(given)}"
-        )
-    w = check_preference(given, model.n_objectives)
+    w = check_preference(options.preference(text, model.objectives), model.n_objectives)
     w /= np.abs(w).sum()
-    best = solve(model, w, tolerance=0)
+    best = me.solve(model, w, tolerance=0)
     facts = {"preference": w, "returns": best.returns, "value": best.value}
     lines = [
         f"Preference: {named(run, w)}",
         f"Return: {named(run, best.returns)}",
         f"Value: {text_of(best.value)}",
     ]
-    if sought := [
-        name
-        for name, x in zip(model.objectives, w, strict=True)
-        if x < 0 and name in model.minimize
-    ]:
-        lines.append(
-            f"A negative weight seeks more {text_of(sought[0])}; a positive one seeks less."
-        )
-    if isinstance(certificate := run.certificate, Certificate):
+    for i in np.flatnonzero((w < 0) & (model.signs < 0))[:1]:
+        name = text_of(model.objectives[i])
+        lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
+    if isinstance(certificate := run.certificate, ma.Certificate):
         facts["interval"] = lower, upper = certificate.interval(w, policy=best.policy)
         lines.append(
             f"Certified interval: {text_of(lower)} to {text_of(upper)} holds the true value of "
             f"this policy and of the best one, with probability {1 - certificate.delta:g}."
         )
     if certificate is not None:
-        lines.append(certificate_text(run))
+        lines.append(output.certificate_text(run))
     return facts, lines, _policy_table(run, [best.policy], ["action"])
 
 
 def _within_limits(
     run: "Run", maximize: str | None, minimize: str | None, at_least: Many, at_most: Many
 ) -> Answer:
-    from morl_envs.planning.constrained.mixture import solve_constrained
-
     def find(option: str, name: str | None) -> int | None:
         return None if name is None else options.objective(option, name, run.model.objectives)
 
@@ -135,7 +98,7 @@ def _within_limits(
             found[index] = tightest(value, found.get(index, value))
         return found
 
-    mixture = solve_constrained(
+    mixture = me.solve_constrained(
         run.model,
         find("--maximize", maximize),
         minimize=find("--minimize", minimize),
@@ -164,10 +127,6 @@ def _within_limits(
 
 def _policy_table(run: "Run", policies: list[Any], names: list[str]) -> list[list[Any]]:
     """A row for each live state, and for each step where the step matters."""
-    import numpy as np
-
-    from morl_envs._support.text import label_text
-
     model = run.model
     states = np.flatnonzero(~model.terminal)
     actions = [label_text(action) for action in model.actions]

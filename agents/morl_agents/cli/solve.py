@@ -1,13 +1,16 @@
 """The command `morl solve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import morl_envs as me
 from morl_agents.cli import options, tables
 from morl_agents.cli.environments import make_env
 from morl_agents.cli.output import finish
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 
 
 def solve(
@@ -30,33 +33,20 @@ def solve(
 ) -> None:
     """Find every optimal trade-off of a known model, exactly."""
     from morl_agents.runs.run import Run
-    from morl_envs.model.momdp import MOMDP
 
     options.check_out(out)
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
-    if Path(model).exists() or Path(model).suffix.lower() in (
-        ".csv",
-        ".tsv",
-        ".txt",
-        ".xlsx",
-        ".xls",
-        ".ods",
-    ):
-        from morl_envs.tables.models import read_model
-
+    given = {"gamma": gamma, "horizon": horizon, "minimize": tables.names(minimize) or None}
+    task: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if Path(model).exists() or Path(model).suffix.lower() in _TABLE_SUFFIXES:
         if env_arg:
             raise ValueError("--env-arg is for an environment, not for a table")
-        discount = 1.0 if gamma is None else gamma
-        known = read_model(
-            model, gamma=discount, horizon=horizon, minimize=tables.names(minimize), **reading
-        )
-        finish(Run(known, Path(model).name, front_epsilon), out, json)
-        return
-    for name in [name for name, value in reading.items() if value is not None]:
-        raise ValueError(f"--{name} is for a table, and there is no file {model}")
-    known = getattr(make_env(model, env_arg, horizon).unwrapped, "model", None)  # type: ignore[assignment]
-    if not isinstance(known, MOMDP):
-        raise ValueError(f"{model} does not carry its model; learn it with morl train {model}")
-    changes = {"gamma": gamma, "horizon": horizon, "minimize": tables.names(minimize) or None}
-    known = known.replace(**{name: value for name, value in changes.items() if value is not None})
-    finish(Run(known, model, front_epsilon), out, json)
+        known, title = me.read_model(model, **task, **reading), Path(model).name
+    elif stray := [name for name, value in reading.items() if value is not None]:
+        raise ValueError(f"--{stray[0]} is for a table, and there is no file {model}")
+    else:
+        carried = getattr(make_env(model, env_arg, horizon).unwrapped, "model", None)
+        if not isinstance(carried, me.MOMDP):
+            raise ValueError(f"{model} does not carry its model; learn it with morl train {model}")
+        known, title = carried.replace(**task), model
+    finish(Run(known, title, front_epsilon), out, json)

@@ -3,24 +3,18 @@
 import csv
 from typing import Annotated, Any
 
-import typer
-
 from morl_agents.cli import options
-from morl_agents.cli.options import Many, repeated
+from morl_agents.cli.options import Many, option, repeated
 
 Minimize = Annotated[Many, repeated("NAME", "An objective of which less is better.")]
 Objectives = Annotated[Many, repeated("NAME,NAME", "The columns to use as objectives.")]
 Columns = Annotated[
     Many, repeated("ROLE=HEADER", "The table's own name for a column, as state=from.")
 ]
-Start = Annotated[
-    str | None, typer.Option(metavar="STATE", help="The state that episodes start in.")
-]
-Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark, if in doubt.")]
-Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The text encoding, if in doubt.")
-]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
+Start = Annotated[str | None, option("STATE", "The state that episodes start in.")]
+Decimal = Annotated[str | None, option(".|,", "The decimal mark, if in doubt.")]
+Encoding = Annotated[str | None, option("NAME", "The text encoding, if in doubt.")]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
 
 
 def names(given: Many) -> list[str]:

@@ -7,9 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+import morl_agents as ma
 from morl_agents.cli import options
 from morl_agents.cli.environments import make_env
+from morl_agents.cli.options import option
 from morl_agents.cli.output import finish
+from morl_envs._support import checks
 
 _DEFAULT_EPISODES = 1000
 _UNFINISHED = "unfinished.npz"
@@ -30,26 +33,21 @@ def train(
     ] = AgentName.evi,
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,
-    samples: Annotated[
-        int | None, typer.Option(metavar="N", help="evi: draws of each pair (100).")
-    ] = None,
-    episodes: Annotated[
-        int | None, typer.Option(metavar="K", help="The others: episodes (1000).")
-    ] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="A budget of transitions.")] = None,
+    samples: Annotated[int | None, option("N", "evi: draws of each pair (100).")] = None,
+    episodes: Annotated[int | None, option("K", "The others: episodes (1000).")] = None,
+    steps: Annotated[int | None, option("N", "A budget of transitions.")] = None,
     epsilon: Annotated[
-        float | None,
-        typer.Option(metavar="E", help="evi, explorer: go on until this gap is certified."),
+        float | None, option("E", "evi, explorer: go on until this gap is certified.")
     ] = None,
     delta: options.Delta = 0.05,
     deterministic: options.Deterministic = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
     front_epsilon: options.FrontEpsilon = 0.0,
-    seed: Annotated[int, typer.Option(metavar="S", help="Repeats a run exactly.")] = 0,
+    seed: Annotated[int, option("S", "Repeats a run exactly.")] = 0,
     env_arg: options.EnvArg = None,
     max_states: Annotated[
-        int | None, typer.Option(metavar="N", help="evi: refuse more reachable states (20000).")
+        int | None, option("N", "evi: refuse more reachable states (20000).")
     ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the agent in --out.")
@@ -58,15 +56,12 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    from morl_envs._support import checks
-
     options.check_out(out)
     checks.number("--delta", delta, 0, 1, strict=True)
     checks.number("--front-epsilon", front_epsilon, 0)
     made = make_env(env, env_arg, horizon)
 
     from morl_agents.algorithms.registry import AGENTS
-    from morl_agents.core.saving import load
     from morl_agents.runs.run import AGENT_FILE, Run
     from morl_envs.simulation.generative import plain_tabular_env
 
@@ -76,7 +71,7 @@ def train(
             raise ValueError("--resume needs the --out of the run to go on from")
         saved = [path for path in (out / AGENT_FILE, out / _UNFINISHED) if path.exists()]
         latest = max(saved, key=lambda path: path.stat().st_mtime_ns, default=out / AGENT_FILE)
-        learner = load(latest, made, **simulator)
+        learner = ma.load(latest, made, **simulator)
         options.check_resumable(learner, gamma, horizon)
     elif simulator and agent != "evi":
         raise ValueError("--max-states is for --agent evi")
@@ -94,11 +89,7 @@ def train(
     run = Run(learner, env, front_epsilon, delta)
     if (tabular := plain_tabular_env(made)) is not None:
         names = {"states": tabular.model.states, "actions": tabular.model.actions}
-        run.labels = {
-            key: list(map(str, labels))
-            for key, labels in names.items()
-            if not isinstance(labels, range)
-        }
+        run.labels = {key: list(map(str, x)) for key, x in names.items() if type(x) is not range}
     try:
         finish(run, out, json)
     except KeyboardInterrupt as error:
@@ -117,21 +108,16 @@ def _budget(
     delta: float,
 ) -> dict[str, Any]:
     if kind == "evi" and episodes is not None:
-        raise ValueError(
-            "--episodes is for the online agents; give evi --samples, or choose --agent"
-        )
+        raise ValueError("--episodes is for the online agents; give --samples, or choose --agent")
     if kind != "evi" and samples is not None:
         raise ValueError(f"--samples is for --agent evi; give {kind} --episodes or --steps")
     if kind not in ("evi", "explorer") and epsilon is not None:
         raise ValueError("--epsilon is for --agent evi and --agent explorer")
     if kind != "evi" and (episodes, steps, epsilon) == (None, None, None):
         episodes = _DEFAULT_EPISODES
-    budget = {"samples": samples} if kind == "evi" else {"episodes": episodes}
-    return (
-        budget
-        | {"steps": steps}
-        | ({} if epsilon is None else {"epsilon": epsilon, "delta": delta})
-    )
+    budget = {"samples": samples, "episodes": episodes, "steps": steps, "epsilon": epsilon}
+    budget["delta"] = None if epsilon is None else delta
+    return {name: value for name, value in budget.items() if value is not None}
 
 
 def _keep(learner: Any, out: Path | None, error: BaseException) -> None:
