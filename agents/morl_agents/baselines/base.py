@@ -14,8 +14,8 @@ from morl_envs._support.arrays import Floats, Ints
 View = Literal["plain", "integers", "one-hot"]
 
 
-class Terms(NamedTuple):
-    """What a baseline is told about its task."""
+class Context(NamedTuple):
+    """What a baseline is told about its problem."""
 
     gamma: float
     horizon: int
@@ -34,7 +34,10 @@ class EnvMaker(Protocol):
 
 
 class Baseline(ABC):
-    """Trains in one call, during which the environment interrupts it to ask for `actions`."""
+    """Trains in one call, during which the environment interrupts it to ask for `actions`.
+
+    The constructor imports what the agent needs, so that imports stay out of its CPU time.
+    """
 
     view: View
     takes_step = False
@@ -43,20 +46,16 @@ class Baseline(ABC):
     """What a reader should know where the environment is stochastic."""
 
     @abstractmethod
-    def load(self) -> None:
-        """Import what the agent needs, which is not charged to its CPU time."""
-
-    @abstractmethod
     def check(self, settings: Mapping[str, Any]) -> None:
         """Refuse settings that the agent does not have."""
 
     @abstractmethod
-    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
+    def build(self, make_env: EnvMaker, context: Context, settings: Mapping[str, Any]) -> None:
         """Make the untrained agent."""
 
     @abstractmethod
     def train(self) -> None:
-        """Learn for at least `terms.steps` steps, or until the agent has no use for more."""
+        """Learn for at least `context.steps` steps, or until the agent has no use for more."""
 
     @abstractmethod
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
@@ -81,13 +80,13 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in named and p.name != "self"]
 
 
-def check_names(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+def check_names(kind: str, given: Iterable[str], known: Collection[str], hint: str = "") -> None:
     """Refuse the first name that is not known, with the nearest one or else all of them."""
     for name in given:
         if name not in known:
             near = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
             cure = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
-            raise ValueError(f"there is no {kind} {name!r}; {cure if known else 'remove it'}")
+            raise ValueError(f"there is no {kind} {name!r}; {cure if known else 'remove it'}{hint}")
 
 
 def check_settings(

@@ -6,15 +6,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from morl_agents.baselines.base import (
-    Baseline,
-    EnvMaker,
-    Terms,
-    View,
-    check_names,
-    check_settings,
-    keywords_of,
-)
+from morl_agents.baselines import base
+from morl_agents.baselines.base import Baseline, Context, EnvMaker, View, keywords_of
 from morl_envs._support.arrays import Floats, Ints
 
 _OFFERED = ("gamma", "horizon", "seed")
@@ -35,27 +28,26 @@ class Custom(Baseline):
                 "an agent must be a class with learn(steps), and act(obs, w, step) or eval(obs, w)"
             )
         self.takes_step = "step" in keywords_of(getattr(agent_class, self._method))
+        self._wanted = [name for name in _OFFERED if name in keywords_of(agent_class)]
         self.view = getattr(agent_class, "view", "plain")
-        check_names("view", [self.view], get_args(View))
-
-    def load(self) -> None:
-        """Its module has been imported already."""
+        base.check_names("view", [self.view], get_args(View))
 
     def check(self, settings: Mapping[str, Any]) -> None:
         signature = inspect.signature(self._class)
         open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-        check_settings(settings, settings if open_ended else keywords_of(self._class)[1:], _OFFERED)
+        offered = settings if open_ended else keywords_of(self._class)[1:]
+        base.check_settings(settings, offered, _OFFERED)
         try:
-            signature.bind(None, **dict.fromkeys(self._wanted_terms()), **settings)
+            signature.bind(None, **dict.fromkeys(self._wanted), **settings)
         except TypeError as error:
             raise TypeError(
                 f"{self._class.__name__}(env, ...) cannot be called: {error}; "
                 "take the environment first, and give the rest under settings"
             ) from None
 
-    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
-        self._steps = terms.steps
-        wanted = {name: getattr(terms, name) for name in self._wanted_terms()}
+    def build(self, make_env: EnvMaker, context: Context, settings: Mapping[str, Any]) -> None:
+        self._steps = context.steps
+        wanted = {name: getattr(context, name) for name in self._wanted}
         self.agent = self._class(make_env(), **wanted, **settings)
 
     def train(self) -> None:
@@ -69,6 +61,3 @@ class Custom(Baseline):
         extras = [{"step": step} if self.takes_step else {} for step in steps.tolist()]
         places = list(zip(observations, extras, strict=True))
         return np.array([[act(seen, w, **extra) for seen, extra in places] for w in preferences])
-
-    def _wanted_terms(self) -> list[str]:
-        return [name for name in _OFFERED if name in keywords_of(self._class)]

@@ -5,14 +5,8 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from morl_agents.baselines.base import (
-    Baseline,
-    EnvMaker,
-    Terms,
-    check_settings,
-    keywords_of,
-    require,
-)
+from morl_agents.baselines import base
+from morl_agents.baselines.base import Baseline, Context, EnvMaker, keywords_of, require
 from morl_agents.baselines.networks import load_torch
 
 _RESERVED = (
@@ -29,11 +23,10 @@ class MorlBaseline(Baseline):
     fixed: ClassVar[tuple[str, ...]] = ()
     """Arguments that would make this another algorithm."""
 
-    def load(self) -> None:
+    def __init__(self) -> None:
         os.environ["WANDB_MODE"] = "disabled"
         module, _, name = self.path.rpartition(".")
-        self._module = require(f"morl_baselines.multi_policy.{module}", "baselines")
-        self._class = getattr(self._module, name)
+        self._class = getattr(require(f"morl_baselines.multi_policy.{module}", "baselines"), name)
         self._torch = load_torch("baselines")
         # Its first call spends a second on imports.
         require("morl_baselines.common.weights", "baselines").equally_spaced_weights(2, n=2)
@@ -41,22 +34,21 @@ class MorlBaseline(Baseline):
     def check(self, settings: Mapping[str, Any]) -> None:
         # GPILS passes its arguments on to its parent, unnamed.
         offered = keywords_of(self._class) or keywords_of(self._class.__base__)
-        check_settings(settings, [*offered, *self.train_settings], (*_RESERVED, *self.fixed))
+        base.check_settings(settings, [*offered, *self.train_settings], (*_RESERVED, *self.fixed))
 
-    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
-        chosen = {**self._defaults(terms), **settings}
+    def build(self, make_env: EnvMaker, context: Context, settings: Mapping[str, Any]) -> None:
+        chosen = {**self._defaults(context), **settings}
         self._training = {name: chosen.pop(name) for name in self.train_settings if name in chosen}
-        self._terms, self._make_env = terms, make_env
-        self._torch.manual_seed(terms.seed)
+        self._context, self._make_env = context, make_env
         self.agent = self._class(
-            make_env(), gamma=terms.gamma, seed=terms.seed, log=False, **chosen
+            make_env(), gamma=context.gamma, seed=context.seed, log=False, **chosen
         )
 
     def train(self) -> None:
         self.agent.train(**self._train_arguments(), **self._training)
 
     @abstractmethod
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
+    def _defaults(self, context: Context) -> dict[str, Any]:
         """Settings that suit a small problem and the budget."""
 
     def _train_arguments(self) -> dict[str, Any]:
@@ -66,9 +58,9 @@ class MorlBaseline(Baseline):
         )
         return {
             # They round down to whole iterations; the environment stops them at the budget.
-            "total_timesteps": self._terms.steps + iteration,
+            "total_timesteps": self._context.steps + iteration,
             "eval_env": self._make_env(evaluation=True),
-            "ref_point": self._terms.reference,
+            "ref_point": self._context.reference,
             # These weights are only logged, and a hundred take seconds to spread.
-            "num_eval_weights_for_front": len(self._terms.reference),
+            "num_eval_weights_for_front": len(self._context.reference),
         }

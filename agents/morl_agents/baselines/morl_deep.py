@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.baselines.base import Terms
+from morl_agents.baselines.base import Context
 from morl_agents.baselines.morl import MorlBaseline
 from morl_agents.baselines.morl_tabular import best_of_several, evaluation_episodes
 from morl_agents.baselines.networks import for_each_pair
@@ -15,18 +15,18 @@ from morl_envs._support.arrays import Floats, Ints
 class _Deep(MorlBaseline):
     view = "one-hot"
 
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
+    def _defaults(self, context: Context) -> dict[str, Any]:
         # The library's four layers of 256 and fixed 1% exploration are for far larger budgets.
         return {
             "device": "cpu",
             "net_arch": [64, 64],
             "batch_size": 32,
             "learning_rate": 1e-3,
-            "buffer_size": min(terms.steps + 1, 1_000_000),
+            "buffer_size": min(context.steps + 1, 1_000_000),
             "target_net_update_freq": 100,
             "initial_epsilon": 1.0,
             "final_epsilon": 0.05,
-            "epsilon_decay_steps": max(1, terms.steps // 2),
+            "epsilon_decay_steps": max(1, context.steps // 2),
         }
 
     def _values(self, network: Any, seen: Any, weights: Any) -> Any:
@@ -50,8 +50,8 @@ class _Deep(MorlBaseline):
 class Envelope(_Deep):
     path = "envelope.envelope.Envelope"
 
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
-        return super()._defaults(terms) | {"homotopy_decay_steps": terms.steps}
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        return super()._defaults(context) | {"homotopy_decay_steps": context.steps}
 
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
         return self._greedy([self.agent.q_net], observations, preferences)
@@ -63,11 +63,11 @@ class GPILS(_Deep):
     # Without its prioritised replay, GPILS raises at the first update.
     fixed = ("dyna", "gpi_pd", "per")
 
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
-        return super()._defaults(terms) | {
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        return super()._defaults(context) | {
             "gradient_updates": 1,
-            "timesteps_per_iter": max(1, terms.steps // 10),
-            "num_eval_episodes_for_front": evaluation_episodes(terms),
+            "timesteps_per_iter": max(1, context.steps // 10),
+            "num_eval_episodes_for_front": evaluation_episodes(context),
         }
 
     def _train_arguments(self) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.baselines.base import Terms
+from morl_agents.baselines.base import Context
 from morl_agents.baselines.morl import MorlBaseline
 from morl_envs._support.arrays import Floats, Ints
 
 
-def evaluation_episodes(terms: Terms) -> int:
+def evaluation_episodes(context: Context) -> int:
     """Fewer than the library's five for each evaluation, since these steps count too."""
-    return 1 if terms.deterministic else 2
+    return 1 if context.deterministic else 2
 
 
 def best_of_several(values: Floats, preferences: Floats) -> Ints:
@@ -29,7 +29,7 @@ class GPILSDyna(MorlBaseline):
     train_settings = ("timesteps_per_iteration", "num_eval_episodes_for_front")
     fixed = ("use_gpi_policy", "scalarization")
 
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
+    def _defaults(self, context: Context) -> dict[str, Any]:
         return {
             "weight_selection_algo": "gpi-ls",
             "use_gpi_policy": True,
@@ -37,9 +37,9 @@ class GPILSDyna(MorlBaseline):
             "learning_rate": 0.3,
             "initial_epsilon": 1.0,
             "final_epsilon": 0.1,
-            "epsilon_decay_steps": terms.steps,
-            "timesteps_per_iteration": max(1, terms.steps // 20),
-            "num_eval_episodes_for_front": evaluation_episodes(terms),
+            "epsilon_decay_steps": context.steps,
+            "timesteps_per_iteration": max(1, context.steps // 20),
+            "num_eval_episodes_for_front": evaluation_episodes(context),
         }
 
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
@@ -57,11 +57,11 @@ class PQL(MorlBaseline):
     train_settings = ("action_eval",)
     caveat = "assumes a deterministic environment, which this is not"
 
-    def _defaults(self, terms: Terms) -> dict[str, Any]:
-        return {"ref_point": terms.reference, "epsilon_decay_steps": terms.steps}
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        return {"ref_point": context.reference, "epsilon_decay_steps": context.steps}
 
     def _train_arguments(self) -> dict[str, Any]:
-        return {"total_timesteps": self._terms.steps, "eval_env": None}
+        return {"total_timesteps": self._context.steps, "eval_env": None}
 
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
         """PQL has no action for a preference, so take the tried one with the best vector."""

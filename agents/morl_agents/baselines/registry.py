@@ -1,20 +1,15 @@
 """The baselines, by the names that a spec gives them."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
-
 from morl_agents.baselines.base import Baseline
 from morl_agents.baselines.morl_deep import GPILS, Envelope
 from morl_agents.baselines.morl_tabular import PQL, GPILSDyna
 from morl_agents.baselines.sb3 import DQN, PPO
 
-BASELINES: Mapping[str, type[Baseline]] = MappingProxyType(
-    {
-        "sb3/dqn": DQN,
-        "sb3/ppo": PPO,
-        "morl-baselines/envelope": Envelope,
-        "morl-baselines/gpi-ls": GPILS,
-        "morl-baselines/gpi-ls-dyna": GPILSDyna,
-        "morl-baselines/pql": PQL,
-    }
-)
+BASELINES: dict[str, type[Baseline]] = {
+    "sb3/dqn": DQN,
+    "sb3/ppo": PPO,
+    "morl-baselines/envelope": Envelope,
+    "morl-baselines/gpi-ls": GPILS,
+    "morl-baselines/gpi-ls-dyna": GPILSDyna,
+    "morl-baselines/pql": PQL,
+}

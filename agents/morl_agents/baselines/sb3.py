@@ -3,19 +3,14 @@
 import contextlib
 import importlib
 import io
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from morl_agents.baselines.base import (
-    Baseline,
-    EnvMaker,
-    Terms,
-    check_settings,
-    keywords_of,
-    require,
-)
+from morl_agents.baselines import base
+from morl_agents.baselines.base import Baseline, Context, EnvMaker, keywords_of, require
 from morl_agents.baselines.networks import for_each_pair, load_torch
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.wrappers.scalarize import Scalarize
@@ -28,9 +23,8 @@ class _Conditioned(Baseline):
 
     view = "one-hot"
     algorithm: ClassVar[str]
-    defaults: ClassVar[Mapping[str, Any]]
 
-    def load(self) -> None:
+    def __init__(self) -> None:
         # SB3 imports the old gym if it is there, which prints a notice of its own end.
         with contextlib.suppress(ImportError), contextlib.redirect_stderr(io.StringIO()):
             importlib.import_module("gym")
@@ -38,17 +32,17 @@ class _Conditioned(Baseline):
         load_torch("sb3")
 
     def check(self, settings: Mapping[str, Any]) -> None:
-        check_settings(settings, keywords_of(self._class), _RESERVED)
+        base.check_settings(settings, keywords_of(self._class), _RESERVED)
 
-    def build(self, make_env: EnvMaker, terms: Terms, settings: Mapping[str, Any]) -> None:
-        self._steps = terms.steps
+    def build(self, make_env: EnvMaker, context: Context, settings: Mapping[str, Any]) -> None:
+        self._steps = context.steps
         self.agent = self._class(
             "MlpPolicy",
             Scalarize(make_env(), show_preference=True),
-            gamma=terms.gamma,
-            seed=terms.seed,
+            gamma=context.gamma,
+            seed=context.seed,
             device="cpu",
-            **{**self._defaults(terms), **settings},
+            **{**self._defaults(context), **settings},
         )
         # Without a logger of its own, SB3 leaves an empty folder behind for every run.
         self.agent.set_logger(require("stable_baselines3.common.logger", "sb3").Logger(None, []))
@@ -62,29 +56,27 @@ class _Conditioned(Baseline):
 
         return for_each_pair(choose, observations, preferences)
 
-    def _defaults(self, terms: Terms) -> Mapping[str, Any]:
-        return self.defaults
+    @abstractmethod
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        """Settings that suit a small problem and the budget."""
 
 
 class DQN(_Conditioned):
     algorithm = "DQN"
-    # SB3's own defaults suit millions of steps: they refresh the target once in 10,000.
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": 1e-3,
-        "batch_size": 64,
-        "target_update_interval": 200,
-        "exploration_fraction": 0.5,
-    }
 
-    def _defaults(self, terms: Terms) -> Mapping[str, Any]:
-        return {**self.defaults, "buffer_size": min(terms.steps + 1, 1_000_000)}
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        # SB3's own defaults suit millions of steps: they refresh the target once in 10,000.
+        return {
+            "learning_rate": 1e-3,
+            "batch_size": 64,
+            "target_update_interval": 200,
+            "exploration_fraction": 0.5,
+            "buffer_size": min(context.steps + 1, 1_000_000),
+        }
 
 
 class PPO(_Conditioned):
     algorithm = "PPO"
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": 5e-3,
-        "n_steps": 256,
-        "batch_size": 128,
-        "ent_coef": 0.05,
-    }
+
+    def _defaults(self, context: Context) -> dict[str, Any]:
+        return {"learning_rate": 5e-3, "n_steps": 256, "batch_size": 128, "ent_coef": 0.05}

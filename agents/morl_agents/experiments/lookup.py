@@ -8,31 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from morl_agents.algorithms.registry import AGENTS
-from morl_agents.baselines.base import Baseline, check_names
+from morl_agents.baselines.base import check_names
 from morl_agents.baselines.custom import Custom
 from morl_agents.baselines.registry import BASELINES
-from morl_agents.experiments.baseline_runs import BaselineContestant
-from morl_agents.experiments.contestant import Contestant
-from morl_agents.experiments.own_runs import AGENT_KINDS, OwnContestant
+from morl_agents.experiments.agent_runner import AGENT_KINDS, AgentRunner
+from morl_agents.experiments.baseline_runner import BaselineRunner
+from morl_agents.experiments.trial import Runner
 
 
-def find_contestant(name: str) -> Contestant:
+def find_runner(name: str) -> Runner:
     """By the name of an agent or a baseline, or by an import path such as `module:Class`."""
     if name in BASELINES:
-        return _loaded(BASELINES[name]())
+        return BaselineRunner(BASELINES[name]())
     if name in AGENTS:
-        return OwnContestant(AGENTS[name])
+        return AgentRunner(AGENTS[name])
     if ":" not in name:
         check_names("agent", [name], [*AGENTS, *BASELINES, "your_module:YourClass"])
     found = _imported(name)
     if isinstance(found, type) and issubclass(found, AGENT_KINDS):
-        return OwnContestant(found)
-    return _loaded(Custom(found))
-
-
-def _loaded(baseline: Baseline) -> Contestant:
-    baseline.load()
-    return BaselineContestant(baseline)
+        return AgentRunner(found)
+    return BaselineRunner(Custom(found))
 
 
 def _imported(path: str) -> Any:

@@ -1,19 +1,21 @@
-"""The preferences that every agent on a task is asked about, and the scores of its answers."""
+"""The preferences that every agent on a problem is asked about, and the scores of its answers."""
 
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import moocore
 import numpy as np
 
 from morl_agents.evaluation.metrics import hypervolume
+from morl_agents.experiments.problem import Problem, live_states
 from morl_agents.experiments.spec import EnvironmentSpec
-from morl_agents.experiments.task import Task, live_states
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import sample_preferences
 from morl_envs.planning.evaluation import evaluate
+from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
 
@@ -22,10 +24,16 @@ MOST_CORNERS = 4_000
 MOST_EXACT_OBJECTIVES = 6
 _ENTRIES_PER_BATCH = 5_000_000
 
+Actions = Callable[[list[Any], Ints, Floats], Ints]
+"""An agent's actions (n, m) for m observations, their steps, and n preferences."""
+
 
 @dataclass(frozen=True)
-class Exam:
-    task: Task
+class ModelScorer:
+    """Scores policies exactly, on the problem's model."""
+
+    problem: Problem
+    front: Front
     preferences: Floats
     """(n, d): the uniform ones, one inside each optimal policy's region, then regions' corners."""
     n_corners: int
@@ -37,7 +45,7 @@ class Exam:
 
     def scores(self, returns: Floats) -> dict[str, float]:
         """From the return (n, d) of the policy played for each preference."""
-        signs = self.task.model.signs
+        signs = self.problem.model.signs
         utility = np.einsum("nd,nd->n", self.preferences, returns * signs)
         loss = self.optimal_values - utility
         loss[loss <= rounding_of(self.optimal_values)] = 0.0
@@ -48,29 +56,35 @@ class Exam:
             "hypervolume": _volume(np.unique(returns * signs, axis=0), self.reference * signs),
         }
 
-    def places(self, by_step: bool) -> tuple[Ints, Ints]:
-        """The steps and states at which a policy must name an action."""
-        model = self.task.model
-        if by_step and model.horizon:
-            steps, states = np.nonzero(live_states(model, model.horizon))
-            return steps, states
-        states = np.flatnonzero(~model.terminal)
-        return np.zeros_like(states), states
+    def description(self) -> dict[str, Any]:
+        """How the scores are made, as plain data for the study's folder."""
+        shown = len(self.preferences) - self.n_corners
+        return {
+            "samples": self.problem.samples,
+            "episode_limit": self.problem.episode_limit,
+            "show_step": self.show_step,
+            "preferences": self.preferences[:shown].tolist(),
+            "optimal_values": self.optimal_values[:shown].tolist(),
+            "n_preferences": len(self.preferences),
+            "corners_left_out": self.corners_left_out,
+            "reference": self.reference.tolist(),
+            "optimal": self.scores(self.front.returns[self.front.best(self.preferences)]),
+        }
 
-    def returns_of(
-        self, ask: Callable[[Floats], Ints], by_step: bool, known: dict[bytes, Floats]
-    ) -> Floats:
-        """Exact returns (n, d). `ask` gives the actions at `places` for some preferences.
+    def returns_of(self, ask: Actions, by_step: bool, known: dict[bytes, Floats]) -> Floats:
+        """The exact return (n, d) of the policy that `ask` gives for each preference.
 
-        `known` keeps the policies that a run has had evaluated, since most of them come again.
+        `known` caches the returns of a run's policies, since most of them come again.
         """
-        model = self.task.model
-        steps, states = self.places(by_step)
+        model = self.problem.model
+        live = live_states(model, model.horizon) if by_step and model.horizon else [~model.terminal]
+        steps, states = np.nonzero(live)
+        observations = [self.problem.observations[state] for state in states.tolist()]
         fallback = model.allowed.argmax(axis=1)
-        table = np.tile(fallback, (model.horizon if by_step and model.horizon else 1, 1))
+        table = np.tile(fallback, (len(live), 1))
         returns = []
-        for batch in _batches(self.preferences, model.n_states * self.task.episode_limit):
-            actions = _checked(model, ask(batch), (len(batch), len(states)))
+        for batch in _batches(self.preferences, model.n_states * self.problem.episode_limit):
+            actions = _checked(model, ask(observations, steps, batch), (len(batch), len(states)))
             for row in np.where(model.allowed[states, actions], actions, fallback[states]):
                 if (key := hashlib.blake2b(row.tobytes(), digest_size=16).digest()) not in known:
                     table[steps, states] = row
@@ -79,19 +93,17 @@ class Exam:
         return np.array(returns)
 
 
-def set_exam(entry: EnvironmentSpec, task: Task, front: Front) -> Exam:
-    model = task.model
+def model_scorer(entry: EnvironmentSpec, problem: Problem) -> ModelScorer:
+    model = problem.model
+    front = search_front(model, 0.0, None)
     corners = _corners(front)
     kept = np.random.default_rng(0).permutation(corners)[:MOST_CORNERS]
     preferences = np.vstack([_uniform(model.n_objectives), front.weights, kept])
-    optimal = np.concatenate(
-        [
-            solve(model, batch, tolerance=0).value
-            for batch in _batches(preferences, model.n_states * (model.horizon or 1))
-        ]
-    )
-    return Exam(
-        task,
+    batches = _batches(preferences, model.n_states * (model.horizon or 1))
+    optimal = np.concatenate([solve(model, batch, tolerance=0).value for batch in batches])
+    return ModelScorer(
+        problem,
+        front,
         preferences,
         len(kept),
         len(corners) - len(kept),
@@ -102,7 +114,7 @@ def set_exam(entry: EnvironmentSpec, task: Task, front: Front) -> Exam:
 
 
 def rounding_of(values: Floats) -> float:
-    """Differences smaller than this are the solver's, and not an agent's."""
+    """A difference smaller than this is the solver's rounding error."""
     return 1e-9 * float(np.abs(values).max())
 
 

@@ -35,7 +35,18 @@ _OWN_FIGURES = re.compile(r"(overview|\d+-.*-(learning|fronts))\.(pdf|png)")
 
 
 def write_report(folder: str | os.PathLike[str]) -> Path:
-    """Write `report.html` and `figures/` in a folder of `compare`, `train`, `solve` or `fit`."""
+    """Write `report.html` and `figures/` in a folder of `compare`, `train`, `solve` or `fit`.
+
+    Args:
+        folder: the `--out` of that command. A study need not have finished.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        FileNotFoundError: if there is no such folder.
+        ValueError: if the folder holds no run or study, or a damaged one.
+    """
     store = Store(folder)
     if not store.folder.is_dir():
         raise FileNotFoundError(
@@ -53,7 +64,7 @@ def write_report(folder: str | os.PathLike[str]) -> Path:
 
 
 def remove_figures(folder: Path) -> None:
-    """Those of a study, which would outlive the environments of an earlier spec."""
+    """Delete a study's figures, since those of an earlier spec may not be overwritten."""
     for file in (folder / "figures").glob("*"):
         if _OWN_FIGURES.fullmatch(file.name):
             file.unlink()

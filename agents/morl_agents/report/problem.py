@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.experiments.scoring import Exam
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import label_text
 from morl_envs.model.momdp import MOMDP
@@ -39,21 +38,6 @@ def describe_front(model: MOMDP, front: Front) -> dict[str, Any]:
         "n_states": model.n_states,
         "gamma": model.gamma,
         "horizon": model.horizon,
-    }
-
-
-def describe_exam(exam: Exam, front: Front) -> dict[str, Any]:
-    shown = len(exam.preferences) - exam.n_corners
-    return describe_front(exam.task.model, front) | {
-        "samples": exam.task.samples,
-        "episode_limit": exam.task.episode_limit,
-        "show_step": exam.show_step,
-        "preferences": exam.preferences[:shown].tolist(),
-        "optimal_values": exam.optimal_values[:shown].tolist(),
-        "n_preferences": len(exam.preferences),
-        "corners_left_out": exam.corners_left_out,
-        "reference": exam.reference.tolist(),
-        "optimal": exam.scores(front.returns[front.best(exam.preferences)]),
     }
 
 

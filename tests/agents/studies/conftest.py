@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from morl_agents.experiments.study import compare
+from morl_agents.comparison import compare
 
 
 class Workbench:

@@ -7,9 +7,9 @@ import pytest
 
 import morl_envs as me
 from morl_agents.baselines.registry import BASELINES
-from morl_agents.experiments.contestant import Log
-from morl_agents.experiments.lookup import find_contestant
-from tests.agents.studies.exams import exam_of, run, trial_of
+from morl_agents.experiments.lookup import find_runner
+from morl_agents.experiments.trial import LearningCurve
+from tests.agents.studies.single_runs import run, scorer_of, trial_of
 
 LAB = "tests.agents.studies.lab"
 QUICK = {"sb3/ppo": {"n_steps": 64, "batch_size": 64}}
@@ -23,7 +23,7 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def sea():
-    return exam_of(id="deep-sea-treasure-v0", gamma=0.99)
+    return scorer_of(id="deep-sea-treasure-v0", gamma=0.99)
 
 
 def test_baseline_learns_an_action_for_each_step_and_leaves_no_trace(name, tmp_path, monkeypatch):
@@ -31,7 +31,7 @@ def test_baseline_learns_an_action_for_each_step_and_leaves_no_trace(name, tmp_p
     contacted = []
     monkeypatch.setattr(socket.socket, "connect", lambda self, address: contacted.append(address))
     record = run(
-        exam_of(id=f"{LAB}:Alternating-v0"), name, checkpoints=[600], **QUICK.get(name, {})
+        scorer_of(id=f"{LAB}:Alternating-v0"), name, checkpoints=[600], **QUICK.get(name, {})
     )
     # Any one action for both steps loses 0.5 on average.
     assert record["rows"][-1]["mean_utility_loss"] < 0.05
@@ -42,9 +42,9 @@ def test_baseline_learns_an_action_for_each_step_and_leaves_no_trace(name, tmp_p
 
 def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
     def parameters(**terms):
-        contestant, trial = find_contestant(name), trial_of(name, **terms, **QUICK.get(name, {}))
-        contestant.run(sea, trial, Log(sea, trial))
-        agent = contestant.baseline.agent
+        runner, trial = find_runner(name), trial_of(name, **terms, **QUICK.get(name, {}))
+        runner.run(sea, trial, LearningCurve(sea, trial))
+        agent = runner.baseline.agent
         if hasattr(agent, "counts"):
             return agent.counts.tolist()
         if hasattr(agent, "policies"):
@@ -61,10 +61,10 @@ def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
 
 @pytest.mark.parametrize("name", [n for n in BASELINES if "pql" not in n], indirect=True)
 def test_scores_match_episodes_played_by_the_library_itself(name, sea):
-    contestant, trial = find_contestant(name), trial_of(name, checkpoints=[400])
-    log = Log(sea, trial)
-    contestant.run(sea, trial, log)
-    agent, plain = contestant.baseline.agent, sea.task.make()
+    runner, trial = find_runner(name), trial_of(name, checkpoints=[400])
+    curve = LearningCurve(sea, trial)
+    runner.run(sea, trial, curve)
+    agent, plain = runner.baseline.agent, sea.problem.make_env()
     env = me.IntegerBoxView(plain) if "dyna" in name else me.OneHotView(plain)
     for row in range(0, 256, 32):
         w, returns = sea.preferences[row], np.zeros(2)
@@ -79,27 +79,27 @@ def test_scores_match_episodes_played_by_the_library_itself(name, sea):
             if terminated:
                 break
         np.testing.assert_allclose(
-            log.returns[row], returns if terminated else [0, -100], atol=1e-5
+            curve.returns[row], returns if terminated else [0, -100], atol=1e-5
         )
 
 
 def test_pql_is_scored_on_the_best_of_the_vectors_that_it_can_track():
     pytest.importorskip("morl_baselines")
-    exam = exam_of(id="fruit-tree-v0", arguments={"depth": 5})
-    contestant = find_contestant("morl-baselines/pql")
+    scorer = scorer_of(id="fruit-tree-v0", arguments={"depth": 5})
+    runner = find_runner("morl-baselines/pql")
     trial = trial_of("morl-baselines/pql", checkpoints=[500])
-    log = Log(exam, trial)
-    contestant.run(exam, trial, log)
-    agent, env = contestant.baseline.agent, me.IntegerBoxView(exam.task.make())
+    curve = LearningCurve(scorer, trial)
+    runner.run(scorer, trial, curve)
+    agent, env = runner.baseline.agent, me.IntegerBoxView(scorer.problem.make_env())
     tracked = np.array([agent.track_policy(vector, env) for vector in agent.get_local_pcs(0)])
-    utilities = (exam.preferences * log.returns).sum(axis=1)
-    assert (utilities >= (exam.preferences @ tracked.T).max(axis=1) - 1e-5).all()
+    utilities = (scorer.preferences * curve.returns).sum(axis=1)
+    assert (utilities >= (scorer.preferences @ tracked.T).max(axis=1) - 1e-5).all()
 
 
 @pytest.mark.parametrize("agent", ["morl-baselines/gpi-ls-dyna", "morl-baselines/gpi-ls"])
 def test_steps_on_the_evaluation_environment_count(agent, sea, monkeypatch):
     pytest.importorskip("morl_baselines")
-    kind, taken = type(sea.task.make().unwrapped), []
+    kind, taken = type(sea.problem.make_env().unwrapped), []
     step = kind.step
     monkeypatch.setattr(kind, "step", lambda env, action: taken.append(env) or step(env, action))
     last = run(sea, agent, checkpoints=[300])["rows"][-1]
@@ -108,9 +108,9 @@ def test_steps_on_the_evaluation_environment_count(agent, sea, monkeypatch):
 
 
 def test_settings_are_checked_and_passed_on(name, sea):
-    contestant = find_contestant(name)
+    runner = find_runner(name)
     with pytest.raises(ValueError, match="no setting 'colour'"):
-        contestant.check(trial_of(name, colour="red"))
+        runner.check(trial_of(name, colour="red"))
     setting = "learning_rate" if "sb3" in name else "final_epsilon"
-    contestant.rehearse(sea, trial_of(name, **{setting: 0.0123}))
-    assert getattr(contestant.baseline.agent, setting) == 0.0123
+    runner.dry_run(sea, trial_of(name, **{setting: 0.0123}))
+    assert getattr(runner.baseline.agent, setting) == 0.0123

@@ -5,16 +5,16 @@ import pytest
 
 from morl_agents.algorithms.registry import AGENTS
 from morl_agents.evaluation.metrics import played_returns
-from morl_agents.experiments.contestant import Log
-from morl_agents.experiments.lookup import find_contestant
-from tests.agents.studies.exams import exam_of, run, trial_of
+from morl_agents.experiments.lookup import find_runner
+from morl_agents.experiments.trial import LearningCurve
+from tests.agents.studies.single_runs import run, scorer_of, trial_of
 
 LAB = "tests.agents.studies.lab"
 
 
 def test_constant_policy_gets_its_closed_form_scores():
-    exam = exam_of(id=f"{LAB}:Fork-v0", reference=[-1, -1])
-    last = run(exam, f"{LAB}:Constant", action=2)["rows"][-1]
+    scorer = scorer_of(id=f"{LAB}:Fork-v0", reference=[-1, -1])
+    last = run(scorer, f"{LAB}:Constant", action=2)["rows"][-1]
     assert last["max_utility_loss"] == pytest.approx(0.4)
     assert last["expected_utility"] == pytest.approx(0.6)
     # Two triangles of base and height 0.4.
@@ -23,71 +23,75 @@ def test_constant_policy_gets_its_closed_form_scores():
 
 
 def test_preferences_reach_every_optimal_policy_of_fruit_tree():
-    exam = exam_of(id="fruit-tree-v0", gamma=0.99)
-    fruits = np.array(exam.task.make().unwrapped.pareto_front(0.99))
-    utilities = exam.preferences @ fruits.T
+    scorer = scorer_of(id="fruit-tree-v0", gamma=0.99)
+    fruits = np.array(scorer.problem.make_env().unwrapped.pareto_front(0.99))
+    utilities = scorer.preferences @ fruits.T
     assert len(set(utilities.argmax(axis=1))) == 64
-    np.testing.assert_allclose(exam.optimal_values, utilities.max(axis=1), atol=1e-5)
-    assert (exam.task.samples, exam.task.episode_limit, exam.corners_left_out) == (64, 6, 0)
+    np.testing.assert_allclose(scorer.optimal_values, utilities.max(axis=1), atol=1e-5)
+    assert (scorer.problem.samples, scorer.problem.episode_limit, scorer.corners_left_out) == (
+        64,
+        6,
+        0,
+    )
 
 
 def test_policy_that_never_ends_is_scored_over_the_time_limit():
-    exam = exam_of(id="deep-sea-treasure-v0", gamma=1)
-    record = run(exam, f"{LAB}:Constant", action=0)
+    scorer = scorer_of(id="deep-sea-treasure-v0", gamma=1)
+    record = run(scorer, f"{LAB}:Constant", action=0)
     assert record["returns"] == [[0, -100]]
-    assert not exam.show_step
+    assert not scorer.show_step
 
 
 def test_endless_discounted_episodes_stop_where_the_discount_leaves_a_hundredth():
-    exam = exam_of(id=f"{LAB}:Endless-v0")
-    assert exam.task.episode_limit == 7
-    np.testing.assert_allclose(run(exam, f"{LAB}:Constant")["returns"], [[2, 0]])
+    scorer = scorer_of(id=f"{LAB}:Endless-v0")
+    assert scorer.problem.episode_limit == 7
+    np.testing.assert_allclose(run(scorer, f"{LAB}:Constant")["returns"], [[2, 0]])
 
 
 @pytest.mark.parametrize("agent", ["FollowsStep", "EchoesObservation"])
 def test_agents_see_the_step_where_it_matters(agent):
-    record = run(exam_of(id=f"{LAB}:Alternating-v0"), f"{LAB}:{agent}")
+    record = run(scorer_of(id=f"{LAB}:Alternating-v0"), f"{LAB}:{agent}")
     assert record["returns"] == [[1, 1]]
     assert record["rows"][-1]["max_utility_loss"] == 0
 
 
 def test_the_step_can_be_hidden():
-    exam = exam_of(id=f"{LAB}:Alternating-v0", show_step=False)
-    assert run(exam, f"{LAB}:EchoesObservation")["returns"] == [[1, 0]]
+    scorer = scorer_of(id=f"{LAB}:Alternating-v0", show_step=False)
+    assert run(scorer, f"{LAB}:EchoesObservation")["returns"] == [[1, 0]]
 
 
 def test_disallowed_action_is_played_as_the_first_allowed_and_costs_count_against():
-    record = run(exam_of(id=f"{LAB}:Masked-v0"), f"{LAB}:Constant", action=0)
+    record = run(scorer_of(id=f"{LAB}:Masked-v0"), f"{LAB}:Constant", action=0)
     assert record["returns"] == [[2, 3]]
     assert record["rows"][-1]["max_utility_loss"] == pytest.approx(2)
 
 
 def test_agent_that_never_stops_is_stopped_at_the_budget():
-    record = run(exam_of(id=f"{LAB}:Fork-v0"), f"{LAB}:Constant", checkpoints=[3, 7, 20])
+    record = run(scorer_of(id=f"{LAB}:Fork-v0"), f"{LAB}:Constant", checkpoints=[3, 7, 20])
     assert [row["steps"] for row in record["rows"]] == [3, 7, 20]
     assert not record["cut_short"]
 
 
 def test_agent_that_stops_early_keeps_its_score():
-    exam = exam_of(id=f"{LAB}:Fork-v0")
-    rows = run(exam, f"{LAB}:Constant", checkpoints=[3, 7, 20], stop_after=5)["rows"]
+    scorer = scorer_of(id=f"{LAB}:Fork-v0")
+    rows = run(scorer, f"{LAB}:Constant", checkpoints=[3, 7, 20], stop_after=5)["rows"]
     assert [(row["checkpoint"], row["steps"]) for row in rows] == [(3, 3), (7, 5), (20, 5)]
 
 
 @pytest.mark.parametrize("agent", [f"{LAB}:Constant", "ucbvi", "evi"])
 def test_cpu_limit_cuts_a_run_short_and_says_so(agent):
-    exam = exam_of(id="deep-sea-treasure-v0")
-    record = run(exam, agent, checkpoints=[10**9], cpu_limit=0.05)
+    scorer = scorer_of(id="deep-sea-treasure-v0")
+    record = run(scorer, agent, checkpoints=[10**9], cpu_limit=0.05)
     assert record["cut_short"]
     assert 0 < record["rows"][-1]["steps"] < 10**9
 
 
 @pytest.mark.parametrize("agent", [f"{LAB}:Random", "ucbvi", "psrl", "explorer"])
 def test_checkpoints_do_not_change_training(agent):
-    exam = exam_of(id="morl_envs/RiverSwim-v0", arguments={"n_objectives": 2})
+    scorer = scorer_of(id="morl_envs/RiverSwim-v0", arguments={"n_objectives": 2})
     for seed in range(3):
-        often = run(exam, agent, seed=seed, checkpoints=[7, 33, 50, 91, 200])
-        once = run(exam, agent, seed=seed, checkpoints=[200])
+        often = run(scorer, agent, seed=seed, checkpoints=[7, 33, 50, 91, 200])
+        once = run(scorer, agent, seed=seed, checkpoints=[200])
         assert often["returns"] == once["returns"]
         assert often["rows"][-1].get("regret") == once["rows"][-1].get("regret")
 
@@ -102,15 +106,15 @@ def test_checkpoints_do_not_change_training(agent):
     ],
 )
 def test_own_agents_solve_the_fork_and_are_marked(agent, known, given, has_regret):
-    record = run(exam_of(id=f"{LAB}:Fork-v0"), agent, checkpoints=[300], known_rewards=known)
+    record = run(scorer_of(id=f"{LAB}:Fork-v0"), agent, checkpoints=[300], known_rewards=known)
     assert record["rows"][-1]["max_utility_loss"] == 0
     assert record["given"] == given
     assert ("regret" in record["rows"][-1]) == has_regret
 
 
 def test_known_rewards_reach_an_agent_whose_observations_are_not_indices():
-    exam = exam_of(id="fruit-tree-v0", gamma=0.99, arguments={"depth": 5})
-    record = run(exam, "explorer", checkpoints=[1000], known_rewards=True)
+    scorer = scorer_of(id="fruit-tree-v0", gamma=0.99, arguments={"depth": 5})
+    record = run(scorer, "explorer", checkpoints=[1000], known_rewards=True)
     assert record["rows"][-1]["max_utility_loss"] == 0
 
 
@@ -124,17 +128,20 @@ def test_known_rewards_reach_an_agent_whose_observations_are_not_indices():
     ],
 )
 def test_run_scores_what_the_same_agent_plays_outside_a_study(name, keys):
-    exam = exam_of(**keys)
-    model, log = exam.task.model, Log(exam, trial := trial_of(name, checkpoints=[150]))
-    find_contestant(name).run(exam, trial, log)
-    horizon = model.horizon if name == "evi" else exam.task.episode_limit
-    agent = AGENTS[name](exam.task.make(), gamma=model.gamma, horizon=horizon, seed=0)
-    alone = played_returns(agent.learn(steps=150), model, exam.preferences)
-    np.testing.assert_allclose(log.returns, alone, atol=1e-9)
-    assert log.rows[-1]["steps"] == agent.steps
+    scorer = scorer_of(**keys)
+    model, curve = (
+        scorer.problem.model,
+        LearningCurve(scorer, trial := trial_of(name, checkpoints=[150])),
+    )
+    find_runner(name).run(scorer, trial, curve)
+    horizon = model.horizon if name == "evi" else scorer.problem.episode_limit
+    agent = AGENTS[name](scorer.problem.make_env(), gamma=model.gamma, horizon=horizon, seed=0)
+    alone = played_returns(agent.learn(steps=150), model, scorer.preferences)
+    np.testing.assert_allclose(curve.returns, alone, atol=1e-9)
+    assert curve.rows[-1]["steps"] == agent.steps
 
 
 def test_action_out_of_range_is_the_run_s_error():
-    exam = exam_of(id=f"{LAB}:Fork-v0")
-    record = run(exam, f"{LAB}:Constant", may_fail=True, action=-1, stop_after=0)
+    scorer = scorer_of(id=f"{LAB}:Fork-v0")
+    record = run(scorer, f"{LAB}:Constant", may_fail=True, action=-1, stop_after=0)
     assert "outside 0 to 2" in record["error"]

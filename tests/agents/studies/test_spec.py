@@ -83,13 +83,13 @@ def test_other_files_called_results_are_not_overwritten(bench):
 
 def test_smaller_budget_keeps_the_shared_checkpoints(bench):
     bench.write(spec(top="steps = 100\ncheckpoints = 4", agent=CONSTANT + "\nsteps = 60"))
-    study = read_spec(bench.spec)
+    study, _ = read_spec(bench.spec)
     assert study.checkpoints_for(study.environments[0], study.agents[0]) == [25, 50, 60]
 
 
 def test_the_documented_comparison_is_a_valid_spec():
     pytest.importorskip("stable_baselines3")
     pytest.importorskip("morl_baselines")
-    study = read_spec(Path(__file__).parents[3] / "examples" / "comparison.toml")
+    study, _ = read_spec(Path(__file__).parents[3] / "examples" / "comparison.toml")
     runs = list_runs(study)
     assert len({run.key for run in runs}) == 5 * sum(len(a.environments) for a in study.agents)

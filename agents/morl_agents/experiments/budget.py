@@ -39,7 +39,7 @@ class Clock:
             self._paused_at = None
 
 
-class Meter:
+class StepCounter:
     """One count for all of a run's environments."""
 
     def __init__(self, checkpoints: Sequence[int], clock: Clock, score: Callable[[], None]) -> None:
@@ -48,8 +48,8 @@ class Meter:
         self._budget, self._checkpoints = checkpoints[-1], set(checkpoints[:-1])
         self._clock, self._score = clock, score
 
-    def charge(self, evaluation: bool) -> None:
-        """Call before each step: only then has the agent learned from the one before."""
+    def count(self, evaluation: bool) -> None:
+        """Call it before each step, when the agent has learned from the previous one."""
         if self.steps >= self._budget or (self.steps and self._clock.is_up()):
             raise BudgetSpent
         if self.steps in self._checkpoints:
@@ -60,23 +60,17 @@ class Meter:
         self.evaluation_steps += evaluation
 
 
-class Metered(gym.Wrapper[Any, Any, Any, Any]):
-    """Charges each step to a meter, and pays rewards as float vectors.
+class CountedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Counts each step, and pays rewards as float vectors.
 
-    With `masked`, a disallowed action is played as the first allowed one, since baselines know
-    no masks.
+    Baselines know no masks, so a disallowed action is played as the first allowed one.
     """
 
     def __init__(
-        self,
-        env: gym.Env[Any, Any],
-        meter: Meter,
-        *,
-        evaluation: bool = False,
-        masked: bool = False,
+        self, env: gym.Env[Any, Any], counter: StepCounter, *, evaluation: bool = False
     ) -> None:
         super().__init__(env)
-        self._meter, self._evaluation, self._masked = meter, evaluation, masked
+        self._counter, self._evaluation = counter, evaluation
         self._mask: Any = None
 
     def reset(
@@ -87,8 +81,8 @@ class Metered(gym.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        self._meter.charge(self._evaluation)
-        if self._masked and self._mask is not None and not self._mask[action]:
+        self._counter.count(self._evaluation)
+        if self._mask is not None and not self._mask[action]:
             action = np.argmax(self._mask)
         observation, reward, terminated, truncated, info = self.env.step(int(action))
         self._mask = info.get("action_mask")
@@ -96,7 +90,7 @@ class Metered(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def seed_global_generators(seed: int) -> None:
-    """Baselines draw from these whatever `seed=` they are given."""
+    """Baselines draw from the global generators, whatever `seed=` they are given."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     if "torch" in sys.modules:

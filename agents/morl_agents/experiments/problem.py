@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,18 +17,18 @@ from morl_envs.planning.solving import planner_for
 from morl_envs.simulation.generative import GenerativeModel, plain_tabular_env
 from morl_envs.wrappers.declarations import declared, name_objectives, task_of
 
-# A first look finds the states, and whether anything is random. Only then are more samples needed.
+# The first samples find the states, and show whether anything is random and so needs more.
 _FIRST_SAMPLES = 64
 _SAMPLE_BUDGET = 400_000
 _MOST_SAMPLES = 10_000
-# Apart from every run's seed, so that no agent is scored on the very samples it learned from.
+# Larger than any run's seed, so that no agent is scored on the samples that it learned from.
 _MODEL_SEED = 2**32
 _NEGLIGIBLE_DISCOUNT = 0.01
 _LONGEST_EPISODE = 10_000
 
 
 @dataclass(frozen=True)
-class Task:
+class Problem:
     recipe: EnvSpec
     model: MOMDP
     """What scores are computed on. Its horizon is None where the problem is a discounted one."""
@@ -35,8 +36,10 @@ class Task:
     """How many samples of each pair the model was estimated from; None for the true model."""
     episode_limit: int
     """The most steps in a training episode."""
+    observations: Sequence[Any]
+    """What the environment shows in each of the model's states."""
 
-    def make(self) -> gym.Env[Any, Any]:
+    def make_env(self) -> gym.Env[Any, Any]:
         env = _make(self.recipe, max_episode_steps=self.episode_limit)
         if not env.unwrapped.has_wrapper_attr("reward_space"):
             # morl-baselines looks for it there, and Gymnasium's scalar environments have none.
@@ -76,8 +79,8 @@ def make_environment(entry: EnvironmentSpec) -> gym.Env[Any, Any]:
     return env
 
 
-def settle_task(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Task:
-    """Settle the discount, the horizon and the model that scores."""
+def define_problem(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Problem:
+    """Choose the discount, the horizon and the model that scores are computed on."""
     assert env.spec is not None, "gym.make gives every environment a spec"
     tabular = plain_tabular_env(env)
     own = tabular.model if tabular else None
@@ -94,7 +97,8 @@ def settle_task(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Task:
         horizon = limit
     if (model.gamma, model.horizon) != (gamma, horizon):
         model = model.replace(gamma=gamma, horizon=horizon)
-    return Task(env.spec, model, samples, limit)
+    observations = range(model.n_states) if own else list(model.states)
+    return Problem(env.spec, model, samples, limit, observations)
 
 
 def live_states(model: MOMDP, steps: int) -> Bools:

@@ -1,18 +1,19 @@
-"""One run, as a worker does it: from an exam and a trial to a record of plain data."""
+"""One run, as a worker does it: from a scorer and a trial to a record of plain data."""
 
 import contextlib
 import io
 import threading
 import traceback
+from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
-from morl_agents.experiments.contestant import Log, Trial
-from morl_agents.experiments.lookup import find_contestant
-from morl_agents.experiments.meter import global_generators_kept
-from morl_agents.experiments.scoring import Exam
+from morl_agents.experiments.budget import global_generators_kept
+from morl_agents.experiments.lookup import find_runner
+from morl_agents.experiments.scoring import ModelScorer
+from morl_agents.experiments.trial import LearningCurve, Trial
 
 _PACKAGES = ("morl-envs", "gymnasium", "mo-gymnasium", "numpy", "scipy", "numba")
 _PACKAGES_OF = {
@@ -23,23 +24,21 @@ _PACKAGES_OF = {
 _one_at_a_time = threading.Lock()
 
 
-def run_trial(exam: Exam, trial: Trial) -> dict[str, Any]:
+def run_trial(scorer: ModelScorer, trial: Trial) -> dict[str, Any]:
     """The run's scores, or its error. Nothing that an agent raises escapes."""
-    with _one_at_a_time, quietly():
+    with _one_at_a_time, isolated():
         try:
-            contestant = find_contestant(trial.agent)
-            with global_generators_kept():
-                log = Log(exam, trial)
-                contestant.run(exam, trial, log)
+            runner = find_runner(trial.agent)
+            curve = LearningCurve(scorer, trial)
+            runner.run(scorer, trial, curve)
         except (Exception, SystemExit) as error:
             return failure(error)
-    assert log.returns is not None, "every run ends with a score"
-    points, played = np.unique(log.returns, axis=0, return_inverse=True)
-    return contestant.remarks(exam, trial) | {
-        "rows": log.rows,
-        "cut_short": log.rows[-1]["checkpoint"] < trial.checkpoints[-1],
+    points, played = np.unique(curve.returns, axis=0, return_inverse=True)
+    return runner.remarks(scorer, trial) | {
+        "rows": curve.rows,
+        "cut_short": curve.rows[-1]["checkpoint"] < trial.checkpoints[-1],
         "returns": points.tolist(),
-        "played": played.ravel()[: len(played) - exam.n_corners].tolist(),
+        "played": played.ravel()[: len(played) - scorer.n_corners].tolist(),
         "versions": versions_for(trial.agent),
     }
 
@@ -51,9 +50,11 @@ def failure(error: BaseException) -> dict[str, Any]:
     }
 
 
-def quietly() -> contextlib.AbstractContextManager[Any]:
-    """morl-baselines prints its every decision, whatever it is told."""
-    return contextlib.redirect_stdout(io.StringIO())
+@contextlib.contextmanager
+def isolated() -> Iterator[None]:
+    """Keep an agent from printing, as morl-baselines does, and from moving global generators."""
+    with contextlib.redirect_stdout(io.StringIO()), global_generators_kept():
+        yield
 
 
 def versions_for(agent: str) -> dict[str, str]:
