@@ -1,15 +1,14 @@
 """How kernels are compiled, cached and spread over cores."""
 
-import inspect
+import ast
 import os
-import re
 import sys
+import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
-from types import ModuleType
+from importlib.util import resolve_name
 from typing import Any, TypeVar, cast
 
 import numba
@@ -23,34 +22,60 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def compiled(function: _Function) -> _Function:
     """Compile on first use and cache on disk; the result releases the GIL.
 
-    numba names its cache after the function, overlooks edits to other files, and fails on a stale
-    entry whose types have moved. So the name gets a digest of all that the kernel is made of.
+    numba notices edits to the kernel's own file only, although it builds in the functions and
+    constants of others. So the cache's name gets a digest of every file that they can come from.
     """
     name = function.__qualname__
-    function.__qualname__ += f"_{_digest(function.__module__):08x}"
+    sources = [f"{module}\n{_source(module)}" for module in _dependencies(function.__module__)]
+    function.__qualname__ += f"_{zlib.crc32(''.join(sources).encode()):08x}"
     try:
         kernel = numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # There is nowhere to write.
+    except RuntimeError:
+        warnings.warn(
+            "there is no folder in which to keep compiled code, so every run compiles it again; "
+            "set NUMBA_CACHE_DIR to a folder that you can write to",
+            RuntimeWarning,
+            stacklevel=1,
+        )
         kernel = numba.njit(function, **_OPTIONS)
     function.__qualname__ = name
     return cast(_Function, kernel)
 
 
 @cache
-def _digest(module_name: str) -> int:
-    """Of a module's source and, in turn, of the modules with kernels that it imports from."""
-    source = Path(inspect.getfile(sys.modules[module_name])).read_text("utf-8")
-    imported = [sys.modules.get(name) for name in re.findall(r"^from (\S+) import", source, re.M)]
-    parts = [_digest(module.__name__) for module in imported if module and _has_kernels(module)]
-    return zlib.crc32(f"{module_name}{source}{parts}".encode())
+def _dependencies(module: str) -> tuple[str, ...]:
+    """A module and all that it imports, at any depth, from its own package or from this one."""
+    packages = {module.partition(".")[0], __name__.partition(".")[0]}
+    found = [module]
+    for importer in found:
+        for name in _imports(importer):
+            if name.partition(".")[0] in packages and name in sys.modules and name not in found:
+                found.append(name)
+    return tuple(found)
 
 
-def _has_kernels(module: ModuleType) -> bool:
-    return any(vars(module).get(f.__name__) is f for f in (compiled, internal, inlined))
+@cache
+def _imports(module: str) -> list[str]:
+    """The names that a module imports at its top, of which some are modules."""
+    names = []
+    for statement in ast.parse(_source(module)).body:
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            relative = "." * statement.level + (statement.module or "")
+            origin = resolve_name(relative, sys.modules[module].__package__)
+            names += [origin, *(f"{origin}.{alias.name}" for alias in statement.names)]
+    return names
+
+
+@cache
+def _source(module: str) -> str:
+    loader: Any = sys.modules[module].__loader__
+    return loader.get_source(module) or ""
 
 
 def internal(function: _Function) -> _Function:
-    """A function that only kernels may call, which compiles sooner. They cache it with them."""
+    """A function that only kernels may call. It compiles sooner, and is cached within them."""
     return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
