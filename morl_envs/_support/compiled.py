@@ -1,6 +1,7 @@
 """How kernels are compiled, cached and spread over cores."""
 
 import ast
+import logging
 import os
 import sys
 import warnings
@@ -12,11 +13,26 @@ from importlib.util import resolve_name
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Task = TypeVar("_Task")
 # No kernel is passed as a C callback, and each wrapper adds to the time of the first run.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _CompilingNotice(event.Listener):  # type: ignore[misc]
+    """Logs each kernel that has to be compiled, so that a command can explain the wait."""
+
+    def on_start(self, happening: Any) -> None:
+        if happening.data["dispatcher"].py_func.__module__.startswith("morl_"):
+            logging.getLogger("morl_envs.compiled").info("compiling, once after installing")
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 def compiled(function: _Function) -> _Function:

@@ -10,13 +10,8 @@ from numpy.typing import ArrayLike
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, frozen, offsets_of, row_sums
 from morl_envs._support.memory import require_memory
-from morl_envs.model.outcomes import (
-    SUM_TOLERANCE,
-    Outcomes,
-    index_columns,
-    normalized,
-    outcomes_of_matrix,
-)
+from morl_envs.model import arguments
+from morl_envs.model.outcomes import Outcomes, index_columns, normalized, outcomes_of_matrix
 
 
 class MOMDP:
@@ -36,6 +31,9 @@ class MOMDP:
         states, actions: labels, or observations, by index.
         rewards_are_means: the rewards are random and only their means are known. That is enough
             for every question about expected returns, and not for one about a single episode's.
+
+    Raises:
+        ValueError: a shape is wrong, a row is no distribution, or a reward is not finite.
     """
 
     outcomes: Outcomes
@@ -82,13 +80,13 @@ class MOMDP:
             objectives=names,
             signs=checks.objective_signs(minimize, names),
             gamma=checks.number("gamma", gamma, 0, 1),
-            horizon=_horizon(horizon, table),
-            states=_labels("states", states, n_states),
-            actions=_labels("actions", actions, n_actions),
-            terminal=_terminal_mask(terminal, n_states),
-            allowed=_allowed_mask(allowed, (n_states, n_actions)),
+            horizon=arguments.horizon_of(horizon, table),
+            states=arguments.labels_of("states", states, n_states),
+            actions=arguments.labels_of("actions", actions, n_actions),
+            terminal=arguments.terminal_mask(terminal, n_states),
+            allowed=arguments.allowed_mask(allowed, (n_states, n_actions)),
         )
-        self.__dict__.update(initial=_start_distribution(initial, self.states))
+        self.__dict__.update(initial=arguments.start_distribution(initial, self.states))
         self._check_actions()
         if not isinstance(transitions, Outcomes):
             transitions = outcomes_of_matrix(transitions, n_states, n_actions)
@@ -125,21 +123,38 @@ class MOMDP:
     ) -> Self:
         """The general form: a row for each outcome, whose reward and termination are its own.
 
-        `reward` is (n, d), or (H, n, d) where it depends on the step. States and actions are
-        indices, or labels that are numbered as they appear. A pair with no row is not allowed, and
-        a state with no row is terminal: only terminating outcomes may enter it.
+        A pair with no row is not allowed, and a state with no row is terminal: only terminating
+        outcomes may enter it. The keyword arguments are the constructor's.
+
+        Args:
+            state: (n,) indices, or labels, which are numbered as they appear.
+            action: (n,), likewise.
+            next_state: (n,), in the terms of `state`.
+            probability: (n,). Those of each pair sum to 1.
+            reward: (n, d), or (H, n, d) where it depends on the step.
+            terminated: (n,), whether the outcome ends the episode. By default none does.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: as the constructor, or a state with no row is entered.
         """
         chance = checks.float_array("probability", probability)
-        paid = checks.float_array("reward", reward)
+        rewards = checks.float_array("reward", reward)
         count = chance.size
         if chance.ndim != 1 or not count:
             raise ValueError("probability must be a flat array with at least one outcome")
-        if paid.ndim not in (2, 3) or paid.shape[-2] != count:
+        if rewards.ndim not in (2, 3) or rewards.shape[-2] != count:
             raise ValueError(
-                f"reward has shape {paid.shape}; give ({count}, d), or (H, {count}, d) where it "
+                f"reward has shape {rewards.shape}; give ({count}, d), or (H, {count}, d) where it "
                 "depends on the step"
             )
-        ends = np.zeros(count, np.bool_) if terminated is None else _mask("terminated", terminated)
+        ends = (
+            np.zeros(count, np.bool_)
+            if terminated is None
+            else arguments.mask_of("terminated", terminated)
+        )
         (source, target), states = index_columns("state", [state, next_state], states)
         (choice,), actions = index_columns("action", [action], actions)
         columns = {"state": source, "action": choice, "next_state": target, "terminated": ends}
@@ -147,7 +162,7 @@ class MOMDP:
             if column.shape != (count,):
                 raise ValueError(f"{name} has shape {column.shape}, but there are {count} outcomes")
 
-        shape = (*paid.shape[:-2], len(states), len(actions), paid.shape[-1])
+        shape = (*rewards.shape[:-2], len(states), len(actions), rewards.shape[-1])
         require_memory(
             np.prod(shape, dtype=float) * 24 + len(states) * len(actions) * 32.0,
             f"a model of {len(states):,} states and {len(actions):,} actions",
@@ -169,7 +184,7 @@ class MOMDP:
             target[order].astype(np.int32),
             chance[order],
             ends[order],
-            np.ascontiguousarray(paid[..., order, :]),
+            np.ascontiguousarray(rewards[..., order, :]),
         )
         model = cls(
             outcomes, np.zeros(shape), initial, terminal, allowed, gamma, horizon, objectives,
@@ -183,18 +198,25 @@ class MOMDP:
         return model
 
     def replace(self, **changes: Any) -> Self:
-        """A model with some of the constructor's arguments changed, such as `gamma=0.9`."""
-        arguments: dict[str, Any] = {
+        """Make a variant of the model.
+
+        Args:
+            **changes: arguments of the constructor, such as `gamma=0.9`.
+
+        Returns:
+            A new model, checked as the constructor checks it.
+        """
+        given: dict[str, Any] = {
             name: getattr(self, name)
             for name in ("rewards", "initial", "terminal", "allowed", "gamma", "horizon")
         } | {"transitions": self.outcomes, "states": self.states, "actions": self.actions}
         if "rewards" in changes:
-            arguments["transitions"] = self.outcomes._replace(reward=None)
+            given["transitions"] = self.outcomes._replace(reward=None)
         else:
-            arguments["rewards_are_means"] = self.rewards_are_means
+            given["rewards_are_means"] = self.rewards_are_means
         if np.shape(changes.get("rewards", self.rewards))[-1:] == (self.n_objectives,):
-            arguments |= {"objectives": self.objectives, "minimize": np.flatnonzero(self.signs < 0)}
-        return type(self)(**arguments | changes)
+            given |= {"objectives": self.objectives, "minimize": np.flatnonzero(self.signs < 0)}
+        return type(self)(**given | changes)
 
     @property
     def n_states(self) -> int:
@@ -270,81 +292,3 @@ class MOMDP:
             f"MOMDP({self.n_states} states, {self.n_actions} actions, "
             f"objectives={self.objectives}, gamma={self.gamma}, horizon={self.horizon})"
         )
-
-
-def _horizon(horizon: int | None, rewards: Floats) -> int | None:
-    if horizon is not None:
-        horizon = checks.whole_number("horizon", horizon)
-    if rewards.ndim == 3:
-        return horizon
-    if horizon not in (None, len(rewards)):
-        raise ValueError(
-            f"horizon is {horizon}, but rewards covers {len(rewards)} steps; make them agree"
-        )
-    return len(rewards)
-
-
-def _labels(name: str, labels: Sequence[Any] | None, count: int) -> Sequence[Any]:
-    if labels is None:
-        return range(count)
-    if len(labels) != count:
-        raise ValueError(f"{name} has {len(labels)} labels; give one for each of the {count}")
-    if isinstance(labels, np.ndarray) and labels.ndim == 1:
-        return tuple(labels.tolist())
-    # Other sequences may make their labels on demand, which large models rely on.
-    return tuple(labels) if isinstance(labels, list | np.ndarray) else labels
-
-
-def _mask(name: str, values: ArrayLike) -> Bools:
-    array = np.asarray(values)
-    if array.dtype != np.bool_ and not np.isin(array, (0, 1)).all():
-        raise ValueError(f"{name} must hold only True and False")
-    return array.astype(np.bool_)
-
-
-def _allowed_mask(allowed: ArrayLike | None, shape: tuple[int, int]) -> Bools:
-    mask = np.ones(shape, np.bool_) if allowed is None else _mask("allowed", allowed)
-    if mask.shape != shape:
-        raise ValueError(f"allowed has shape {mask.shape}; give a mask of shape {shape}")
-    return mask
-
-
-def _terminal_mask(terminal: Any, n_states: int) -> Bools:
-    given = np.atleast_1d(list(terminal) if isinstance(terminal, set | frozenset) else terminal)
-    if given.dtype == np.bool_ and given.shape == (n_states,):
-        return given.copy()
-    mask = np.zeros(n_states, np.bool_)
-    if given.size:
-        if given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n_states:
-            raise ValueError(
-                f"terminal must list states from 0 to {n_states - 1}, or be a mask of "
-                f"{n_states} booleans, not {given}"
-            )
-        mask[given] = True
-    return mask
-
-
-def _start_distribution(initial: Any, states: Sequence[Any]) -> Floats:
-    if isinstance(initial, str):
-        if initial not in states:
-            raise ValueError(f"initial: there is no state {initial!r}; check its spelling")
-        initial = states.index(initial)
-    if np.ndim(initial) == 0:
-        start = np.zeros(len(states))
-        start[checks.whole_number("initial", np.asarray(initial).item(), 0, len(states) - 1)] = 1.0
-        return start
-    start = checks.float_array("initial", initial)
-    if start.shape != (len(states),):
-        raise ValueError(
-            f"initial has shape {start.shape}; give a state, or {len(states)} probabilities"
-        )
-    if not (start >= 0).all():
-        state = int((start >= 0).argmin())
-        raise ValueError(
-            f"initial: state {states[state]!r} has probability {start[state]}; "
-            "use numbers from 0 to 1"
-        )
-    total = float(start.sum())
-    if abs(total - 1) > SUM_TOLERANCE:
-        raise ValueError(f"initial sums to {total:.9g}, not 1; normalise it")
-    return start if abs(total - 1) < 1e-14 else start / total

@@ -59,7 +59,19 @@ def draw_preference(n_objectives: int, rng: np.random.Generator) -> Floats:
 def sample_preferences(
     n_objectives: int, count: int, seed: int | np.random.Generator | None = None
 ) -> Floats:
-    """`count` preferences drawn uniformly from the simplex, as (count, d)."""
+    """Draw preferences uniformly from the simplex.
+
+    Args:
+        n_objectives: d, the number of weights in each.
+        count: how many to draw.
+        seed: a seed, or a generator to draw from.
+
+    Returns:
+        An array (count, d) whose rows sum to 1.
+
+    Raises:
+        ValueError: a size is not a whole number of at least 1.
+    """
     shape = checks.whole_number("count", count), checks.whole_number("n_objectives", n_objectives)
     draws = np.random.default_rng(seed).standard_exponential(shape)
     draws /= draws.sum(axis=1, keepdims=True)
@@ -67,7 +79,18 @@ def sample_preferences(
 
 
 def preference_lattice(n_objectives: int, divisions: int) -> Floats:
-    """Every preference on the simplex whose weights are multiples of 1 / `divisions`."""
+    """List every preference on the simplex whose weights are multiples of 1 / `divisions`.
+
+    Args:
+        n_objectives: d, the number of weights in each.
+        divisions: the number of steps from a weight of 0 to one of 1.
+
+    Returns:
+        An array (n, d) whose rows sum to 1.
+
+    Raises:
+        TooLargeError: the lattice cannot fit in memory.
+    """
     n_objectives = checks.whole_number("n_objectives", n_objectives)
     divisions = checks.whole_number("divisions", divisions)
     slots = divisions + n_objectives - 1

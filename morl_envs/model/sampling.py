@@ -19,7 +19,7 @@ class ModelSampler:
         outcomes = model.outcomes
         self.model = model
         self._n_actions = model.n_actions
-        self._paid_by_outcome = outcomes.reward is not None
+        self._by_outcome = outcomes.reward is not None
         table = model.rewards if outcomes.reward is None else outcomes.reward
         steps = len(model.rewards) if model.rewards.ndim == 4 else 1
         signed = table * model.signs if model.minimize else table
@@ -55,18 +55,16 @@ class ModelSampler:
             )
         mass = self._mass_before
         entry = bisect_right(mass, mass[first] + uniform, first + 1, end) - 1
-        row = step * self._rows_per_step + (entry if self._paid_by_outcome else pair)
+        row = step * self._rows_per_step + (entry if self._by_outcome else pair)
         return self._next_state[entry], self._reward_rows[row].copy(), self._terminated[entry]
 
     def reward_range(self) -> tuple[Floats, Floats]:
         """The least and the most that one step can pay, for each objective."""
-        paid = (
-            self.rewards if self._paid_by_outcome else self.rewards[:, self.model.playable.ravel()]
-        )
-        paid = paid.reshape(-1, self.model.n_objectives)
+        used = self.rewards if self._by_outcome else self.rewards[:, self.model.playable.ravel()]
+        rewards = used.reshape(-1, self.model.n_objectives)
         if self.model.initial[self.model.terminal].any():
-            paid = np.vstack([paid, np.zeros(self.model.n_objectives)])
-        return paid.min(axis=0), paid.max(axis=0)
+            rewards = np.vstack([rewards, np.zeros(self.model.n_objectives)])
+        return rewards.min(axis=0), rewards.max(axis=0)
 
     def __reduce__(self) -> tuple[type[Self], tuple[MOMDP]]:
         return type(self), (self.model,)

@@ -14,7 +14,15 @@ _MODEL_ARRAYS = ("rewards", "initial", "terminal", "allowed")
 
 
 def save_model(model: MOMDP, path: PathLike) -> None:
-    """Write a model to one file, atomically. Labels other than text and numbers become text."""
+    """Write a model to one file, which replaces an earlier one only once it is whole.
+
+    Args:
+        model: the model. Labels other than text, numbers and observations become text.
+        path: the file, by convention an `.npz`.
+
+    Raises:
+        OSError: the file cannot be written.
+    """
     header: dict[str, Any] = {name: getattr(model, name) for name in _MODEL_TERMS}
     arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {name: array for name, array in model.outcomes._asdict().items() if array is not None}
@@ -27,7 +35,18 @@ def save_model(model: MOMDP, path: PathLike) -> None:
 
 
 def load_model(path: PathLike) -> MOMDP:
-    """Read what `save_model` wrote."""
+    """Read what `save_model` wrote. No code in the file is run.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The model, bit for bit.
+
+    Raises:
+        ValueError: the file is damaged, holds something else, or is from a later release.
+        TooLargeError: the model cannot fit in memory.
+    """
     with read_archive(path, "model") as (header, arrays):
         labels: dict[str, Any] = {
             name: Index.from_data(header[name], arrays[name])

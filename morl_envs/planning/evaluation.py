@@ -9,33 +9,35 @@ from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import SUM_TOLERANCE
 from morl_envs.planning.planners import graphs
-from morl_envs.planning.planners.linear import solve_chain
-from morl_envs.planning.planners.undiscounted import (
-    ending_pairs,
-    refuse_infinite,
-    solve_until_the_end,
-    warn_of_rounding,
-)
+from morl_envs.planning.planners.policy_evaluation import chain_returns, warn_of_rounding
+from morl_envs.planning.planners.undiscounted import refuse_infinite
 from morl_envs.planning.solving import planner_for
 
 
 def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
-    """The expected return (d,) from the start.
+    """Compute a policy's expected vector return from the start.
 
-    `policy` holds integer actions (S,) or probabilities (S, A). With a horizon it may have a
-    leading axis for the step. What it says of terminal states is ignored.
+    Args:
+        model: the model in which it is played.
+        policy: integer actions (S,) or probabilities (S, A), which with a horizon may have a
+            leading axis for the step. What it says of terminal states is ignored.
+
+    Returns:
+        The return (d,), in the model's own units and signs.
+
+    Raises:
+        ValueError: the policy has the wrong shape, or takes an action that is not allowed.
+        InfiniteReturnError: with no discount and no horizon, the policy collects for ever.
     """
-    planner = planner_for(model)
-    given = np.asarray(policy)
+    problem, given = planner_for(model).problem, np.asarray(policy)
     by_step = [(), (model.horizon,)] if model.horizon else [()]
     action_shapes = [(*steps, model.n_states) for steps in by_step]
     if given.dtype.kind in "iu" and given.shape in action_shapes:
         pairs = _pairs_of(model, given)
         if model.horizon is not None or model.gamma < 1:
-            return planner.returns(
-                np.array(np.broadcast_to(pairs, planner.policy_shape), order="C")
-            )[0]
-        chances = np.zeros(planner.end + 1)
+            pairs = np.array(np.broadcast_to(pairs, problem.policy_shape), order="C")
+            return planner_for(model).returns(pairs)[0]
+        chances = np.zeros(problem.end + 1)
         chances[pairs] = 1.0
         return _stationary_return(model, chances[:-1].reshape(model.playable.shape))
     if given.shape not in [(*shape, model.n_actions) for shape in action_shapes]:
@@ -48,11 +50,11 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
     if model.horizon is None:
         return _stationary_return(model, chances)
     returns, mass = np.zeros(model.n_objectives), model.initial
-    rewards = planner.dynamics.rewards
+    rewards = problem.dynamics.rewards
     for step, row in enumerate(np.broadcast_to(chances, (model.horizon, *model.playable.shape))):
         taken = np.append(mass[:, None] * row, 0.0)
         returns += taken @ rewards[min(step, len(rewards) - 1)]
-        mass = model.gamma * (taken @ planner.continuation)
+        mass = model.gamma * (taken @ problem.continuation)
     return returns
 
 
@@ -87,27 +89,24 @@ def _chances_of(model: MOMDP, chances: Floats) -> Floats:
 
 
 def _stationary_return(model: MOMDP, chances: Floats) -> Floats:
-    planner = planner_for(model)
+    problem = planner_for(model).problem
     pairs = np.flatnonzero(chances)
     taken = sparse.csr_array(
         (chances.ravel()[pairs], (pairs // model.n_actions, pairs)),
-        shape=(model.n_states, planner.end + 1),
+        shape=(model.n_states, problem.end + 1),
     )
-    chain, paid = taken @ planner.continuation, taken @ planner.dynamics.rewards[0]
-    counted = np.isfinite(graphs.steps_from(chain, model.initial > 0))
+    chain, rewards = taken @ problem.continuation, taken @ problem.dynamics.rewards[0]
+    counted = graphs.reached_from(chain, model.initial > 0)
     if model.gamma == 1:
-        can_end = model.terminal | ((chances > 0) & ending_pairs(model)).any(axis=1)
-        circling = counted & (graphs.closed_classes(chain, can_end) >= 0)
-        endless = (np.abs(paid[circling]) > 1e-15 * planner.reward_scale).any(axis=0)
+        can_end = model.terminal | ((chances > 0) & problem.ending).any(axis=1)
+        cycling = counted & (graphs.closed_classes(chain, can_end) >= 0)
+        endless = (np.abs(rewards[cycling]) > 1e-15 * problem.reward_scale).any(axis=0)
         if endless.any():
-            refuse_infinite(model.objectives[endless.argmax()], "the policy can circle for ever")
-        counted &= ~circling
+            refuse_infinite(model.objectives[endless.argmax()], "the policy can cycle for ever")
+        counted &= ~cycling
     states = np.flatnonzero(counted)
-    chain, paid = model.gamma * chain[states][:, states], paid[states]
-    onward, sound = (
-        solve_until_the_end(chain, paid) if model.gamma == 1 else (solve_chain(chain, paid), True)
-    )
-    if not sound:
+    onward, reliable = chain_returns(chain[states][:, states], rewards[states], model.gamma)
+    if not reliable:
         warn_of_rounding()
     returns: Floats = model.initial[states] @ onward
     return returns

@@ -33,12 +33,8 @@ def planner_for(model: MOMDP) -> Planner:
             "its own at env.unwrapped.model"
         )
     if model not in _planners:
-        if model.horizon is not None:
-            _planners[model] = EpisodicPlanner(model)
-        else:
-            _planners[model] = (DiscountedPlanner if model.gamma < 1 else UndiscountedPlanner)(
-                model
-            )
+        unbounded = DiscountedPlanner if model.gamma < 1 else UndiscountedPlanner
+        _planners[model] = EpisodicPlanner(model) if model.horizon else unbounded(model)
     return _planners[model]
 
 
@@ -72,26 +68,37 @@ class Solution:
 
 
 def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solution:
-    """The optimal value and policy for one preference (d,) or several (n, d), signs included.
+    """Find the optimal value and policy. Among tied policies it picks one that is not dominated.
 
-    The value is within `tolerance` of the optimum, and so is the policy's from every state. The
-    default is 1e-6, and proportionally less where rewards are smaller than 1; 0 asks for full
-    precision. Among equally good policies it picks one whose return is not dominated.
+    Args:
+        model: the model to solve.
+        w: one preference (d,), or several (n, d). Signs and scale are used as given.
+        tolerance: how far the value, and the policy's from every state, may be from the optimum.
+            By default 1e-6, and less where rewards are smaller than 1. 0 asks for full precision.
+
+    Returns:
+        The `value`, the `policy` and its vector `returns`, with a leading axis for several w.
+
+    Raises:
+        ValueError: a preference has the wrong length, is all zero or is not finite.
+        InfiniteReturnError: with no discount and no horizon, a return has no finite value.
+        TooLargeError: the policies cannot fit in memory.
     """
     planner = planner_for(model)
+    problem = planner.problem
     given = check_preferences(w, model.n_objectives)
     weights = np.atleast_2d(given) * model.signs
     if tolerance is not None:
         tolerances = np.full(len(weights), checks.number("tolerance", tolerance, 0))
-    elif planner.sweep_work < _SMALL_MODEL:
+    elif problem.sweep_work < _SMALL_MODEL:
         tolerances = np.zeros(len(weights))
     else:
-        tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ planner.reward_scale)
+        tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ problem.reward_scale)
     blocks = -(-len(weights) // LANES)
     require_memory(
-        9.0 * len(weights) * np.prod(planner.policy_shape, dtype=float)
-        + (500 * model.n_states + 12 * planner.sweep_work) * min(thread_count(), blocks),
-        f"solving for {len(weights):,} preference(s) with policies of shape {planner.policy_shape}",
+        9.0 * len(weights) * np.prod(problem.policy_shape, dtype=float)
+        + (500 * model.n_states + 12 * problem.sweep_work) * min(thread_count(), blocks),
+        f"solving for {len(weights):,} preference(s) with policies of shape {problem.policy_shape}",
         "give fewer preferences at a time, or a shorter horizon",
     )
     return Solution(planner, planner.optimize(weights, tolerances), given.ndim == 1)

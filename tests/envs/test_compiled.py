@@ -6,6 +6,8 @@ import sys
 import numba
 import pytest
 
+from morl_envs._support import compiled
+
 FILES = {
     "__init__": "",
     "constants": "FACTOR = 2",
@@ -38,13 +40,13 @@ def package(tmp_path, monkeypatch):
 
 def run_afresh():
     """The kernel's answer for 10 as a new process would find it, and whether it was cached."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delitem(sys.modules, "morl_envs._support.compiled", raising=False)
-        importlib.invalidate_caches()
-        kernel = importlib.import_module("scratch.kernel").kernel
-        answer = kernel(10)
-        for name in [name for name in sys.modules if name.partition(".")[0] == "scratch"]:
-            del sys.modules[name]
+    for remembered in (compiled._dependencies, compiled._imports, compiled._source):
+        remembered.cache_clear()
+    importlib.invalidate_caches()
+    kernel = importlib.import_module("scratch.kernel").kernel
+    answer = kernel(10)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "scratch"]:
+        del sys.modules[name]
     return answer, bool(kernel.stats.cache_hits)
 
 

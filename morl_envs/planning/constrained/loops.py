@@ -18,7 +18,6 @@ from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.planners import graphs
 from morl_envs.planning.planners.linear import solve_chain
-from morl_envs.planning.planners.undiscounted import ending_pairs
 from morl_envs.planning.solving import planner_for, solve
 
 
@@ -30,29 +29,28 @@ class Loop(NamedTuple):
     gain: Floats
 
 
-def briefest_policy(model: MOMDP, direction: Floats) -> Ints:
-    """A best policy for `direction` that shuns the loops which tie with it.
+def shortest_best_policy(model: MOMDP, direction: Floats) -> Ints:
+    """A best policy for `direction` that avoids the loops which tie with it.
 
     `solve` breaks ties toward more of every objective, which such a loop makes infinite.
     """
     sizes = np.abs(model.rewards)
-    paid = model.rewards @ direction
-    paid[np.abs(paid) < 1e-12 * (sizes @ np.abs(direction))] = 0.0
-    rewards = np.stack([paid, -sizes @ _per_unit(model)], axis=-1)
-    brief = model.replace(rewards=rewards, objectives=None, minimize=())
-    return solve(brief, [1.0, 0.0], tolerance=0.0).policy
+    scalar_rewards = model.rewards @ direction
+    scalar_rewards[np.abs(scalar_rewards) < 1e-12 * (sizes @ np.abs(direction))] = 0.0
+    rewards = np.stack([scalar_rewards, -sizes @ _per_unit(model)], axis=-1)
+    shortest = model.replace(rewards=rewards, objectives=None, minimize=())
+    return solve(shortest, [1.0, 0.0], tolerance=0.0).policy
 
 
 def best_loop(model: MOMDP, direction: Floats) -> Loop | None:
     """The loop within reach of the start that gains most a step for `direction`, if any gains."""
-    continuation = planner_for(model).continuation
-    graph = graphs.state_graph(continuation, model.playable)
-    reached = np.isfinite(graphs.steps_from(graph, model.initial > 0))
-    endless = model.playable & ~ending_pairs(model) & reached[:, None]
+    problem = planner_for(model).problem
+    continuation = problem.continuation
+    endless = model.playable & ~problem.ending & problem.reachable[:, None]
     pairs = np.flatnonzero(graphs.end_components(continuation, endless)[0])
     rewards = model.rewards.reshape(-1, model.n_objectives)[pairs]
-    paid = rewards @ direction
-    if not (paid > 0).any():
+    scalar_rewards = rewards @ direction
+    if not (scalar_rewards > 0).any():
         return None
     leaving = sparse.csr_array(
         (np.ones(len(pairs)), (np.arange(len(pairs)), pairs // model.n_actions)),
@@ -60,7 +58,9 @@ def best_loop(model: MOMDP, direction: Floats) -> Loop | None:
     )
     balance = sparse.vstack([(leaving - continuation[pairs]).T, np.ones((1, len(pairs)))])
     total = np.append(np.zeros(model.n_states), 1.0)
-    result = linprog(-paid / np.abs(paid).max(), A_eq=balance, b_eq=total, method="highs-ds")
+    result = linprog(
+        -scalar_rewards / np.abs(scalar_rewards).max(), A_eq=balance, b_eq=total, method="highs-ds"
+    )
     if not result.success or result.fun >= 0:
         return None
     used = result.x > 1e-13
@@ -106,10 +106,11 @@ def with_loops(
 
 def _passing_visits(model: MOMDP, policy: Ints) -> Floats:
     """The expected visits to each state, with 0 where the policy comes to rest."""
-    states = np.arange(model.n_states)
-    chain = planner_for(model).continuation[states * model.n_actions + policy]
-    can_end = model.terminal | ending_pairs(model)[states, policy]
-    reached = np.isfinite(graphs.steps_from(chain, model.initial > 0))
+    problem = planner_for(model).problem
+    pairs = problem.first_pair + policy
+    chain = problem.continuation[pairs]
+    can_end = model.terminal | problem.ending.ravel()[pairs]
+    reached = graphs.reached_from(chain, model.initial > 0)
     passing = np.flatnonzero(reached & (graphs.closed_classes(chain, can_end) < 0))
     visits = np.zeros(model.n_states)
     backward = chain[passing][:, passing].T.tocsr()
@@ -118,5 +119,4 @@ def _passing_visits(model: MOMDP, policy: Ints) -> Floats:
 
 
 def _per_unit(model: MOMDP) -> Floats:
-    scale = planner_for(model).reward_scale
-    return 1 / np.where(scale > 0, scale, 1.0)
+    return np.abs(planner_for(model).problem.tie_weights)

@@ -53,11 +53,24 @@ def solve_constrained(
     at_least: Mapping[Any, float] | None = None,
     at_most: Mapping[Any, float] | None = None,
 ) -> Mixture:
-    """The mixture with the most, or the least, of one objective whose expected return meets limits.
+    """Find the mixture of policies with the most, or the least, of one objective within limits.
 
-    Objectives are given by name or index. Goal and limits mean what they say of the returns in
-    the model's own units and signs, whichever objectives the model itself minimises.
-    Raises `InfeasibleError` where the limits cannot be met.
+    Objectives are given by name or index. Goal and limits mean what they say of the expected
+    returns in the model's own units and signs, whichever objectives the model itself minimises.
+
+    Args:
+        model: the model to solve.
+        maximize: the objective of which to have the most.
+        minimize: the objective of which to have the least, in place of `maximize`.
+        at_least: lower limits, as `{"output": 100}`.
+        at_most: upper limits, as `{"cost": 15}`.
+
+    Returns:
+        The policies, the chance of each, the expected return and the price of each limit.
+
+    Raises:
+        InfeasibleError: the limits cannot be met. It says what can be reached.
+        InfiniteReturnError: with no discount and no horizon, the answer has no finite value.
     """
     search = ColumnSearch(model)
     if (maximize is None) == (minimize is None):
@@ -99,7 +112,7 @@ def _limits(name: str, given: Mapping[Any, float] | None, side: int, model: MOMD
 
 
 def _infeasible(search: ColumnSearch, limits: Sequence[Limit]) -> InfeasibleError:
-    """Blame the limits that fail alone; failing that, say how far each would have to give."""
+    """Name the limits that fail alone; failing that, say how far each would have to give."""
     names = search.model.objectives
 
     def nearest(limit: Limit, others: Sequence[Limit]) -> float | None:

@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.model.momdp import MOMDP
-from morl_envs.planning.constrained.loops import Loop, best_loop, briefest_policy
+from morl_envs.planning.constrained.loops import Loop, best_loop, shortest_best_policy
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.planners.undiscounted import refuse_infinite
 from morl_envs.planning.solving import planner_for, solve
@@ -47,7 +47,7 @@ class ColumnSearch:
     """The policies found for a model so far, which later questions start from."""
 
     def __init__(self, model: MOMDP) -> None:
-        self._reward_scale = planner_for(model).reward_scale
+        self._reward_scale = planner_for(model).problem.reward_scale
         self.model = model
         self.policies: list[Ints] = []
         self.points: list[Floats] = []
@@ -58,7 +58,7 @@ class ColumnSearch:
         try:
             policy, point = self._plan(direction)
         except InfiniteReturnError:
-            policy = briefest_policy(self.model, 0 * direction)
+            policy = shortest_best_policy(self.model, 0 * direction)
             point = evaluate(self.model, policy)
         self.policies.append(policy)
         self.points.append(point)
@@ -77,7 +77,7 @@ class ColumnSearch:
             return None
         if goal is None:
             return answer
-        # A shortfall within rounding is forgiven by moving the limit to what was reached.
+        # A shortfall within rounding is removed by moving the limit to what was reached.
         limits = [
             limit._replace(value=reached) if limit.side * (reached - limit.value) < 0 else limit
             for limit in limits
@@ -114,7 +114,7 @@ class ColumnSearch:
             best = solve(self.model, direction * self.model.signs, tolerance=0.0)
             return best.policy, best.returns
         except InfiniteReturnError:
-            policy = briefest_policy(self.model, direction)
+            policy = shortest_best_policy(self.model, direction)
             return policy, evaluate(self.model, policy)
 
     def _master(
@@ -163,7 +163,7 @@ class ColumnSearch:
         laps = amounts[len(points) : -1] / lap_units
         duals = np.maximum(-result.ineqlin.marginals, 0.0) * units[-1] / units[:-1]
         direction = rows[-1] + duals @ rows[:-1]
-        # A limit on the goal itself cancels it, and what rounding leaves points nowhere.
+        # A limit on the goal itself cancels it, and what is left of that weight is rounding.
         direction[np.abs(direction) < 1e-12 * np.abs(rows[-1])] = 0.0
         returns = weights @ points + laps @ gains
         return Answer(weights, laps, returns, float(amounts[-1]), duals, direction)

@@ -33,12 +33,21 @@ _WARM_ENTRIES = 30_000_000
 
 
 def coverage_set(model: MOMDP, epsilon: float = 0.0, *, max_corners: int | None = None) -> Front:
-    """For every preference on the simplex, a policy that loses at most `epsilon`.
+    """Find, for every preference on the simplex, a policy that loses at most `epsilon`.
 
-    With `epsilon=0` the set is exact, to 1e-9 of each objective's range, and the same in any units.
-    The search stops early, with a `FrontLimitWarning` and the gap that it did prove, rather than
-    solve at more than about `max_corners` preferences. The default is 50,000, falling to 500 for
-    the largest models.
+    Args:
+        model: the model to solve.
+        epsilon: the loss allowed, in the rewards' own units. With 0 the set is exact, to 1e-9 of
+            each objective's range, and the same in any units.
+        max_corners: about the most preferences to solve for. The default is 50,000, falling to
+            500 for the largest models. A search that stops there gives a `FrontLimitWarning`.
+
+    Returns:
+        The policies and their returns, with the `gap` that was proven.
+
+    Raises:
+        InfiniteReturnError: with no discount and no horizon, a return has no finite value.
+        TooLargeError: the policies cannot fit in memory.
     """
     front = search_front(model, epsilon, max_corners)
     if not front.complete:
@@ -56,11 +65,11 @@ def search_front(model: MOMDP, epsilon: float, max_corners: int | None) -> Front
     search = _Search(model, checks.number("epsilon", epsilon, 0))
     if max_corners is None:
         sweeps = 2 * model.horizon if model.horizon else 30
-        max_corners = min(max(500, 40_000_000_000 // (search.planner.sweep_work * sweeps)), 50_000)
+        max_corners = min(max(500, 40_000_000_000 // (search.problem.sweep_work * sweeps)), 50_000)
     return search.run(checks.whole_number("max_corners", max_corners))
 
 
-class _Find(NamedTuple):
+class _Candidate(NamedTuple):
     """A policy, with its return signed so that more is better."""
 
     point: Floats
@@ -71,70 +80,73 @@ class _Find(NamedTuple):
 class _Search:
     def __init__(self, model: MOMDP, epsilon: float) -> None:
         self.model, self.epsilon, self.planner = model, epsilon, planner_for(model)
-        self.policy_size = math.prod(self.planner.policy_shape)
+        self.problem = self.planner.problem
+        self.policy_size = math.prod(self.problem.policy_shape)
         require_memory(
             12.0 * self.policy_size * model.n_objectives,
-            f"a coverage set with policies of shape {self.planner.policy_shape}",
+            f"a coverage set with policies of shape {self.problem.policy_shape}",
             "use a shorter horizon",
         )
-        self.room = max(2, available_bytes() // (24 * self.policy_size))
-        self.finds: list[_Find] = []
+        self.capacity = max(2, available_bytes() // (24 * self.policy_size))
+        self.candidates: list[_Candidate] = []
         self.points = np.empty((0, model.n_objectives))
         # What is known of V* at the corners where nothing better was found: (value, upper bound).
         self.settled: dict[bytes, tuple[float, float]] = {}
         self.solved = 0
 
-        balanced = on_simplex(np.abs(self.planner.tie_weights))
+        balanced = on_simplex(np.abs(self.problem.tie_weights))
         seeds = np.vstack([np.eye(model.n_objectives), balanced])
         optima = self.planner.optimize(seeds * model.signs, np.full(len(seeds), epsilon / 16))
-        finds = [self._find(policy) for policy in optima.policies]
-        extremes = np.array([find.point for find in finds])
+        candidates = [self._evaluate(policy) for policy in optima.policies]
+        extremes = np.array([candidate.point for candidate in candidates])
         self.scale = natural_scale(extremes)
         self.noise = 1e-9 * self.scale + 1e-11 * np.abs(extremes).max(axis=0)
-        self._add(finds[-1])
+        self._add(candidates[-1])
         # The extremes alone make 2^d corners.
         if model.n_objectives <= 6:
-            for axis, find in zip(seeds, finds, strict=True):
-                self._offer(find, axis)
+            for axis, candidate in zip(seeds, candidates, strict=True):
+                self._add_if_better(candidate, axis)
 
     def run(self, max_corners: int) -> Front:
         corners, growth = corners_of(self.points), math.log(2.0)
         while True:
-            size = len(self.finds)
-            upper, promising = self._examine(corners.weights)
+            size = len(self.candidates)
+            upper, promising = self._solve_corners(corners.weights)
             headroom = (max_corners - self.solved) / len(corners.weights)
             # Add what should at most triple the corners, judging by the last round.
-            quota = min(int(math.log(min(3.0, max(headroom, 1e-9))) / growth), self.room - size)
+            quota = min(int(math.log(min(3.0, max(headroom, 1e-9))) / growth), self.capacity - size)
             if headroom > 3:
-                quota = max(quota, min(1, self.room - size))
+                quota = max(quota, min(1, self.capacity - size))
             if quota < 1 or not self._add_best(promising, quota):
                 return self._front(corners, upper, complete=quota > 0 or not promising)
             before, corners = len(corners.weights), corners_of(self.points)
-            added = len(self.finds) - size
-            growth = max(math.log(len(corners.weights) / before) / added, 0.5 / len(self.finds))
+            added = len(self.candidates) - size
+            growth = max(
+                math.log(len(corners.weights) / before) / added, 0.5 / len(self.candidates)
+            )
 
-    def _examine(self, weights: Floats) -> tuple[Floats, list[tuple[float, Floats, Ints]]]:
+    def _solve_corners(self, weights: Floats) -> tuple[Floats, list[tuple[float, Floats, Ints]]]:
         """Upper bounds on V* at the corners, and (gain, corner, policy) where there is a gain."""
         nearest, current = best_points(self.points, weights)
-        bar = current + self._least_gain(weights)
+        threshold = current + self._least_gain(weights)
         keys = [key.tobytes() for key in on_simplex(weights * self.scale).round(13)]
         known = np.array([self.settled.get(key, (np.inf, np.inf)) for key in keys])
         upper = known[:, 1]
         promising: dict[bytes, list[tuple[float, int]]] = {}
-        for rows, warm in self._batches(np.flatnonzero(known[:, 0] > bar), nearest):
+        for rows, warm in self._batches(np.flatnonzero(known[:, 0] > threshold), nearest):
             tolerance = np.maximum(self.epsilon / 16, weights[rows] @ self.noise / 100)
             optima = self.planner.optimize(
-                weights[rows] * self.model.signs, tolerance, warm, bar[rows]
+                weights[rows] * self.model.signs, tolerance, warm, threshold[rows]
             )
             upper[rows] = optima.values + optima.error
             self.solved += int(np.isinf(known[rows, 0]).sum())
             for row, value, policy in zip(rows, optima.values, optima.policies, strict=True):
                 self.settled[keys[row]] = value, upper[row]
-                if value > bar[row]:
+                if value > threshold[row]:
                     gain = (value - current[row]) / self._least_gain(weights[row])
                     promising.setdefault(policy.tobytes(), []).append((gain, row))
         best = [(*max(gains), policy) for policy, gains in promising.items()]
-        shape = self.planner.policy_shape
+        shape = self.problem.policy_shape
         return upper, [
             (gain, weights[row], np.frombuffer(policy, np.int32).reshape(shape))
             for gain, row, policy in sorted(best, key=lambda entry: -entry[0])
@@ -149,40 +161,45 @@ class _Search:
                 yield batch, None
                 continue
             # Policies found once memory was short keep no returns; the first stands in for them.
-            usable = [j if self.finds[j].everywhere is not None else 0 for j in nearest[batch]]
+            usable = [j if self.candidates[j].everywhere is not None else 0 for j in nearest[batch]]
             used, position = np.unique(usable, return_inverse=True)
-            policies = np.array([self.finds[j].policy for j in used])
-            returns = np.array([self.finds[j].everywhere for j in used])
+            policies = np.array([self.candidates[j].policy for j in used])
+            returns = np.array([self.candidates[j].everywhere for j in used])
             yield batch, WarmStart(policies, returns, position)
 
     def _add_best(self, promising: list[tuple[float, Floats, Ints]], quota: int) -> bool:
-        size = len(self.finds)
+        size = len(self.candidates)
         for gain, weights, policy in promising:
-            if len(self.finds) - size == quota:
+            if len(self.candidates) - size == quota:
                 break
-            # An earlier find of this round may have taken the gain already.
+            # An earlier candidate of this round may have taken the gain already.
             value = (self.points[:size] @ weights).max() + gain * self._least_gain(weights)
             if value > (self.points @ weights).max() + self._least_gain(weights):
-                self._offer(self._find(policy.copy()), weights)
-        return len(self.finds) > size
+                self._add_if_better(self._evaluate(policy.copy()), weights)
+        return len(self.candidates) > size
 
     def _least_gain(self, weights: Floats) -> Floats:
-        """What a value must gain to count. It leaves room for the solver's tolerance."""
+        """What a value must gain to count. It leaves capacity for the solver's tolerance."""
         least: Floats = np.maximum(self.epsilon * 15 / 16, weights @ self.noise)
         return least
 
-    def _find(self, policy: Ints) -> _Find:
+    def _evaluate(self, policy: Ints) -> _Candidate:
         returns, everywhere = self.planner.returns(policy)
-        return _Find(returns * self.model.signs, policy, everywhere)
+        return _Candidate(returns * self.model.signs, policy, everywhere)
 
-    def _offer(self, find: _Find, weights: Floats) -> None:
-        if weights @ find.point > (self.points @ weights).max() + self._least_gain(weights) / 2:
-            self._add(find)
+    def _add_if_better(self, candidate: _Candidate, weights: Floats) -> None:
+        if (
+            weights @ candidate.point
+            > (self.points @ weights).max() + self._least_gain(weights) / 2
+        ):
+            self._add(candidate)
 
-    def _add(self, find: _Find) -> None:
-        held = len(self.finds) * self.policy_size * self.model.n_objectives
-        self.finds.append(find if held < _WARM_ENTRIES else find._replace(everywhere=None))
-        self.points = np.vstack([self.points, find.point])
+    def _add(self, candidate: _Candidate) -> None:
+        held = len(self.candidates) * self.policy_size * self.model.n_objectives
+        self.candidates.append(
+            candidate if held < _WARM_ENTRIES else candidate._replace(everywhere=None)
+        )
+        self.points = np.vstack([self.points, candidate.point])
 
     def _front(self, corners: Corners, upper: Floats, complete: bool) -> Front:
         """Keep the points that are strictly best somewhere, and state the gap."""
@@ -199,7 +216,7 @@ class _Search:
         order = [j for j in np.lexsort(returns.T[::-1]) if keep[j]]
         return Front(
             returns[order],
-            np.array([self.planner.actions(self.finds[j].policy) for j in order]),
+            np.array([self.planner.actions(self.candidates[j].policy) for j in order]),
             centres[order],
             float(loss[real].max(initial=0.0)),
             complete,

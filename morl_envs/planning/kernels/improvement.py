@@ -18,7 +18,7 @@ _NEGLIGIBLE_GAIN = 1e-9
 def improve(
     dynamics: Dynamics,
     choices: Choices,
-    paid: Floats,
+    rewards: Floats,
     values: Floats,
     policy: Ints,
     scale: float,
@@ -27,7 +27,7 @@ def improve(
 ) -> bool:
     """Gauss-Seidel sweeps, to and fro, from the values of `policy`, which they improve in place.
 
-    An action changes only for a gain that cannot be rounding, so ties never lead into a circle.
+    An action changes only for a gain that cannot be rounding, so ties never lead into a cycle.
     That is judged by the relative `noise`, and by `scale`, the size of the largest value. Returns
     whether any changed. Only `sweeps` of them try every action. After each of those, about as much
     work goes into cheap ones that follow the policy, which spares exact evaluations.
@@ -38,28 +38,32 @@ def improve(
         changed, searching = False, sweep % period == 0
         for position in range(n_states):
             state = np.uint64(position if sweep % 2 else n_states - 1 - position)
-            held = best = _worth(dynamics, paid, values, policy[state])
+            current = best = _action_value(dynamics, rewards, values, policy[state])
             k, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + ONE])
             rival = policy[state]
             while searching and k < stop:
                 pair, k = choices.pairs[k], k + ONE
-                value = held if pair == policy[state] else _worth(dynamics, paid, values, pair)
+                value = (
+                    current
+                    if pair == policy[state]
+                    else _action_value(dynamics, rewards, values, pair)
+                )
                 best, rival = (value if value > best else best), (pair if value > best else rival)
             # One huge penalty must not hide the gains in states that avoid it.
             scale = max(scale, abs(best))
             margin = max(noise * abs(best), ROUNDING * scale, min(noise * scale, _NEGLIGIBLE_GAIN))
-            if best > held + margin:
-                policy[state], held, changed = rival, best, True
-            if held > values[state] + margin:
-                # Count all the stays in this state at once, or news would crawl along a chain.
+            if best > current + margin:
+                policy[state], current, changed = rival, best, True
+            if current > values[state] + margin:
+                # Count all the stays in this state at once, so that values spread quickly.
                 stay, (entry, end) = 0.0, entries(dynamics, policy[state])
                 while entry < end:
                     if np.uint32(dynamics.successor[entry]) == state:
                         stay += dynamics.probability[entry]
                     entry += ONE
                 stay = min(dynamics.gamma * stay, _LONGEST_STAY)
-                held += (held - values[state]) * stay / (1 - stay)
-            values[state] = held
+                current += (current - values[state]) * stay / (1 - stay)
+            values[state] = current
         if searching:
             idle = 0 if changed else idle + 1
             if idle > min(sweep, 1):
@@ -68,11 +72,11 @@ def improve(
 
 
 @inlined
-def _worth(dynamics: Dynamics, paid: Floats, values: Floats, pair: Any) -> float:
+def _action_value(dynamics: Dynamics, rewards: Floats, values: Floats, pair: Any) -> float:
     """Two sums, since with one each entry of a long row would wait for the last."""
     (entry, end), even, odd = entries(dynamics, pair), 0.0, 0.0
     while entry < end:
         successor = np.uint32(dynamics.successor[entry])
         even, odd = odd, even + dynamics.probability[entry] * values[successor]
         entry += ONE
-    return float(paid[np.uint32(pair)] + dynamics.gamma * (even + odd))
+    return float(rewards[np.uint32(pair)] + dynamics.gamma * (even + odd))

@@ -18,7 +18,7 @@ from morl_envs.planning.kernels.lanes import (
     subtract,
     where_above,
 )
-from morl_envs.planning.kernels.rows import TIE, Choices, Dynamics, future_of, lookahead, pay_of
+from morl_envs.planning.kernels.rows import TIE, Choices, Dynamics, future_of, lookahead, reward_of
 
 
 @internal
@@ -35,19 +35,19 @@ def _block_of(preferences: Floats, first: int) -> Floats:
 def _action_value(
     dynamics: Dynamics, step: int, pair: Any, weights: Floats, values: Floats, ahead: Any
 ) -> Any:
-    paid = pay_of(dynamics, step, pair, weights)
+    reward = reward_of(dynamics, step, pair, weights)
     coming = min(np.uint64(pair) + ahead, np.uint64(len(dynamics.offsets) - 1))
-    return add_scaled(paid, dynamics.gamma, future_of(dynamics, pair, values, coming))
+    return add_scaled(reward, dynamics.gamma, future_of(dynamics, pair, values, coming))
 
 
 @compiled
-def induct_blocks(
+def backward_induction(
     dynamics: Dynamics,
     choices: Choices,
     initial: Floats,
     preferences: Floats,
     tie_weights: Floats,
-    summary: Floats,
+    start_values: Floats,
     policies: Ints,
 ) -> None:
     """Backward induction for each preference; `policies` is (n, H, S).
@@ -68,18 +68,18 @@ def induct_blocks(
         extras, new_extras = lanes_array(n_states), lanes_array(n_states)
         later = lanes_array(n_states)
         for step in range(horizon - 1, -1, -1):
-            paid_at = min(step, len(dynamics.rewards) - 1)
+            reward_step = min(step, len(dynamics.rewards) - 1)
             for state in range(n_states):
                 begin, best = choices.first[state], unusable
                 count = choices.first[state + 1] - begin
                 for k in range(count):
                     pair = choices.pairs[begin + k]
-                    value = _action_value(dynamics, paid_at, pair, weights, values, ahead)
+                    value = _action_value(dynamics, reward_step, pair, weights, values, ahead)
                     store(options, 2 * k, value)
                     store(
                         options,
                         2 * k + 1,
-                        _action_value(dynamics, paid_at, pair, others, extras, ahead),
+                        _action_value(dynamics, reward_step, pair, others, extras, ahead),
                     )
                     best = larger(value, best)
                 floor = add_scaled(best, -TIE, magnitude(best))
@@ -108,7 +108,7 @@ def induct_blocks(
             start = add_scaled(start, initial[state], load(values, state))
         store(scratch, 0, start)
         for lane in range(used):
-            summary[first + lane, 0] = scratch[0, lane]
+            start_values[first + lane] = scratch[0, lane]
 
 
 @compiled
@@ -117,12 +117,12 @@ def episodic_returns(dynamics: Dynamics, policy: Ints, initial: Floats) -> Float
     returns = np.zeros(dynamics.rewards.shape[2])
     mass = initial.copy()
     for step in range(len(policy)):
-        paid_at, onward = min(step, len(dynamics.rewards) - 1), np.zeros(len(mass))
+        reward_step, onward = min(step, len(dynamics.rewards) - 1), np.zeros(len(mass))
         for state in range(len(mass)):
             if mass[state] > 0:
                 pair = policy[step, state]
                 for i in range(len(returns)):
-                    returns[i] += mass[state] * dynamics.rewards[paid_at, pair, i]
+                    returns[i] += mass[state] * dynamics.rewards[reward_step, pair, i]
                 for entry in range(dynamics.offsets[pair], dynamics.offsets[pair + 1]):
                     share = dynamics.gamma * dynamics.probability[entry]
                     onward[dynamics.successor[entry]] += mass[state] * share

@@ -26,8 +26,8 @@ class Dynamics(NamedTuple):
     rewards: Floats
     """(steps, pairs, d), with one step where rewards do not depend on it."""
     gamma: float
-    leaks: bool
-    """Whether any outcome terminates."""
+    can_end: bool
+    """Whether an episode can end, so that a row's probabilities may sum to less than 1."""
 
 
 class Choices(NamedTuple):
@@ -45,13 +45,13 @@ def entries(dynamics: Dynamics, pair: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def pay_of(dynamics: Dynamics, step: int, pair: Any, weights: Floats) -> Any:
+def reward_of(dynamics: Dynamics, step: int, pair: Any, weights: Floats) -> Any:
     """w·r of one pair, in each lane."""
-    paid = spread(0.0)
+    reward = spread(0.0)
     for i in range(np.uint64(len(weights))):
-        reward = dynamics.rewards[np.uint64(step), np.uint64(pair), i]
-        paid = add_scaled(paid, reward, load(weights, i))
-    return paid
+        part = dynamics.rewards[np.uint64(step), np.uint64(pair), i]
+        reward = add_scaled(reward, part, load(weights, i))
+    return reward
 
 
 @inlined

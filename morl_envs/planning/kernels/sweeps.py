@@ -28,7 +28,7 @@ from morl_envs.planning.kernels.rows import (
     future_of,
     kept,
     lookahead,
-    pay_of,
+    reward_of,
 )
 
 # A shortlist holds the actions within this share of the last residual's span of the best, and
@@ -46,18 +46,18 @@ _LEAST, _MOST, _TOTAL, _SIZE, _LEAD, _DRIFT, _MARGIN, _OPTIONS = range(8)
 
 @internal
 def _sweep(
-    dynamics: Dynamics, choices: Choices, weights: Floats, pays: Floats | None, old: Floats,
+    dynamics: Dynamics, choices: Choices, weights: Floats, rewards: Floats | None, old: Floats,
     new: Floats, report: Floats, greedy: Floats, close: Bools, backward: bool,
 ) -> None:  # fmt: skip
     """One Bellman sweep, less the `report`'s drift, which it describes in the rest of `report`.
 
-    `new` may be `old`. Packed rows come with their `pays`, and numba compiles a leaner sweep for
+    `new` may be `old`. Packed rows come with their `rewards`, and numba compiles a leaner sweep for
     them. For other rows, `greedy` gets the best pairs and `close` marks the choices that come
     within the `report`'s margin of the best in some lane; either may be empty.
     """
     zero, lead = spread(0.0), spread(np.inf)
     drift, margin = load(report, _DRIFT), load(report, _MARGIN)
-    least = zero if dynamics.leaks else spread(1e300)
+    least = zero if dynamics.can_end else spread(1e300)
     most, size, total = subtract(zero, least), zero, zero
     end, options = len(dynamics.offsets) - 2, report[_OPTIONS:]
     ahead, last = lookahead(dynamics), np.uint64(len(choices.pairs) - 1)
@@ -67,32 +67,32 @@ def _sweep(
         state = np.uint64(len(old) - 1 - position if backward else position)
         begin, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + ONE])
         if choices.pairs[begin] == end:
-            if pays is None and len(close):
+            if rewards is None and len(close):
                 close[begin] = True
             continue
         best, k = spread(-np.inf), begin
         while k < stop:
             coming = min(k + ahead, last)
-            if pays is None:
-                value = pay_of(dynamics, 0, choices.pairs[k], weights)
+            if rewards is None:
+                value = reward_of(dynamics, 0, choices.pairs[k], weights)
                 if dynamics.gamma:
                     future = future_of(dynamics, choices.pairs[k], old, choices.pairs[coming])
                     value = add_scaled(value, dynamics.gamma, future)
                 store(options, k - begin, value)
             else:
                 future = future_of(dynamics, k, old, coming)
-                value = add_scaled(load(pays, k), dynamics.gamma, future)
+                value = add_scaled(load(rewards, k), dynamics.gamma, future)
             best, k = larger(value, best), k + ONE
         residual = subtract(subtract(best, drift), load(old, state))
         store(new, state, subtract(best, drift))
         total = add(total, residual)
         least, most = smaller(residual, least), larger(residual, most)
         size = larger(magnitude(best), size)
-        if pays is None and len(close):
+        if rewards is None and len(close):
             k = begin
             while k < stop:
                 close[k], k = any_above(margin, subtract(best, load(options, k - begin))), k + ONE
-        if pays is None and len(greedy):
+        if rewards is None and len(greedy):
             top, second, chosen = spread(-np.inf), spread(-np.inf), zero
             for j in range(begin, stop):
                 value = load(options, j - begin)
@@ -109,19 +109,19 @@ def _sweep(
 
 @inlined
 def _sweep_as_stored(
-    dynamics: Dynamics, choices: Choices, weights: Floats, pays: Floats, old: Floats, new: Floats,
-    report: Floats, greedy: Floats, close: Bools, backward: bool,
+    dynamics: Dynamics, choices: Choices, weights: Floats, rewards: Floats, old: Floats,
+    new: Floats, report: Floats, greedy: Floats, close: Bools, backward: bool,
 ) -> None:  # fmt: skip
     """Pick the form of `_sweep`. One preference has one column, an eighth of the cache's load."""
     if old.shape[1] == 1:
         one, other, best = old.ravel(), new.ravel(), greedy.ravel()
-        if len(pays):
-            paid = pays.ravel()
-            _sweep(dynamics, choices, weights, paid, one, other, report, best, close, backward)
+        if len(rewards):
+            reward = rewards.ravel()
+            _sweep(dynamics, choices, weights, reward, one, other, report, best, close, backward)
         else:
             _sweep(dynamics, choices, weights, None, one, other, report, best, close, backward)
-    elif len(pays):
-        _sweep(dynamics, choices, weights, pays, old, new, report, greedy, close, backward)
+    elif len(rewards):
+        _sweep(dynamics, choices, weights, rewards, old, new, report, greedy, close, backward)
     else:
         _sweep(dynamics, choices, weights, None, old, new, report, greedy, close, backward)
 
@@ -137,38 +137,38 @@ def _packed(
         size += dynamics.offsets[chosen + 1] - dynamics.offsets[chosen]
     pairs, offsets = np.empty(count, np.int32), np.zeros(count + 2, np.int64)
     successor, probability = np.empty(size, np.int32), np.empty(size)
-    pays, filled = lanes_array(count, width), np.uint64(0)
-    alike = pays.ravel()
+    rewards, filled = lanes_array(count, width), np.uint64(0)
+    alike = rewards.ravel()
     for row in range(np.uint64(count)):
         entry, stop = entries(dynamics, source[row])
         while entry < stop:
             successor[filled] = dynamics.successor[entry]
             probability[filled] = dynamics.probability[entry]
             entry, filled = entry + ONE, filled + ONE
-        paid = pay_of(dynamics, 0, source[row], weights)
+        reward = reward_of(dynamics, 0, source[row], weights)
         if width == LANES:
-            store(pays, row, paid)
+            store(rewards, row, reward)
         else:
-            store(alike, row, paid)
+            store(alike, row, reward)
         pairs[row], offsets[row + ONE] = count if source[row] == end else np.int64(row), filled
     offsets[-1] = size
     packed = Dynamics(
         read_only(offsets), read_only(successor), read_only(probability), dynamics.rewards,
-        dynamics.gamma, dynamics.leaks,
+        dynamics.gamma, dynamics.can_end,
     )  # fmt: skip
-    return packed, Choices(choices.first, pairs), pays
+    return packed, Choices(choices.first, pairs), rewards
 
 
 @internal
 def _iterate(
     dynamics: Dynamics, choices: Choices, weights: Floats, values: Floats, cold: bool,
-    tolerance: Floats, budget: int, patient: bool, greedy: Floats,
+    tolerance: Floats, budget: int, deterministic: bool, greedy: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats]:  # fmt: skip
     """Sweep until MacQueen's bounds are `tolerance` apart, for the work of `budget` full sweeps.
 
     Returns the last iterate, the shift that centres it between the bounds, the bounds' distance
     (infinite in a lane that did not converge) and the lead. With γ = 1 only a fixed point
-    converges. Unless `patient`, it gives up once the rate so far says that the budget will not do.
+    converges. Unless `deterministic`, it gives up once its rate so far would overrun the budget.
 
     Only a *checking* sweep gives bounds and ends the loop: it tries every action, on old values.
     The others take two short cuts, on which no guarantee rests. They try a shortlist of nearly
@@ -182,18 +182,21 @@ def _iterate(
     shift, width, close = np.zeros(LANES), np.zeros(LANES), np.zeros(len(choices.pairs), np.bool_)
     discounted = dynamics.gamma < 1
     reach = dynamics.gamma / (1 - dynamics.gamma) if discounted else 0.0
-    shortens, drifts = discounted and not patient and widest > 1, not (patient or dynamics.leaks)
-    all_pays = values[:0]
+    shortens, drifts = (
+        discounted and not deterministic and widest > 1,
+        not (deterministic or dynamics.can_end),
+    )
+    all_rewards = values[:0]
     if widest == 1 and not len(greedy):
-        dynamics, choices, all_pays = _packed(dynamics, choices, weights, values.shape[1])
-    rows, listed, pays, age, excess, earlier = dynamics, choices, all_pays, 0, np.inf, np.inf
+        dynamics, choices, all_rewards = _packed(dynamics, choices, weights, values.shape[1])
+    rows, listed, rewards, age, excess, earlier = dynamics, choices, all_rewards, 0, np.inf, np.inf
     if cold:  # There is no future yet to look up.
-        rows = Dynamics(*dynamics[:4], 0.0, dynamics.leaks)
+        rows = Dynamics(*dynamics[:4], 0.0, dynamics.can_end)
     checking = hopeless = False
     helps, sweep, spent = True, 0, 0.0
     while True:
         cost = len(listed.pairs) / len(choices.pairs)
-        cost *= _PACKED_COST if shortens and len(pays) else 1.0
+        cost *= _PACKED_COST if shortens and len(rewards) else 1.0
         sweep, age, spent = sweep + 1, age + 1, spent + cost
         shortening = shortens and (checking or age in _SHORTENING_AGES)
         in_place = helps and not checking and sweep > 1
@@ -201,7 +204,9 @@ def _iterate(
             report[_DRIFT, lane] = 0.0
         new = values if in_place else spare
         picks, marks = greedy if checking else greedy[:0], close if shortening else close[:0]
-        _sweep_as_stored(rows, listed, weights, pays, values, new, report, picks, marks, patient)
+        _sweep_as_stored(
+            rows, listed, weights, rewards, values, new, report, picks, marks, deterministic
+        )
         values, spare, previous, excess = new, spare if in_place else values, excess, 0.0
         for lane in range(LANES):
             span = max(report[_MOST, lane] - report[_LEAST, lane], 0.0)
@@ -221,7 +226,7 @@ def _iterate(
         if checking:
             # After a surprise, the margin that this sweep marked by was too narrow.
             earlier, shortening = np.inf, shortening and excess <= 4 * previous
-        elif age % 8 == 0 and not patient:
+        elif age % 8 == 0 and not deterministic:
             # The rate is poor until the policy has settled, so it does not count at first.
             slow = np.log(excess) > np.log(earlier / excess) * (budget - spent) / cost / 8
             hopeless = slow and (widest == 1 or 8 * spent > budget)
@@ -230,18 +235,18 @@ def _iterate(
         nearly = excess <= 1 or excess * excess < previous < np.inf
         checking = hopeless or nearly or (shortens and age == _SHORTLIST_SWEEPS)
         if checking or sweep == 1:
-            rows, listed, pays, age = dynamics, choices, all_pays, 1
+            rows, listed, rewards, age = dynamics, choices, all_rewards, 1
         elif shortening:
             listed = kept(listed, close)
             if age == _SHORTENING_AGES[-1]:
-                rows, listed, pays = _packed(rows, listed, weights, values.shape[1])
+                rows, listed, rewards = _packed(rows, listed, weights, values.shape[1])
     return values, shift, width, report[_LEAD]
 
 
 @compiled
 def optimize_blocks(
     dynamics: Dynamics, choices: Choices, initial: Floats, preferences: Floats, tolerance: Floats,
-    budget: int, patient: bool, known_values: Floats, nearest: Ints, summary: Floats,
+    budget: int, deterministic: bool, known_values: Floats, nearest: Ints, summary: Floats,
     policies: Ints, everywhere: Floats, rows: Ints,
 ) -> None:  # fmt: skip
     """Value iteration for these rows of preferences, from `known_values[nearest]` if there are any.
@@ -268,7 +273,7 @@ def optimize_blocks(
                     known = known_values[nearest[block[lane]], state, i]
                     values[state, lane] += weights[i, lane] * known
         values, shift, width, lead = _iterate(
-            dynamics, choices, weights, values, cold, block_tolerance, budget, patient, greedy
+            dynamics, choices, weights, values, cold, block_tolerance, budget, deterministic, greedy
         )
         for lane in range(used):
             summary[block[lane], 1], summary[block[lane], 2] = width[lane], lead[lane]

@@ -1,1 +1,1 @@
-"""One planner for each kind of problem: with a horizon, with a discount, and with neither."""
+"""A planner for each kind of return, and the methods that they are made of."""

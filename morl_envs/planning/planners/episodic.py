@@ -4,7 +4,7 @@ import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.compiled import run_on_threads
-from morl_envs.planning.kernels.induction import episodic_returns, induct_blocks
+from morl_envs.planning.kernels.induction import backward_induction, episodic_returns
 from morl_envs.planning.planners.base import Optima, Planner, WarmStart
 
 
@@ -16,19 +16,19 @@ class EpisodicPlanner(Planner):
         weights: Floats,
         tolerance: Floats,
         warm: WarmStart | None = None,
-        bar: Floats | None = None,
+        threshold: Floats | None = None,
     ) -> Optima:
-        summary = np.zeros((len(weights), 2))
-        policies = np.empty((len(weights), *self.policy_shape), dtype=np.int32)
+        problem, values = self.problem, np.zeros(len(weights))
+        policies = np.empty((len(weights), *problem.policy_shape), dtype=np.int32)
 
-        def induct(rows: slice) -> None:
-            induct_blocks(
-                self.dynamics, self.choices, self.initial, weights[rows], self.tie_weights[None],
-                summary[rows], policies[rows],
+        def solve_rows(rows: slice) -> None:
+            backward_induction(
+                problem.dynamics, problem.choices, problem.initial, weights[rows],
+                problem.tie_weights[None], values[rows], policies[rows],
             )  # fmt: skip
 
-        run_on_threads(induct, self._tasks(range(len(weights)), 2 * self.policy_shape[0]))
-        return Optima(summary[:, 0], summary[:, 1], policies)
+        run_on_threads(solve_rows, problem.tasks(range(len(weights)), 2 * problem.policy_shape[0]))
+        return Optima(values, np.zeros(len(weights)), policies)
 
     def returns(self, policy: Ints) -> tuple[Floats, None]:
-        return episodic_returns(self.dynamics, policy, self.initial), None
+        return episodic_returns(self.problem.dynamics, policy, self.problem.initial), None

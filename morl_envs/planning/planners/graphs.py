@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each
-from morl_envs._support.compiled import compiled
+from morl_envs.planning.kernels.paths import drop_dead_ends
 
 
 def state_graph(continuation: Any, pairs: Bools) -> Any:
@@ -31,6 +31,10 @@ def steps_from(graph: Any, sources: Bools) -> Floats:
         graph, indices=np.flatnonzero(sources), unweighted=True, min_only=True
     )
     return found
+
+
+def reached_from(graph: Any, sources: Bools) -> Bools:
+    return np.isfinite(steps_from(graph, sources))
 
 
 def closed_classes(chain: Any, can_end: Bools) -> Ints:
@@ -99,18 +103,5 @@ def _without_dead_ends(entering: Any, pairs: Bools, safe: Bools) -> Bools:
     remaining = pairs.copy()
     counts = pairs.sum(axis=1) + safe
     offsets, rows = entering.indptr.astype(np.int64), entering.indices.astype(np.int64)
-    _cascade(offsets, rows, remaining.ravel(), counts, pairs.shape[1])
+    drop_dead_ends(offsets, rows, remaining.ravel(), counts, pairs.shape[1])
     return remaining
-
-
-@compiled
-def _cascade(offsets: Ints, entering: Ints, pairs: Bools, counts: Ints, n_actions: int) -> None:
-    dead = [state for state in range(len(counts)) if counts[state] == 0]
-    while dead:
-        state = dead.pop()
-        for pair in entering[offsets[state] : offsets[state + 1]]:
-            if pairs[pair]:
-                pairs[pair] = False
-                counts[pair // n_actions] -= 1
-                if counts[pair // n_actions] == 0:
-                    dead.append(pair // n_actions)

@@ -16,30 +16,30 @@ _SMALL_COMPONENT = 32
 _PLANAR_BANDWIDTH = 8.0
 
 
-def solve_chain(chain: Any, paid: Floats) -> Floats:
-    """The expected sum of `paid` (n, k) from each state of `chain`, which includes the discount."""
-    size = len(paid)
+def solve_chain(chain: Any, rewards: Floats) -> Floats:
+    """The expected sum of `rewards` (n, k) from each state; `chain` includes the discount."""
+    size = len(rewards)
     if not size:
-        return np.zeros_like(paid)
+        return np.zeros_like(rewards)
     chain = chain.tocsr()
     reach = chain.indices - row_of_each(chain.indptr)
     if _suits_a_band(size, band := int(np.abs(reach).max(initial=0))):
-        return _solve_banded(chain, reach, band, paid)
+        return _solve_banded(chain, reach, band, rewards)
     if _suits_a_matrix(size, chain.nnz):
-        return _solve_dense(chain, paid)
+        return _solve_dense(chain, rewards)
     system = sparse.eye_array(size, format="csr") - chain
     _, component = csgraph.connected_components(system, connection="strong")
     if np.bincount(component).max() <= _SMALL_COMPONENT:
         # Components come in topological order, in which the system is nearly triangular.
         order = np.argsort(component, kind="stable")
-        solution = np.empty_like(paid)
-        solution[order] = _factorize(system[order][:, order], paid[order], "NATURAL")
+        solution = np.empty_like(rewards)
+        solution[order] = _factorize(system[order][:, order], rewards[order], "NATURAL")
         return solution
     if _bandwidth(system) > _PLANAR_BANDWIDTH * np.sqrt(size):
-        solved = [x for column in paid.T if (x := _krylov(system, column)) is not None]
-        if len(solved) == paid.shape[1]:
+        solved = [x for column in rewards.T if (x := _krylov(system, column)) is not None]
+        if len(solved) == rewards.shape[1]:
             return np.column_stack(solved)
-    return _factorize(system, paid, "COLAMD")
+    return _factorize(system, rewards, "COLAMD")
 
 
 def solve_work(size: int, entries: int, band: int) -> int:
@@ -62,26 +62,26 @@ def _suits_a_matrix(size: int, entries: int) -> bool:
 # LAPACK gets the transpose, which needs no row swaps. They would blur returns that are exactly 0.
 
 
-def _solve_banded(chain: Any, reach: Ints, band: int, paid: Floats) -> Floats:
-    size, height = len(paid), 3 * band + 1
+def _solve_banded(chain: Any, reach: Ints, band: int, rewards: Floats) -> Floats:
+    size, height = len(rewards), 3 * band + 1
     cells = row_of_each(chain.indptr) * height + 2 * band + reach
     bands = np.bincount(cells, -chain.data, size * height).astype(float, copy=False)
     bands[2 * band :: height] += 1
     factors, swaps, _ = lapack.dgbtrf(bands.reshape(size, height).T, band, band, overwrite_ab=True)
-    return np.ascontiguousarray(lapack.dgbtrs(factors, band, band, paid, swaps, trans=1)[0])
+    return np.ascontiguousarray(lapack.dgbtrs(factors, band, band, rewards, swaps, trans=1)[0])
 
 
-def _solve_dense(chain: Any, paid: Floats) -> Floats:
+def _solve_dense(chain: Any, rewards: Floats) -> Floats:
     system = (-chain).toarray()
-    system.ravel()[:: len(paid) + 1] += 1
+    system.ravel()[:: len(rewards) + 1] += 1
     factors, swaps, _ = lapack.dgetrf(system.T, overwrite_a=True)
-    return np.ascontiguousarray(lapack.dgetrs(factors, swaps, paid, trans=1)[0])
+    return np.ascontiguousarray(lapack.dgetrs(factors, swaps, rewards, trans=1)[0])
 
 
-def _factorize(system: Any, paid: Floats, ordering: str) -> Floats:
+def _factorize(system: Any, rewards: Floats, ordering: str) -> Floats:
     # The system is diagonally dominant, so it needs no pivoting. Its transpose is CSC already.
     factors = linalg.splu(system.T, ordering, diag_pivot_thresh=0.0, relax=1, panel_size=1)
-    return np.ascontiguousarray(factors.solve(paid, trans="T"))
+    return np.ascontiguousarray(factors.solve(rewards, trans="T"))
 
 
 def _bandwidth(system: Any) -> int:
@@ -89,13 +89,13 @@ def _bandwidth(system: Any) -> int:
     return int(np.abs(np.repeat(position, np.diff(system.indptr)) - position[system.indices]).max())
 
 
-def _krylov(system: Any, paid: Floats) -> Floats | None:
+def _krylov(system: Any, rewards: Floats) -> Floats | None:
     """BiCGSTAB, restarted on its true residual until that is rounding; None if it never is."""
-    solution = np.zeros(len(paid))
+    solution = np.zeros(len(rewards))
     # A start of zero breaks down on sparse rewards, which are common.
-    nudge = np.random.default_rng(0).random(len(paid)) * 1e-3
+    nudge = np.random.default_rng(0).random(len(rewards)) * 1e-3
     for _ in range(6):
-        residual = paid - system @ solution
+        residual = rewards - system @ solution
         size = np.abs(residual).max()
         if size <= 1e-14 * np.abs(solution).max():
             return solution
