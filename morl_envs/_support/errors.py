@@ -14,4 +14,8 @@ class SimulationError(ValueError):
 
 
 class FrontLimitWarning(UserWarning):
-    """A coverage set stopped at its limit, with a larger gap than was asked for."""
+    """A front stopped at its limit, with a larger gap than was asked for."""
+
+
+class NotConcaveWarning(UserWarning):
+    """A utility was found not to be concave, so its SER answer has no proven gap."""

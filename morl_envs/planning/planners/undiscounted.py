@@ -47,8 +47,10 @@ class UndiscountedPlanner(Planner):
         self._resting_place = np.where(can_rest, component, -1)
         self.idle_actions = np.where(can_rest, resting.argmax(axis=1), self.idle_actions)
 
-        at_rest = can_rest | model.terminal
+        self.at_rest = at_rest = can_rest | model.terminal
         safe, toward_end = graphs.sure_endings(continuation, playable, ending, at_rest)
+        self.safe = safe
+        """The (S, A) mask of the pairs after which an episode can still surely end or rest."""
         self._traps = ~at_rest & ~safe.any(axis=1)
         self._choices = problem.choices_among(safe, at_rest)
         self._screen = partial(_without_cycles, problem)
