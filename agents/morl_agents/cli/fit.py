@@ -1,11 +1,12 @@
 """The command `morl fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from morl_agents.cli import options, tables
+import morl_agents as ma
+from morl_agents.cli import folders, options, tables
 from morl_agents.cli.output import finish
 
 
@@ -40,24 +41,21 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Find the trade-offs that a log of past decisions supports."""
-    from morl_agents.offline import logs as logged
-    from morl_agents.runs.run import Run, open_run
+    from morl_agents.runs.run import Notes, Run
 
-    options.check_out(out)
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
-    if resume:
-        if out is None or (earlier := open_run(out)).agent is None:
-            raise ValueError("--resume needs the --out of an earlier morl fit or morl train")
-        agent, title, labels = earlier.agent, earlier.title, earlier.labels
-        logged_actions_only |= earlier.logged_actions_only
-        options.check_resumable(agent, gamma, horizon)
-        reading["minimize"] = tables.names(minimize)
-    else:
-        title, labels = logs[0].name, {}
-        agent = logged.fit(
-            logs.pop(0), gamma=gamma, horizon=horizon, minimize=tables.names(minimize), **reading
-        )
-    for log in logs:
-        logged.add_log(agent, log, **reading)
-    options.declare(agent, deterministic, reward_bounds, return_bounds)
-    finish(Run(agent, title, front_epsilon, delta, logged_actions_only, labels), out, json)
+    reading["minimize"] = tables.names(minimize)
+    with folders.writing(out) as folder:
+        if resume:
+            earlier = folders.resumed(folder)
+            agent, notes = cast("ma.Agent", earlier.agent), earlier.notes
+            options.check_resumable(agent, gamma, horizon)
+        else:
+            notes = Notes(title=logs[0].name)
+            agent = ma.fit(logs.pop(0), gamma=gamma, horizon=horizon, **reading)
+        for log in logs:
+            ma.add_log(agent, log, **reading)
+        options.declare(agent, deterministic, reward_bounds, return_bounds)
+        notes.epsilon, notes.delta = front_epsilon, delta
+        notes.logged_actions_only |= logged_actions_only
+        finish(Run(agent, notes), folder, json)

@@ -1,7 +1,6 @@
 """Options that several commands share, and the reading of their values."""
 
 import ast
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -116,13 +115,3 @@ def check_resumable(agent: "ma.Agent", gamma: float | None, horizon: int | None)
             f"the saved agent has gamma {agent.gamma} and horizon {agent.horizon}; "
             "leave out --gamma and --horizon to resume"
         )
-
-
-def check_out(folder: Path | None) -> None:
-    """Find out before the work, and not after it, that its results have nowhere to go."""
-    if folder is not None:
-        existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-        if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise ValueError(
-                f"--out: {existing} is not a folder that can be written to; choose another"
-            )

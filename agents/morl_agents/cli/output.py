@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
 MOST_ROWS = 64
+
+
+class Answer(NamedTuple):
+    """What `query` prints: facts for JSON, lines for people, and a table with its header first."""
+
+    facts: dict[str, Any]
+    lines: list[str]
+    table: list[list[Any]]
 
 
 def print_table(rows: Sequence[Sequence[Any]], *, left: bool = False) -> None:

@@ -9,16 +9,13 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli import options, output
 from morl_agents.cli.options import Many, option, repeated
-from morl_agents.cli.output import MOST_ROWS, named, text_of
+from morl_agents.cli.output import MOST_ROWS, Answer, named, text_of
 from morl_envs._support.text import label_text
 from morl_envs.model.preferences import check_preference
 from morl_envs.tables.writing import write_csv
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
-
-Answer = tuple[dict[str, Any], list[str], list[list[Any]]]
-"""Facts for JSON, lines for people, and the policy's table with its header."""
 
 
 def query(
@@ -82,7 +79,7 @@ def _by_preference(run: "Run", text: str) -> Answer:
         )
     if certificate is not None:
         lines.append(output.certificate_text(run))
-    return facts, lines, _policy_table(run, [best.policy], ["action"])
+    return Answer(facts, lines, _policy_table(run, [best.policy], ["action"]))
 
 
 def _within_limits(
@@ -122,7 +119,7 @@ def _within_limits(
         ):
             lines.append(f"  {name}, with probability {chance:.6g}: {named(run, returns)}")
     table = _policy_table(run, list(mixture.policies), names if len(names) > 1 else ["action"])
-    return {key: getattr(mixture, key) for key in keys}, lines, table
+    return Answer({key: getattr(mixture, key) for key in keys}, lines, table)
 
 
 def _policy_table(run: "Run", policies: list[Any], names: list[str]) -> list[list[Any]]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import morl_envs as me
-from morl_agents.cli import options, tables
+from morl_agents.cli import folders, options, tables
 from morl_agents.cli.environments import make_env
 from morl_agents.cli.output import finish
 
@@ -32,9 +32,8 @@ def solve(
     json: options.Json = False,
 ) -> None:
     """Find every optimal trade-off of a known model, exactly."""
-    from morl_agents.runs.run import Run
+    from morl_agents.runs.run import Notes, Run
 
-    options.check_out(out)
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
     given = {"gamma": gamma, "horizon": horizon, "minimize": tables.names(minimize) or None}
     task: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -49,4 +48,5 @@ def solve(
         if not isinstance(carried, me.MOMDP):
             raise ValueError(f"{model} does not carry its model; learn it with morl train {model}")
         known, title = carried.replace(**task), model
-    finish(Run(known, title, front_epsilon), out, json)
+    with folders.writing(out) as folder:
+        finish(Run(known, Notes(title=title, epsilon=front_epsilon)), folder, json)

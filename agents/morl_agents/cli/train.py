@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import morl_agents as ma
-from morl_agents.cli import options
+from morl_agents.cli import folders, options
 from morl_agents.cli.environments import make_env
 from morl_agents.cli.options import option
 from morl_agents.cli.output import finish
@@ -56,13 +56,12 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    options.check_out(out)
     checks.number("--delta", delta, 0, 1, strict=True)
     checks.number("--front-epsilon", front_epsilon, 0)
     made = make_env(env, env_arg, horizon)
 
     from morl_agents.algorithms.registry import AGENTS
-    from morl_agents.runs.run import AGENT_FILE, Run
+    from morl_agents.runs.run import AGENT_FILE, Notes, Run
     from morl_envs.simulation.generative import plain_tabular_env
 
     simulator = {} if max_states is None else {"max_states": max_states}
@@ -81,15 +80,18 @@ def train(
     budget = _budget(kind, samples, episodes, steps, epsilon, delta)
     options.declare(learner, deterministic, reward_bounds, return_bounds)
     try:
-        learner.learn(**budget, progress=not json)
+        with folders.writing(out):
+            learner.learn(**budget, progress=not json)
     except BaseException as error:
         _keep(learner, out, error)
         raise
 
-    run = Run(learner, env, front_epsilon, delta)
+    run = Run(learner, Notes(title=env, epsilon=front_epsilon, delta=delta))
     if (tabular := plain_tabular_env(made)) is not None:
         names = {"states": tabular.model.states, "actions": tabular.model.actions}
-        run.labels = {key: list(map(str, x)) for key, x in names.items() if type(x) is not range}
+        run.notes.labels = {
+            key: list(map(str, x)) for key, x in names.items() if type(x) is not range
+        }
     try:
         finish(run, out, json)
     except KeyboardInterrupt as error:

@@ -1,7 +1,7 @@
 """The folder that `morl train`, `solve` and `fit` write, and `query` and `report` read."""
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -20,16 +20,18 @@ from morl_envs.tables.writing import write_csv
 AGENT_FILE, MODEL_FILE, NOTES_FILE = "agent.npz", "model.npz", "run.json"
 
 
-class Notes(msgspec.Struct):
-    """The contents of `run.json`: its format, the saved file, and the settings of `Run`."""
+class Notes(msgspec.Struct, kw_only=True):
+    """The contents of `run.json`: what a run remembers beside its agent or model."""
 
-    version: int
-    file: Literal["agent.npz", "model.npz"]
+    version: int = FORMAT_VERSION
+    file: Literal["agent.npz", "model.npz"] = "agent.npz"
     title: str
-    epsilon: float
-    delta: float
-    logged_actions_only: bool
-    labels: dict[str, list[str]]
+    epsilon: float = 0.0
+    """The front's tolerance."""
+    delta: float = 0.05
+    logged_actions_only: bool = False
+    labels: dict[str, list[str]] = {}
+    """Names for `states` and `actions` that the agent knows only by number."""
 
 
 @dataclass
@@ -37,13 +39,11 @@ class Run:
     """An agent or a model, with the settings under which it is shown."""
 
     source: ma.Agent | me.MOMDP
-    title: str
-    epsilon: float = 0.0
-    """The front's tolerance."""
-    delta: float = 0.05
-    logged_actions_only: bool = False
-    labels: dict[str, list[str]] = field(default_factory=dict)
-    """Names for `states` and `actions` that the agent knows only by number."""
+    notes: Notes
+
+    @property
+    def title(self) -> str:
+        return self.notes.title
 
     @property
     def agent(self) -> ma.Agent | None:
@@ -53,21 +53,21 @@ class Run:
     def model(self) -> me.MOMDP:
         if isinstance(self.source, me.MOMDP):
             return self.source
-        return self.source.model().replace(**self.labels) if self.labels else self.source.model()
+        model = self.source.model()
+        return model.replace(**self.notes.labels) if self.notes.labels else model
 
     @cached_property
     def front(self) -> me.Front:
-        return search_front(self.model, self.epsilon, None)
+        return search_front(self.model, self.notes.epsilon, None)
 
     @cached_property
     def certificate(self) -> ma.Certificate | ValueError | None:
         """An agent's certificate, or the reason that it has none."""
+        agent, notes = self.agent, self.notes
         try:
-            if isinstance(self.source, ma.LogAgent):
-                return self.source.certificate(
-                    self.delta, logged_actions_only=self.logged_actions_only
-                )
-            return None if self.agent is None else self.agent.certificate(self.delta)
+            if isinstance(agent, ma.LogAgent):
+                return agent.certificate(notes.delta, logged_actions_only=notes.logged_actions_only)
+            return None if agent is None else agent.certificate(notes.delta)
         except (ma.UnboundedError, ma.AssumptionError) as reason:
             return reason
 
@@ -86,8 +86,7 @@ class Run:
             me.save_model(self.source, folder / name)
         else:
             self.source.save(folder / name)
-        notes = {"version": FORMAT_VERSION, "file": name}
-        notes |= {key: getattr(self, key) for key in Notes.__struct_fields__[2:]}
+        notes = msgspec.structs.replace(self.notes, version=FORMAT_VERSION, file=name)
         with write_atomically(folder / NOTES_FILE) as file:
             file.write(msgspec.json.format(msgspec.json.encode(notes)))
         header = [*front.objectives, *(f"weight {objective}" for objective in front.objectives)]
@@ -115,9 +114,8 @@ def open_run(folder: str | Path) -> Run:
     """The run in a folder; or an agent that `save` wrote, as a file or as `agent.npz` in one."""
     folder = Path(folder)
     if folder.is_file():
-        return Run(
-            me.load_model(folder) if folder.name == MODEL_FILE else ma.load(folder), folder.stem
-        )
+        load = me.load_model if folder.name == MODEL_FILE else ma.load
+        return Run(load(folder), Notes(title=folder.stem))
     if not (folder / NOTES_FILE).is_file():
         for name in (AGENT_FILE, MODEL_FILE):
             if (folder / name).is_file():
@@ -131,5 +129,4 @@ def open_run(folder: str | Path) -> Run:
         raise ValueError(f"{folder / NOTES_FILE} is damaged ({error}); delete it") from None
     if notes.version > FORMAT_VERSION:
         raise ValueError(f"{folder} was written by a newer release; upgrade morl-envs")
-    source = open_run(folder / notes.file).source
-    return Run(source, *msgspec.structs.astuple(notes)[2:])
+    return Run(open_run(folder / notes.file).source, notes)
