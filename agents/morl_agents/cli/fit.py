@@ -7,7 +7,7 @@ import typer
 
 import morl_agents as ma
 from morl_agents.cli import folders, options, tables
-from morl_agents.cli.output import finish
+from morl_agents.cli.summary import finish
 
 
 def fit(

@@ -7,7 +7,7 @@ import numpy as np
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.cli import options, output
+from morl_agents.cli import options, output, summary
 from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.output import MOST_ROWS, Answer, named, text_of
 from morl_envs._support.text import label_text
@@ -78,7 +78,7 @@ def _by_preference(run: "Run", text: str) -> Answer:
             f"this policy and of the best one, with probability {1 - certificate.delta:g}."
         )
     if certificate is not None:
-        lines.append(output.certificate_text(run))
+        lines.append(summary.certificate_text(run))
     return Answer(facts, lines, _policy_table(run, [best.policy], ["action"]))
 
 

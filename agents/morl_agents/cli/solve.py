@@ -8,7 +8,7 @@ import typer
 import morl_envs as me
 from morl_agents.cli import folders, options, tables
 from morl_agents.cli.environments import make_env
-from morl_agents.cli.output import finish
+from morl_agents.cli.summary import finish
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 

@@ -11,7 +11,7 @@ import morl_agents as ma
 from morl_agents.cli import folders, options
 from morl_agents.cli.environments import make_env
 from morl_agents.cli.options import option
-from morl_agents.cli.output import finish
+from morl_agents.cli.summary import finish
 from morl_envs._support import checks
 
 _DEFAULT_EPISODES = 1000
