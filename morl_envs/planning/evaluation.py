@@ -9,7 +9,11 @@ from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import SUM_TOLERANCE
 from morl_envs.planning.planners import graphs
-from morl_envs.planning.planners.policy_evaluation import chain_returns, warn_of_rounding
+from morl_envs.planning.planners.policy_evaluation import (
+    chain_returns,
+    evaluate_policy,
+    warn_of_rounding,
+)
 from morl_envs.planning.planners.undiscounted import refuse_infinite
 from morl_envs.planning.solving import planner_for
 
@@ -86,6 +90,19 @@ def _chances_of(model: MOMDP, chances: Floats) -> Floats:
         )
     chances /= np.where(model.terminal, 1.0, totals)[..., None]
     return chances
+
+
+def state_returns(model: MOMDP, actions: Ints) -> Floats:
+    """The returns (S, d) of stationary actions from every state; NaN where one is infinite."""
+    problem, pairs = planner_for(model).problem, _pairs_of(model, actions)
+    if model.gamma < 1:
+        return evaluate_policy(problem, pairs).returns
+    chain, rewards = problem.continuation[pairs], problem.dynamics.rewards[0][pairs]
+    cycling = graphs.closed_classes(chain, np.append(problem.ending, True)[pairs]) >= 0
+    endless = cycling & (np.abs(rewards) > 1e-15 * problem.reward_scale).any(axis=1)
+    returns = evaluate_policy(problem, np.where(cycling, problem.end, pairs)).returns
+    returns[graphs.reached_from(chain.T, endless)] = np.nan
+    return returns
 
 
 def _stationary_return(model: MOMDP, chances: Floats) -> Floats:

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import morl_envs as me
+from morl_envs.planning.evaluation import state_returns
 from morl_envs.planning.planners.linear import solve_chain
 from tests import reference
 from tests.models import all_policies, one_shot, random_arrays, random_model, toy_text_model
@@ -225,6 +226,14 @@ def test_random_policies_are_evaluated_exactly(seed, horizon):
     expected = sum(np.linalg.matrix_power(0.8 * chain, t) @ paid for t in range(horizon or 150))
     model = me.MOMDP(P, R, gamma=0.8, horizon=horizon)
     np.testing.assert_allclose(me.evaluate(model, chances), expected[0])
+
+
+def test_returns_from_every_state_are_nan_only_where_they_are_infinite():
+    # State 0 ends, 1 rests, 2 collects for ever, and 3 and 4 lead to 1 and 2.
+    rows = range(5), [0] * 5, [0, 1, 2, 1, 2], [1] * 5, [[7], [0], [1], [3], [0]], [1, 0, 0, 0, 0]
+    for gamma, expected in ((1, [7, 0, np.nan, 3, np.nan]), (0.5, [7, 0, 2, 3, 1])):
+        model = me.MOMDP.from_outcomes(*rows, gamma=gamma)
+        np.testing.assert_allclose(state_returns(model, np.zeros(5, int))[:, 0], expected)
 
 
 @pytest.mark.parametrize("shape", ["acyclic", "banded", "wide", "dense", "scattered"])
