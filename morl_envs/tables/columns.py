@@ -1,4 +1,4 @@
-"""Which column plays which part, whatever the letter case, spacing and units of its header."""
+"""Which column has which role, whatever the letter case, spacing and units of its header."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,13 +16,13 @@ _SYNONYMS = {
 
 
 def role_of(name: str) -> str | None:
-    """The part that a column of this name would play, if it is not an objective."""
+    """The role that a column of this name would have, if it is not an objective."""
     key = canonical(name)
     return next((r for r in ROLES if key in (canonical(r), *_SYNONYMS.get(r, ()))), None)
 
 
 def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str | None]:
-    """The user's {part: header}, checked. {header: part} is understood too."""
+    """The user's {role: header}, checked. {header: role} is understood too."""
     if columns is None:
         return {}
     if not isinstance(columns, Mapping):
@@ -39,10 +39,9 @@ def checked_mapping(columns: Mapping[str, str | None] | None) -> dict[str, str |
     return mapping
 
 
-def header_score(cells: Iterable[str], mapping: Mapping[str, str | None]) -> int:
+def header_score(cells: Iterable[str], expected: Iterable[str]) -> int:
     """How many of the expected names a row holds. The header is the row that holds most."""
-    expected = {canonical(name) for name in (*ROLES, *mapping.values()) if name}
-    return len(expected.intersection(map(canonical, cells)))
+    return len(set(map(canonical, expected)).intersection(map(canonical, cells)))
 
 
 def find_column(name: str, header: Sequence[str], place: str) -> int | None:
@@ -57,12 +56,13 @@ def find_column(name: str, header: Sequence[str], place: str) -> int | None:
     return found[0] if found else None
 
 
-def require_column(name: str, header: Sequence[str], place: str, cure: str) -> int:
-    """Like `find_column`, for a column that must be there."""
+def require_column(name: str, header: Sequence[str], place: str, option: str) -> int:
+    """Like `find_column`, for a column that the user named in an `option`."""
     index = find_column(name, header, place)
     if index is None:
         raise ValueError(
-            f"{place}: there is no column {quoted(name)} among {listing(header)}; {cure}"
+            f"{place}: there is no column {quoted(name)} among {listing(header)}; check the "
+            f"{option} option"
         )
     return index
 
@@ -70,13 +70,13 @@ def require_column(name: str, header: Sequence[str], place: str, cure: str) -> i
 def assign_roles(
     header: Sequence[str], mapping: Mapping[str, str | None], taken: Iterable[int], place: str
 ) -> dict[str, int]:
-    """The position of each part that the table has. The `taken` columns are objectives."""
+    """The position of each role that the table has. The `taken` columns are objectives."""
     roles: dict[str, int] = {}
     for role, name in mapping.items():
         if name is not None:
-            index = require_column(name, header, place, "check the columns option")
+            index = require_column(name, header, place, "columns")
             if index in (*roles.values(), *taken):
-                raise ValueError(f"{place}: column {quoted(name)} is given two parts; choose one")
+                raise ValueError(f"{place}: column {quoted(name)} is given two roles; choose one")
             roles[role] = index
     used = {*roles.values(), *taken}
     free = ["" if i in used else name for i, name in enumerate(header)]

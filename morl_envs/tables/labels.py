@@ -10,47 +10,43 @@ import pyarrow.compute as pc
 
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import label_text
-from morl_envs.tables.cells import text_of
-from morl_envs.tables.sheet import Column, is_numeric
+from morl_envs.tables.sheet import Cells, Sheet, is_numeric, text_of
 from morl_envs.tables.writing import unescaped
 
 
-class LabelReader:
-    """Numbers labels in order of first appearance, over any number of batches."""
+def read_labels(sheet: Sheet, *columns: int) -> tuple[tuple[Any, ...], list[Ints]]:
+    """The labels in these columns, and for each column every row's index into them.
 
-    def __init__(self) -> None:
-        self._codes: list[Ints] = []
-        self._distinct: list[Column] = []
-        self._numeric = True
+    Labels are text, or the numbers that a data frame held. They are in order of first appearance,
+    row by row. An empty cell has the index -1.
+    """
+    chunks = [chunk for column in columns for chunk in sheet.columns[column]]
+    cleaned = pa.chunked_array([_cleaned(text_of(chunk.dictionary)) for chunk in chunks])
+    encoded = cleaned.dictionary_encode().chunks
+    codes = np.concatenate(
+        [
+            np.asarray(pc.fill_null(distinct.indices, -1))[chunk.indices.to_numpy()]
+            for distinct, chunk in zip(encoded, chunks, strict=True)
+        ]
+    )
+    labels = encoded[-1].dictionary.to_pylist()
+    if not sheet.is_file and all(is_numeric(chunk.dictionary) for chunk in chunks):
+        labels = [int(text) if text.lstrip("-").isdigit() else float(text) for text in labels]
+    return in_order_of_appearance(labels, np.split(codes, len(columns)))
 
-    def add(self, *columns: Column) -> None:
-        """Take a batch. Several columns are read row by row, from left to right."""
-        self._numeric &= all(map(is_numeric, columns))
-        text = pa.concat_arrays([text_of(column) for column in columns])
-        if len(columns) > 1:
-            text = text.take(np.arange(len(text)).reshape(len(columns), -1).T.ravel())
-        encoded = text.dictionary_encode()
-        self._codes.append(encoded.indices.to_numpy())
-        self._distinct.append(pc.cast(_cleaned(encoded.dictionary), pa.large_string()))
 
-    def codes(self) -> Ints:
-        """The number of every label taken. Call it once, after the last batch."""
-        merged = pa.concat_arrays(self._distinct).dictionary_encode()
-        renumbered = merged.indices.to_numpy()
-        codes = np.empty(sum(map(len, self._codes)), np.int32)
-        done = first = 0
-        for batch, distinct in zip(self._codes, self._distinct, strict=True):
-            codes[done : done + len(batch)] = renumbered[first:][batch]
-            done, first = done + len(batch), first + len(distinct)
-        self._codes, self._distinct = [], [merged.dictionary]
-        return codes
-
-    def labels(self, *, keep_numbers: bool) -> tuple[Any, ...]:
-        """The labels by number, after `codes`: text, or the numbers that a data frame held."""
-        texts = self._distinct[0].to_pylist()
-        if keep_numbers and self._numeric:
-            return tuple(int(t) if t.lstrip("-").isdigit() else float(t) for t in texts)
-        return tuple(texts)
+def in_order_of_appearance(
+    labels: Sequence[Any], columns: Sequence[Ints]
+) -> tuple[tuple[Any, ...], list[Ints]]:
+    """The labels that `columns` use, in order of first appearance, and the columns renumbered."""
+    n_cells = sum(map(len, columns))
+    first = np.full(len(labels) + 1, n_cells)  # The index -1 falls on the spare last entry.
+    for offset, column in enumerate(columns):
+        np.minimum.at(first, column, np.arange(offset, n_cells, len(columns)))
+    order = np.argsort(first[:-1])[: np.count_nonzero(first[:-1] < n_cells)]
+    renumbered = np.full(len(first), -1, np.int32)
+    renumbered[order] = np.arange(len(order))
+    return tuple(labels[i] for i in order.tolist()), [renumbered[column] for column in columns]
 
 
 def lookalikes(labels: Sequence[Any]) -> tuple[str, str] | None:
@@ -64,7 +60,10 @@ def lookalikes(labels: Sequence[Any]) -> tuple[str, str] | None:
     return None
 
 
-def _cleaned(distinct: Column) -> Column:
-    if pc.any(pc.match_substring_regex(distinct, r"^'|[^\x00-\x7f]")).as_py():
-        return pa.array([label_text(unescaped(cell)) for cell in distinct.to_pylist()], pa.string())
-    return pc.utf8_trim_whitespace(distinct)
+def _cleaned(text: Cells) -> Cells:
+    """Labels without padding or a spreadsheet's apostrophe, and null where empty."""
+    if pc.any(pc.match_substring_regex(text, r"^'|[^\x00-\x7f]")).as_py():
+        text = pa.array([label_text(unescaped(cell)) for cell in text.to_pylist()], pa.string())
+    else:
+        text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)

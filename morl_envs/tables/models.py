@@ -36,6 +36,8 @@ def read_model(
 
     Args:
         source: a CSV file or workbook, a data frame, or a mapping from names to arrays.
+        gamma: the discount.
+        horizon: the most steps in an episode. A `step` column sets it.
         minimize: objectives of which less is better. Returns keep the table's own signs.
         objectives: the columns to use, in order. By default, all others that hold numbers.
         columns: the table's own headers, as `{"state": "from"}`. None leaves a column unused.
@@ -44,6 +46,13 @@ def read_model(
         decimal: "." or ",", where no number in the table settles it.
         encoding: of a text file, where it is not found by itself.
         sheet: of a workbook. By default, the first that has the columns.
+
+    Returns:
+        The model, with the table's own labels, units and signs.
+
+    Raises:
+        ValueError: for a faulty table, naming the line, the column and the cure.
+        TooLargeError: for a table past the limits on size, or past the free memory.
     """
     table = read_table(
         source, objectives=objectives, minimize=minimize, columns=columns,
@@ -84,6 +93,13 @@ def write_model(model: MOMDP, path: str | os.PathLike[str]) -> None:
     """Write `model` as the CSV file that `read_model` reads.
 
     A table has no place for `gamma`, `horizon` and `minimize`: pass them when reading it.
+
+    Args:
+        model: any model whose labels are distinct as text.
+        path: the file, which is replaced whole or not at all.
+
+    Raises:
+        ValueError: if a label or an objective's name would not be read back as it is.
     """
     if not isinstance(model, MOMDP):
         raise TypeError(f"model must be a MOMDP, not {type(model).__name__}")
@@ -162,7 +178,7 @@ def _rows(model: MOMDP, header: list[str], states: Any, actions: Any) -> Iterato
         "terminal": np.r_[outcomes.terminated, np.ones(added, np.bool_)],
         "initial": model.initial[state],
     }
-    for step, paid in enumerate(reward if reward.ndim == 3 else [reward]):
-        cells |= zip(model.objectives, np.pad(paid, ((0, added), (0, 0))).T, strict=True)
+    for step, rewards in enumerate(reward if reward.ndim == 3 else [reward]):
+        cells |= zip(model.objectives, np.pad(rewards, ((0, added), (0, 0))).T, strict=True)
         cells["step"] = np.full(len(state), step)
         yield from zip(*(cells[name].tolist() for name in header), strict=True)

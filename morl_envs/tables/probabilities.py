@@ -12,7 +12,7 @@ from morl_envs.tables.table import Table
 _MOST_ROUNDING = 0.05
 
 
-class Merged(NamedTuple):
+class TableOutcomes(NamedTuple):
     """A model's outcomes: the row that stands for each, its probability and its reward."""
 
     rows: Ints
@@ -20,11 +20,11 @@ class Merged(NamedTuple):
     reward: Floats
 
 
-def outcomes_of_table(table: Table, given: Floats) -> Merged:
+def outcomes_of_table(table: Table, given: Floats) -> TableOutcomes:
     """Outcomes whose probabilities sum to 1. A `step` column gives rewards of shape (H, n, d)."""
     pair = table.state.astype(np.int64) * len(table.actions) + table.action
     if table.step is None:
-        return Merged(np.arange(len(pair)), _renormalized(table, given, pair), table.reward)
+        return TableOutcomes(np.arange(len(pair)), _renormalized(table, given, pair), table.reward)
     step = _steps(table, table.step)
     probability = _renormalized(table, given, pair * (step.max() + 1) + step)
     return _by_step(table, probability, pair, step, table.step.min())
@@ -82,7 +82,7 @@ def _steps(table: Table, given: Floats) -> Ints:
 
 def _by_step(
     table: Table, probability: Floats, pair: Ints, step: Ints, first_step: float
-) -> Merged:
+) -> TableOutcomes:
     horizon = int(step.max()) + 1
     key = (pair * len(table.states) + table.next_state) * 2 + table.terminal
     counts = np.bincount(step)
@@ -90,7 +90,7 @@ def _by_step(
         # Where every step lists the same outcomes, each keeps its own reward.
         rows = np.lexsort((key, step)).reshape(horizon, -1)
         if all((column[rows] == column[rows[0]]).all() for column in (key, probability)):
-            return Merged(rows[0], probability[rows[0]], table.reward[rows])
+            return TableOutcomes(rows[0], probability[rows[0]], table.reward[rows])
     _, first, outcome = np.unique(key, return_index=True, return_inverse=True)
     require_memory(
         horizon * len(first) * (24.0 + 16 * len(table.objectives)),
@@ -109,6 +109,6 @@ def _by_step(
             f"step {at + first_step:g} and {highest[which]:g} at another; only rewards "
             "may depend on the step, so repeat every outcome or put the step in the state",
         )
-    paid = np.zeros((*chance.shape, len(table.objectives)))
-    np.add.at(paid, (step, outcome), probability[:, None] * table.reward)
-    return Merged(first, chance[0], paid / np.where(chance > 0, chance, 1.0)[..., None])
+    weighted = np.zeros((*chance.shape, len(table.objectives)))
+    np.add.at(weighted, (step, outcome), probability[:, None] * table.reward)
+    return TableOutcomes(first, chance[0], weighted / np.where(chance > 0, chance, 1.0)[..., None])

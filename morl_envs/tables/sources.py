@@ -1,11 +1,11 @@
-"""Opening whatever holds a table: a file, a data frame, or arrays."""
+"""Loading whatever holds a table: a file, a data frame, or arrays."""
 
 import io
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,48 +14,68 @@ from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs._support.text import label_text, quoted
 from morl_envs.tables.columns import role_of
-from morl_envs.tables.sheet import BATCH_ROWS, MAX_FILE_BYTES, Sheet, column_of
-from morl_envs.tables.text_files import Opener, text_sheet
+from morl_envs.tables.sheet import Sheet, check_width, column_of
+from morl_envs.tables.text_files import text_sheet
 from morl_envs.tables.workbooks import SIGNATURES, workbook_sheet
+from morl_envs.tables.writing import unescaped
+
+MAX_FILE_BYTES = 4_000_000_000
+_BLOCK_BYTES = 1 << 24
 
 
-def open_sheet(
-    source: Any, mapping: Mapping[str, str | None], encoding: str | None, sheet: str | None
+def load_sheet(
+    source: Any, expected: Collection[str], encoding: str | None, sheet: str | None
 ) -> Sheet:
-    """The cells of a path, an open file, a data frame, a mapping of columns, or records."""
-    if not isinstance(source, str | os.PathLike | io.IOBase):
-        return _memory_sheet(source)
+    """The cells of a path, an open file, a data frame, a mapping of columns, or records.
+
+    A file's header is the row that holds most of the `expected` names.
+    """
+    if isinstance(source, str | os.PathLike | io.IOBase):
+        loaded = _file_sheet(source, expected, encoding, sheet)
+    else:
+        loaded = _memory_sheet(source)
+    check_width(loaded.header_place, len(loaded.header))
+    loaded.header = [unescaped(name) for name in loaded.header]
+    return loaded
+
+
+def _file_sheet(
+    source: Any, expected: Collection[str], encoding: str | None, sheet: str | None
+) -> Sheet:
     name = str(getattr(source, "name", "the table") if isinstance(source, io.IOBase) else source)
     try:
-        opener, size = _opener(source)
-        cure = "drop unused columns, or split a log and add its parts one by one"
-        if size > MAX_FILE_BYTES:
-            raise TooLargeError(
-                f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; {cure}"
-            )
-        require_memory(size, f"reading {name}", cure)
-        with opener() as file:
-            if file.read(4) in SIGNATURES:
-                return workbook_sheet(name, file, mapping, sheet)
+        with _seekable(source) as file:
+            size = file.seek(0, os.SEEK_END)
+            cure = "drop unused columns, or split a log and add its parts one by one"
+            if size > MAX_FILE_BYTES:
+                raise TooLargeError(
+                    f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; {cure}"
+                )
+            require_memory(size, f"reading {name}", cure)
+            file.seek(0)
+            signature = file.read(4)
+            file.seek(0)
+            if signature in SIGNATURES:
+                return workbook_sheet(name, file, expected, sheet)
+            return text_sheet(name, file, expected, encoding)
     except OSError as error:
         raise ValueError(
             f"cannot read {name}: {error.strerror or error}; check the path"
         ) from error
-    return text_sheet(name, opener, size, mapping, encoding)
 
 
-def _opener(source: Any) -> tuple[Opener, int]:
-    """A way to read `source` from its start again and again, and its size."""
+def _seekable(source: Any) -> IO[bytes]:
+    """The file at a path, or a copy of a pipe or an open file."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if path.is_file():
-            return lambda: path.open("rb"), path.stat().st_size
+            return path.open("rb")
         with path.open("rb") as pipe:
-            return _opener(pipe)
-    content = bytearray()
-    while len(content) <= MAX_FILE_BYTES and (block := source.read(1 << 24)):
-        content += block.encode() if isinstance(block, str) else block
-    return partial(io.BytesIO, bytes(content)), len(content)
+            return _seekable(pipe)
+    copy = SpooledTemporaryFile(_BLOCK_BYTES)  # noqa: SIM115 (the caller closes it)
+    while copy.tell() <= MAX_FILE_BYTES and (block := source.read(_BLOCK_BYTES)):
+        copy.write(block.encode() if isinstance(block, str) else block)
+    return copy
 
 
 def _memory_sheet(source: Any) -> Sheet:
@@ -73,17 +93,14 @@ def _memory_sheet(source: Any) -> Sheet:
             parts = checks.float_array(f"column {quoted(name)}", list(values)).T
             header += [f"{name}_{i}" for i in range(len(parts))]
             columns += map(column_of, parts)
-    count = len(columns[0]) if columns else 0
-    for name, column in zip(header, columns, strict=True):
-        if len(column) != count:
+    lengths = [sum(map(len, column)) for column in columns]
+    for name, length in zip(header, lengths, strict=True):
+        if length != lengths[0]:
             raise ValueError(
-                f"column {quoted(name)} has {len(column):,} values and {quoted(header[0])} has "
-                f"{count:,}; give every column one value a row"
+                f"column {quoted(name)} has {length:,} values and {quoted(header[0])} has "
+                f"{lengths[0]:,}; give every column one value a row"
             )
-    batches = (
-        [column.slice(top, BATCH_ROWS) for column in columns] for top in range(0, count, BATCH_ROWS)
-    )
-    return Sheet("the table", header, "the table", batches, "the table, row {}".format, None, False)
+    return Sheet("the table", header, "the table", columns, "the table, row {}".format, None, False)
 
 
 def _named_columns(source: Any) -> list[tuple[Any, Any]]:

@@ -36,12 +36,12 @@ class Table:
     episode: Ints | None
     step: Floats | None
     headers: Mapping[str, str]
-    """The user's name for each part."""
+    """The user's name for each role."""
     place: Callable[[int], str]
     notices: list[str]
 
     def error(self, row: int | np.integer[Any], column: str, cause: str) -> ValueError:
-        """The error for a cell. `column` is a part, such as "state", or an objective."""
+        """The error for a cell. `column` is a role, such as "state", or an objective."""
         header = quoted(self.headers.get(column, column))
         return ValueError(f"{self.place(int(row))}, column {header}: {cause}")
 

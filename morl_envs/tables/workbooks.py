@@ -2,8 +2,8 @@
 
 import re
 import zipfile
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from collections.abc import Collection
+from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -11,8 +11,9 @@ from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs._support.text import listing, quoted
 from morl_envs.tables.columns import REQUIRED, header_score
-from morl_envs.tables.sheet import HEADER_SEARCH_ROWS, MAX_WORKBOOK_BYTES, Sheet, column_of
+from morl_envs.tables.sheet import HEADER_SEARCH_ROWS, Sheet, column_of
 
+MAX_WORKBOOK_BYTES = 500_000_000
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
@@ -20,7 +21,7 @@ _BYTES_A_CELL = 48
 
 
 def workbook_sheet(
-    name: str, file: BinaryIO, mapping: Mapping[str, str | None], wanted: str | None
+    name: str, file: IO[bytes], expected: Collection[str], wanted: str | None
 ) -> Sheet:
     """The `wanted` sheet, or else the only one that has the expected header."""
     try:
@@ -39,7 +40,7 @@ def workbook_sheet(
         raise ValueError(
             f"{name} cannot be read as a workbook ({error}); save it again as .xlsx or CSV"
         ) from None
-    headers = {title: _find_header(rows, mapping) for title, rows in sheets.items() if rows}
+    headers = {title: _find_header(rows, expected) for title, rows in sheets.items() if rows}
     if not headers:
         raise ValueError(f"{name} is empty; it needs a header and at least one row")
     title = max(headers, key=lambda title: headers[title][0])
@@ -55,20 +56,20 @@ def workbook_sheet(
         name,
         [str(cell) for cell in sheets[title][top]],
         f"{name}, line {top + 1}",
-        iter([columns]),
+        columns,
         lambda row: f"{name}, line {top + 2 + row}",
-        notices=notices if score and others else (),
+        notices=notices if score and others else [],
     )
 
 
-def _find_header(rows: list[list[Any]], mapping: Mapping[str, str | None]) -> tuple[int, int]:
+def _find_header(rows: list[list[Any]], expected: Collection[str]) -> tuple[int, int]:
     """The header's score and its row."""
     texts = [[str(cell) for cell in row if cell != ""] for row in rows[:HEADER_SEARCH_ROWS]]
-    ranks = [(header_score(cells, mapping), len(cells)) for cells in texts]
+    ranks = [(header_score(cells, expected), len(cells)) for cells in texts]
     return max(ranks)[0], ranks.index(max(ranks))
 
 
-def _check_size(name: str, file: BinaryIO) -> None:
+def _check_size(name: str, file: IO[bytes]) -> None:
     if not zipfile.is_zipfile(file):
         return
     with zipfile.ZipFile(file) as archive:

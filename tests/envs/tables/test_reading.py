@@ -21,11 +21,11 @@ GERMAN = TEXT.replace(",", ";").replace(".", ",")
 pytestmark = pytest.mark.filterwarnings("error::morl_envs.tables.table.TableWarning")
 
 
-@pytest.fixture(params=["careful", "fast"])
+@pytest.fixture(params=["one chunk", "many chunks"])
 def save(request, tmp_path, monkeypatch):
-    """Saves a file. Tiny blocks send it through the reader for large files."""
-    if request.param == "fast":
-        monkeypatch.setattr(text_files, "_BLOCK_BYTES", 200)
+    """Saves a file. Tiny chunks read it as a large one is read."""
+    if request.param == "many chunks":
+        monkeypatch.setattr(text_files, "CHUNK_ROWS", 3)
 
     def save(text, encoding="utf-8"):
         (tmp_path / "t.csv").write_bytes(text.encode(encoding))
@@ -76,6 +76,14 @@ def test_forms_of_text(save, form):
 def test_encodings(save, encoding):
     table = read_table(save(TEXT.replace("broken", "cassé – Größe"), encoding))
     assert table.states == ("new", "worn", "failing", "cassé – Größe")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(save, monkeypatch, encoding):
+    monkeypatch.setattr(text_files, "_SAMPLE_BYTES", 128)
+    table = read_table(save(TEXT + "cassé,idle,cassé,1,0,0\n", encoding))
+    assert table.states[-1] == "cassé"
+    assert len(table.notices) == (encoding != "utf-8")
 
 
 def test_a_given_encoding_is_used(save):
