@@ -13,18 +13,21 @@ from morl_envs.planning.fronts.corners import best_points, corners_of
 
 @dataclass(frozen=True, eq=False)
 class Front:
-    """A convex coverage set of k policies, in rising order of the first objective."""
+    """A convex coverage set of k policies, in rising order of the first objective.
+
+    Attributes:
+        returns: (k, d), each policy's exact return from the start.
+        policies: actions (k, S), or (k, H, S) with a horizon.
+        weights: (k, d), for each policy a preference from the middle of those that it serves.
+        gap: the most that any preference on the simplex loses, in the rewards' own units.
+        complete: False if a limit stopped the search before the gap that was asked for.
+    """
 
     returns: Floats
-    """(k, d): each policy's exact return from the start."""
     policies: Ints = field(repr=False)
-    """(k, S), or (k, H, S) with a horizon."""
     weights: Floats = field(repr=False)
-    """(k, d): for each policy, a preference from the middle of those for which it is best."""
     gap: float
-    """The most that any preference on the simplex loses, in the rewards' own units."""
     complete: bool
-    """False if a limit stopped the search before the gap that was asked for."""
     objectives: tuple[str, ...]
     signs: Floats = field(repr=False)
 
@@ -40,6 +43,5 @@ class Front:
     def regions(self) -> list[Floats]:
         """For each policy, the vertices (m, d) of the polytope of preferences that it serves."""
         corners = corners_of(self.returns * self.signs)
-        order = np.argsort(corners.point, kind="stable")
-        cuts = np.searchsorted(corners.point[order], np.arange(1, len(self)))
-        return np.split(corners.weights[corners.corner[order]], cuts)
+        cuts = np.cumsum(np.bincount(corners.point, minlength=len(self)))[:-1]
+        return np.split(corners.weights[corners.corner[corners.point.argsort(stable=True)]], cuts)
