@@ -17,15 +17,38 @@ _last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDict
 
 
 class Policy:
-    """Call it with an observation and a step; by default it takes the first allowed action."""
+    """A table of actions. Call it with an observation and a step.
 
-    def __init__(self, table: Ints, experience: Experience) -> None:
-        self.table = table
-        """Action indices (S,) or (H, S), by the agent's own numbering of states."""
-        self._experience = experience
+    Args:
+        table: action indices (S,) or (H, S), by the agent's own numbering of states.
+        experience: what numbers the states and the actions.
+        task: anything that has the `gamma`, `horizon` and `objectives` that it was planned for.
+
+    Attributes:
+        table: as given.
+        gamma: that of the task, or None; likewise `horizon` and `objectives`.
+    """
+
+    def __init__(self, table: Ints, experience: Experience, task: Any = None) -> None:
+        self.table, self._experience = table, experience
+        self.gamma, self.horizon, self.objectives = (
+            getattr(task, name, None) for name in ("gamma", "horizon", "objectives")
+        )
 
     def __call__(self, observation: Any, step: int = 0, action_mask: Any = None) -> Any:
-        """The action. Pass the `action_mask` of the info if the state may be new to the agent."""
+        """The action; where the table has none that is allowed, the first that is.
+
+        Args:
+            observation: as the environment gives it.
+            step: the steps taken in this episode so far.
+            action_mask: that of the observation, in case the agent has not met it.
+
+        Returns:
+            An action, as the environment takes it.
+
+        Raises:
+            ValueError: the observation is not of its space, or the step is past the horizon.
+        """
         experience, row = self._experience, self.table
         step = checks.whole_number("step", step, 0, len(row) - 1 if row.ndim == 2 else None)
         row = row[step] if row.ndim == 2 else row
@@ -44,7 +67,17 @@ class Policy:
         return experience.actions[action]
 
     def on(self, model: MOMDP) -> Ints:
-        """The same policy in the numbering of `model`, ready for `evaluate`."""
+        """The same policy in the numbering of `model`, ready for `evaluate`.
+
+        Args:
+            model: a model of the same environment.
+
+        Returns:
+            Actions (S,) or (H, S).
+
+        Raises:
+            ValueError: the model has other states or actions, or a longer horizon.
+        """
         experience, table = self._experience, self.table
         labelled = experience.states.form["kind"] == "label"
         if not labelled and model.n_actions != experience.n_actions:

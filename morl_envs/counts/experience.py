@@ -1,253 +1,301 @@
-"""Sparse counts of what has been seen, and the empirical model that they make."""
+"""The one store of what has been seen: sparse counts of transitions, and the rewards."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each
+from morl_envs._support.arrays import Bools, Floats, Ints, frozen, offsets_of, row_sums
 from morl_envs._support.memory import require_memory
-from morl_envs.counts.tallying import insert, tally, unseen_keys
+from morl_envs.counts import tallying
+from morl_envs.counts.distribution import RewardDistribution
+from morl_envs.counts.transitions import NO_COUNTS, Counts, Transitions
 from morl_envs.model.index import Index
-from morl_envs.model.momdp import MOMDP
-from morl_envs.model.outcomes import Outcomes
-
-_ONE_EACH = np.ones(1, np.int64)
-_SPARE_ENTRIES = 256
-
-
-class Counts(NamedTuple):
-    """Sparse rows, one a pair. An outcome is `2 * next_state + terminated`, in rising order."""
-
-    offsets: Ints
-    outcome: Ints
-    count: Ints  # type: ignore[assignment]
 
 
 class Experience:
-    """Memory grows with the states and the distinct transitions seen.
+    """What an agent has seen of S states and A actions, with d objectives.
 
-    Arrays by state and by pair (`s * A + a`) have spare rows past `n_states`, all unvisited.
-    Rewards are summarised for each pair and each of `reward_steps` steps (1 if all are alike).
+    Its arrays are read-only, and cover the states met so far. Memory grows with the states and
+    the distinct transitions.
+
+    Args:
+        states: numbers the observations; `states.find(observation)` is a state's index.
+        actions: numbers the actions.
+        n_objectives: d.
+        reward_steps: the horizon where rewards depend on the step, and otherwise 1.
+        every_reward: keep each distinct reward, even where there are many.
+
+    Attributes:
+        version: rises with every change, so that what is derived from the counts can be cached.
+        rewards_vary: whether some pair has paid two different rewards.
+        start_is_declared: whether the start distribution is known, and not estimated.
+        start_drew_nothing: whether a reset was seen to draw no random number.
     """
 
-    _BY_STATE = ("allowed", "live", "starts")
-    _BY_PAIR = ("visits", "reward_count", "reward_mean", "reward_spread")
-
     def __init__(
-        self, states: Index, actions: Index, n_objectives: int, reward_steps: int = 1
+        self,
+        states: Index,
+        actions: Index,
+        n_objectives: int,
+        reward_steps: int = 1,
+        every_reward: bool = False,
     ) -> None:
         self.states, self.actions = states, actions
-        self.n_actions, self.n_objectives, self.reward_steps = (
-            len(actions),
-            n_objectives,
-            reward_steps,
-        )
-        self.allowed: Bools = np.ones((0, self.n_actions), np.bool_)
-        self.live: Bools = np.zeros(0, np.bool_)
-        """States that were seen with the episode going on."""
-        self.familiar: dict[Any, int] = {}
-        """Some of those by key, for episode loops that cannot afford a `meet` at every step."""
-        self.starts: Ints = np.zeros(0, np.int64)
-        self.visits: Ints = np.zeros(0, np.int64)
-        self.reward_count: Ints = np.zeros((0, reward_steps), np.int64)
-        self.reward_mean: Floats = np.zeros((0, reward_steps, n_objectives))
-        self.reward_spread: Floats = np.zeros((0, reward_steps, n_objectives))
-        """Sums of squared deviations from the mean."""
-        self.reward_range: Floats = np.outer([np.inf, -np.inf], np.ones(n_objectives))
-        self.store = Counts(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))
-        """The `counts`, with spare room past `offsets[-1]` into which they grow in place."""
+        self.n_objectives, self.reward_steps = n_objectives, reward_steps
         self.version = 0
-        """Rises with every change, so that what is derived from the counts can be cached."""
-        self.make_room()
+        self.rewards_vary = self.start_is_declared = self.start_drew_nothing = False
+        self._arrays = self._blank(0)
+        """By state, with spare rows so that a new state seldom moves them."""
+        self._reward_range = np.outer([np.inf, -np.inf], np.ones(n_objectives))
+        self._counts = NO_COUNTS
+        self._distribution = RewardDistribution(n_objectives, reward_steps, every_reward)
+        self._make_room()
 
     @property
     def n_states(self) -> int:
+        """S, which grows where states are discovered on the way."""
         return len(self.states)
 
     @property
-    def n_pairs(self) -> int:
-        return len(self.states) * self.n_actions
+    def n_actions(self) -> int:
+        """A."""
+        return len(self.actions)
+
+    @property
+    def visits(self) -> Ints:
+        """(S, A): N(s, a), the transitions seen from each pair."""
+        return self._view("visits")
 
     @property
     def counts(self) -> Counts:
-        """A view, which the next `add` outdates."""
-        offsets, outcome, count = self.store
-        return Counts(offsets, outcome[: offsets[-1]], count[: offsets[-1]])
+        """N(s, a, s') as sparse rows. Later transitions leave these arrays as they are."""
+        offsets = self._counts.offsets
+        if missing := self.n_states * self.n_actions + 1 - len(offsets):
+            offsets = np.append(offsets, np.full(missing, offsets[-1]))
+            self._counts = self._counts._replace(offsets=offsets)
+        for array in self._counts:
+            frozen(array)
+        return self._counts
+
+    @property
+    def allowed(self) -> Bools:
+        """(S, A): each state's action mask; all True where none was given."""
+        return self._view("allowed")
+
+    @property
+    def live(self) -> Bools:
+        """(S,): the states that were seen with the episode going on."""
+        return self._view("live")
+
+    @property
+    def starts(self) -> Ints:
+        """(S,): the episodes that began in each state."""
+        return self._view("starts")
+
+    @property
+    def start_distribution(self) -> Floats:
+        """(S,): the declared one, or else the frequencies of `starts`; all 0 before the first."""
+        if self.start_is_declared:
+            return self._view("declared_start")
+        starts = self.starts
+        return starts / max(int(starts.sum()), 1)
+
+    @property
+    def drew_nothing(self) -> Bools:
+        """(S, A): the pairs that were seen to finish a step without drawing a random number."""
+        return self._view("drew_nothing")
+
+    @property
+    def reward_count(self) -> Ints:
+        """(S, A, reward_steps): the rewards seen, those of steps that were cut off included."""
+        return self._view("reward_count")
+
+    @property
+    def reward_mean(self) -> Floats:
+        """(S, A, reward_steps, d); 0 where none was seen."""
+        return self._view("reward_mean")
+
+    @property
+    def reward_spread(self) -> Floats:
+        """(S, A, reward_steps, d): sums of squared deviations from the mean."""
+        return self._view("reward_spread")
+
+    @property
+    def reward_range(self) -> Floats:
+        """(2, d): the least and the most reward seen; infinite before the first."""
+        return frozen(self._reward_range[:])
+
+    def distinct_transitions(self) -> tuple[Transitions, Ints] | None:
+        """Each transition with each of its rewards, and their counts; None if they were many."""
+        return self._distribution.distinct()
 
     def add_state(self, key: Any, live: bool = True, mask: Bools | None = None) -> int:
-        """The index of the state with this key, which is added if it is new."""
+        """The index of the state with this key, which is added if it is new.
+
+        Raises:
+            ValueError: the state's action mask is not the one that it had before.
+        """
         state = self.states.add_key(key)
-        if state >= len(self.live):
-            self.make_room()
-        if live and not self.live[state]:
-            self.live[state] = True
+        if state >= len(self._arrays["live"]):
+            self._make_room()
+        if live and not self._arrays["live"][state]:
+            self._arrays["live"][state] = True
             self.version += 1
-            if mask is not None:
-                self.allowed[state] = mask
-        elif live and mask is not None and mask.tobytes() != self.allowed[state].tobytes():
-            # A state known only from a log has had no mask yet.
-            if not self.allowed[state].all():
-                raise ValueError(
-                    f"the action mask of observation {self.states[state]!r} has changed, so the "
-                    "observation is not the whole state; add what the mask depends on to it"
-                )
-            self.allowed[state] = mask
-            self.version += 1
+        if live and mask is not None:
+            allowed = self._arrays["allowed"][state]
+            if mask.tobytes() != allowed.tobytes():
+                if not allowed.all():  # All True may only mean that a log showed no mask.
+                    raise ValueError(
+                        f"the action mask of observation {self.states[state]!r} has changed, so "
+                        "the observation is not the whole state; add what the mask depends on to it"
+                    )
+                self.set_allowed(state, mask)
         return state
 
-    def add_starts(self, states: Ints, counts: Ints | int = 1) -> None:
-        np.add.at(self.starts, states, counts)
-        self.live[states] = True
+    def add_labels(self, states: Iterable[Any], actions: Iterable[Any]) -> tuple[Ints, Ints]:
+        """The indices of the states and the actions with these keys, which are added if new."""
+        counts, before = self.counts, self.visits.shape
+        state = np.array([self.states.add_key(key) for key in states], np.int64)
+        action = np.array([self.actions.add_key(key) for key in actions], np.int64)
+        if new_actions := self.n_actions - before[1]:
+            lengths = np.pad(np.diff(counts.offsets).reshape(before), ((0, 0), (0, new_actions)))
+            self._counts = counts._replace(offsets=offsets_of(lengths.ravel()))
+        self._make_room()
+        self.version += 1
+        return state, action
+
+    def set_allowed(self, states: Any, masks: Bools) -> None:
+        """Give these states their action masks, which also shows them to be live."""
+        self._arrays["allowed"][states], self._arrays["live"][states] = masks, True
         self.version += 1
 
-    def add(self, transitions: Floats, count: Ints = _ONE_EACH) -> None:
-        """Record each of the `tallying.transition_rows`, `count` times. Its states must be met."""
+    def add_starts(self, states: Any, times: Any = 1) -> None:
+        """Count episodes that began in these states."""
+        np.add.at(self._arrays["starts"], states, times)
+        self._arrays["live"][states] = True
         self.version += 1
-        while not tally(
-            *self.store, self.visits, self.reward_count, self.reward_mean, self.reward_spread,
-            self.reward_range, transitions, count,
-        ):  # fmt: skip
-            offsets, outcome, counts = self.store
-            keys = np.sort(unseen_keys(offsets, outcome, transitions))
-            keys = keys[np.append(True, keys[1:] > keys[:-1])]
-            if (extra := offsets[-1] + len(keys) - len(outcome)) > -_SPARE_ENTRIES:
-                extra = max(extra + _SPARE_ENTRIES, len(outcome) // 4)
-                self.store = Counts(offsets, _padded(outcome, extra), _padded(counts, extra))
-            insert(*self.store, keys)
 
-    def make_room(self) -> None:
-        """Grow the arrays to fit states, and actions, that were added to the indices."""
-        if len(self.actions) > self.n_actions:
-            self._widen(len(self.actions))
-        held = len(self.live)
-        if self.n_states <= held:
-            return
-        extra = max(self.n_states - held, held // 2)
-        require_memory(
-            (held + extra)
-            * self.n_actions
-            * (17.0 + self.reward_steps * (8 + 16 * self.n_objectives)),
-            f"counting for {held + extra:,} states and {self.n_actions:,} actions",
-            "use an observation space with fewer states (an integer Box holds only those it meets)",
-        )
-        grown = {
-            name: _padded(
-                getattr(self, name), extra * (1 if name in self._BY_STATE else self.n_actions)
-            )
-            for name in self._BY_STATE + self._BY_PAIR
-        }
-        grown["allowed"][held:] = True
-        offsets = np.pad(self.store.offsets, (0, extra * self.n_actions), mode="edge")
-        self.__dict__.update(grown, store=self.store._replace(offsets=offsets))
+    def declare_start(self, states: Ints, weights: Floats) -> None:
+        """Fix the start distribution. Episodes no longer move it, and it has no error."""
+        self._arrays["declared_start"][:] = 0
+        np.add.at(self._arrays["declared_start"], states, weights / weights.sum())
+        self.start_is_declared = True
+        self.version += 1
 
-    def _widen(self, n_actions: int) -> None:
-        def widened(array: NDArray[Any]) -> NDArray[Any]:
-            table = np.zeros((len(self.live), n_actions, *array.shape[1:]), array.dtype)
-            table[:, : self.n_actions] = array.reshape(len(table), self.n_actions, *array.shape[1:])
-            return table.reshape(-1, *array.shape[1:])
+    def add(self, transitions: Transitions, times: ArrayLike | None = None) -> None:
+        """Count each transition, once or so many `times`. Its states must have been added.
 
-        grown = {name: widened(getattr(self, name)) for name in self._BY_PAIR}
-        store = self.store._replace(offsets=offsets_of(widened(np.diff(self.store.offsets))))
-        allowed = np.pad(
-            self.allowed, ((0, 0), (0, n_actions - self.n_actions)), constant_values=True
-        )
-        self.__dict__.update(grown, store=store, allowed=allowed, n_actions=n_actions)
-
-    def samples(self) -> Ints:
-        """Each pair's samples, where one sample is a visit at each of the `reward_steps`."""
-        return self.visits[: self.n_pairs] // self.reward_steps
-
-    def tried(self) -> Bools:
-        """The (S, A) mask of the pairs that have been tried."""
-        return (self.visits[: self.n_pairs] > 0).reshape(-1, self.n_actions)
-
-    def model(
-        self,
-        gamma: float,
-        horizon: int | None,
-        objectives: Iterable[str],
-        worst: Floats,
-        minimize: Iterable[int | str] = (),
-        rewards: Floats | None = None,
-    ) -> MOMDP:
-        """The empirical model, which counts on nothing that was not tried.
-
-        Untried pairs are not allowed. A state that was entered but never left pays `worst` for the
-        rest of the episode, and so does a pair at a step for which its reward was not seen. With
-        no end to the episode in sight, that rest is one step for each state. `rewards` (pairs,
-        steps, d) replaces the observed means.
+        Raises:
+            ValueError: a transition names a state or an action that does not exist.
         """
-        if not self.starts.any():
-            raise ValueError("there is no experience yet; call learn first")
-        n_states, n_pairs = self.n_states, self.n_pairs
-        offsets, outcome, count = self.counts
-        pair, allowed = row_of_each(offsets), self.tried()
-        entered = self.starts[:n_states] > 0
-        entered[outcome[outcome % 2 == 0] // 2] = True
-        terminal = ~entered & ~allowed.any(axis=1)
-        stranded = np.flatnonzero(entered & ~allowed.any(axis=1))
-        stand_in = stranded * self.n_actions + self.allowed[stranded].argmax(axis=1)
-        allowed.ravel()[stand_in] = True
-        allowed[terminal] = self.allowed[:n_states][terminal]
+        new, arrays, n = transitions, self._arrays, len(transitions.state)
+        if not n:
+            return
+        repeats = np.full(n, 1 if times is None else times, np.int64)
+        if new.reward.shape != (n, self.n_objectives) or not tallying.in_range(
+            new, self.n_states, self.n_actions
+        ):
+            raise ValueError("a transition names a state or an action that does not exist")
+        order = np.lexsort((new.terminated, new.next_state, new.action, new.state))
+        self._counts = tallying.merged(self.counts, new, repeats, order, self.n_actions)
+        tallying.add_visits(new, repeats, arrays["visits"], arrays["live"])
+        moments = arrays["reward_count"], arrays["reward_mean"], arrays["reward_spread"]
+        self.rewards_vary |= tallying.add_rewards(new, repeats, *moments, self._reward_range)
+        self._distribution.add(new, repeats)
+        self.version += 1
 
-        if rewards is None:
-            rewards = np.where(
-                self.reward_count[:n_pairs, :, None], self.reward_mean[:n_pairs], worst
-            )
-        table = np.moveaxis(rewards[:n_pairs], 1, 0).copy()
-        endless = gamma == 1 and horizon is None
-        table[:, stand_in] = worst * (np.count_nonzero(self.live) if endless else 1)
-        table = table.reshape(len(table), n_states, self.n_actions, -1)
+    def add_drew_nothing(self, states: Any, actions: Any) -> None:
+        """Note that a step of each of these pairs drew no random number."""
+        self._arrays["drew_nothing"][states, actions] = True
+        self.version += 1
 
-        places, lengths = offsets[stand_in], np.diff(offsets[: n_pairs + 1])
-        lengths[stand_in] = 1
-        outcomes = Outcomes(
-            offsets_of(lengths),
-            np.insert(outcome // 2, places, stranded),
-            np.insert(count / np.maximum(self.visits[pair], 1), places, 1.0),
-            np.insert(outcome % 2 == 1, places, endless),
-            None,
+    def forget_outcomes(self, state: int, action: int) -> None:
+        """Drop where a pair has led so far, and keep its rewards."""
+        offsets, *columns = self.counts
+        pair, lengths = state * self.n_actions + action, np.diff(offsets)
+        row, lengths[pair] = slice(offsets[pair], offsets[pair + 1]), 0
+        self._counts = Counts(offsets_of(lengths), *(np.delete(x, row) for x in columns))
+        self._arrays["visits"][state, action] = self._arrays["drew_nothing"][state, action] = 0
+        self._distribution.forget_outcomes(state, action)
+        self.version += 1
+
+    def snapshot(self) -> Self:
+        """A copy that later learning leaves as it is."""
+        other = type(self)(
+            copy.copy(self.states), copy.copy(self.actions), self.n_objectives, self.reward_steps
         )
-        initial = self.starts[:n_states] / self.starts.sum()
-        return MOMDP(
-            outcomes, table if len(table) > 1 else table[0], initial,
-            terminal, allowed, gamma, horizon, objectives,
-            minimize=minimize, states=self.states.snapshot(), actions=self.actions.snapshot(),
-        )  # fmt: skip
+        other.restore(self.to_arrays())
+        return other
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        """Everything but the indices, without the spare rows."""
-        arrays = {name: getattr(self, name)[: self.n_states] for name in self._BY_STATE}
-        arrays |= {name: getattr(self, name)[: self.n_pairs] for name in self._BY_PAIR}
-        counts = self.counts._replace(offsets=self.counts.offsets[: self.n_pairs + 1])
-        return arrays | counts._asdict() | {"reward_range": self.reward_range}
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Everything but the states and the actions themselves, for `restore`."""
+        arrays = {name: self._view(name) for name in self._arrays} | self.counts._asdict()
+        flags = self.start_is_declared, self.start_drew_nothing, self._distribution.unlimited
+        arrays |= {"reward_range": self.reward_range, "flags": np.array(flags)}
+        table = self._distribution.table()
+        return arrays if table is None else arrays | {"distribution": table}
 
-    def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
-        """Take over what `arrays` gave. Kernels trust these, so they are checked first."""
-        for name, blank in self.arrays().items():
-            given = arrays[name]
-            shape = (len(arrays["outcome"]),) if name in ("outcome", "count") else blank.shape
-            if given.shape != shape or given.dtype != blank.dtype:
+    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Take over a copy of what `to_arrays` gave.
+
+        Raises:
+            ValueError: the arrays do not fit each other. Kernels trust them, so they are checked.
+        """
+        given = {}
+        for name, blank in self.to_arrays().items():
+            if name == "distribution" and name not in arrays:
+                continue
+            given[name] = array = np.array(arrays[name], order="C")
+            free = int(name in ("next_state", "terminated", "count", "distribution"))
+            if (array.shape[free:], array.dtype) != (blank.shape[free:], blank.dtype):
                 raise ValueError(f"{name} has the wrong shape or type")
-        counts = Counts(*(arrays[name] for name in Counts._fields))
-        totals = np.concatenate([[0], np.cumsum(counts.count)])
+        counts = Counts(*(given[name] for name in Counts._fields))
         if (
-            (counts.offsets[0], counts.offsets[-1]) != (0, len(counts.outcome))
+            {len(column) for column in counts[1:]} != {counts.offsets[-1]}
+            or counts.offsets[0] != 0
             or (np.diff(counts.offsets) < 0).any()
-            or (
-                (counts.outcome < 0) | (counts.outcome >= 2 * self.n_states) | (counts.count < 0)
-            ).any()
-            or not np.array_equal(np.diff(totals[counts.offsets]), arrays["visits"])
+            or ((counts.next_state < 0) | (counts.next_state >= self.n_states)).any()
+            or (counts.count < 0).any()
+            or not np.array_equal(row_sums(counts.offsets, counts.count), given["visits"].ravel())
         ):
             raise ValueError("the counts do not add up")
-        for name in (*self._BY_STATE, *self._BY_PAIR, "reward_range"):
-            setattr(self, name, np.ascontiguousarray(arrays[name]))
-        self.store, self.familiar = counts, {}
+        self._arrays = {name: given[name] for name in self._arrays}
+        self._counts, self._reward_range = counts, given["reward_range"]
+        flags = given["flags"].tolist()
+        self.start_is_declared, self.start_drew_nothing, self._distribution.unlimited = flags
+        self._distribution.replace(given.get("distribution"))
+        self.rewards_vary = bool(self.reward_spread.any())
+        self.version += 1
 
+    def _view(self, name: str) -> NDArray[Any]:
+        return frozen(self._arrays[name][: len(self.states)])
 
-def _padded(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    grown = np.zeros((len(array) + rows, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown
+    def _blank(self, n_states: int) -> dict[str, NDArray[Any]]:
+        pairs = n_states, self.n_actions
+        require_memory(
+            n_states * self.n_actions * (18.0 + self.reward_steps * (8 + 16 * self.n_objectives)),
+            f"counting for {n_states:,} states and {self.n_actions:,} actions",
+            "use an observation space with fewer states (an integer Box holds only those it meets)",
+        )
+        return {
+            "live": np.zeros(n_states, np.bool_),
+            "starts": np.zeros(n_states, np.int64),
+            "declared_start": np.zeros(n_states),
+            "allowed": np.ones(pairs, np.bool_),
+            "drew_nothing": np.zeros(pairs, np.bool_),
+            "visits": np.zeros(pairs, np.int64),
+            "reward_count": np.zeros((*pairs, self.reward_steps), np.int64),
+            "reward_mean": np.zeros((*pairs, self.reward_steps, self.n_objectives)),
+            "reward_spread": np.zeros((*pairs, self.reward_steps, self.n_objectives)),
+        }
+
+    def _make_room(self) -> None:
+        held, n_actions = self._arrays["visits"].shape
+        if self.n_states > held or self.n_actions > n_actions:
+            grown = self._blank(max(self.n_states, held + held // 2))
+            for name, array in self._arrays.items():
+                grown[name][tuple(map(slice, array.shape))] = array
+            self._arrays = grown

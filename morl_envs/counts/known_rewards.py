@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ class KnownRewards:
         self, table: Floats, function: Callable[..., ArrayLike] | None, complete: bool
     ) -> None:
         self.table = table
-        """(pairs, steps, d), for the states that have been asked for so far."""
+        """(S, A, steps, d), for the states that have been asked for so far."""
         self.function = function
         self.complete = complete
         """Whether it was given as a table, which lists every state."""
@@ -35,7 +34,7 @@ class KnownRewards:
     ) -> "KnownRewards":
         if callable(rewards):
             steps = horizon if horizon and _takes_step(rewards) else 1
-            return cls(np.zeros((0, steps, 0)), rewards, complete=False)
+            return cls(np.zeros((0, n_actions, steps, 0)), rewards, complete=False)
         if states.form["kind"] not in ("discrete", "label"):
             raise ValueError(
                 "rewards can be a table only for Discrete observations; give a function "
@@ -51,34 +50,29 @@ class KnownRewards:
         if not np.isfinite(table).all():
             place = tuple(np.argwhere(~np.isfinite(table))[0].tolist())
             raise ValueError(f"rewards holds NaN or infinity at {place}; use finite numbers")
-        flat = table.reshape(-1, pairs[0] * pairs[1], table.shape[-1])
-        return cls(np.ascontiguousarray(flat.swapaxes(0, 1)), None, complete=True)
-
-    @cached_property
-    def by_objective(self) -> Floats:
-        """A complete table as (d, pairs * steps), whose long rows are quick to scalarise."""
-        return np.ascontiguousarray(self.table.reshape(-1, self.table.shape[-1]).T)
+        by_pair = np.moveaxis(table.reshape(-1, *table.shape[-3:]), 0, 2)
+        return cls(np.ascontiguousarray(by_pair), None, complete=True)
 
     def table_for(self, experience: Experience, n_objectives: int | None = None) -> Floats:
-        """The rewards (pairs, steps, d) of all the states met so far."""
-        if len(self.table) < experience.n_pairs:
+        """The rewards (S, A, steps, d) of all the states met so far."""
+        if len(self.table) < experience.n_states:
             if self.function is None:
                 raise ValueError(
                     "the known rewards do not cover a new state; a function cannot be saved, so "
                     "give it again as load(path, env=env, rewards=function)"
                 )
-            steps, d = self.table.shape[1], n_objectives or experience.n_objectives
+            steps, d = self.table.shape[2], n_objectives or experience.n_objectives
             extras: list[tuple[Any, ...]] = (
                 [(h,) for h in range(steps)] if _takes_step(self.function) else [()]
             )
             packed = b"".join(
                 packed_reward(self.function(observation, action, *extra), d)
-                for observation in experience.states[len(self.table) // experience.n_actions :]
+                for observation in experience.states[len(self.table) :]
                 for action in experience.actions
                 for extra in extras
             )
-            rows = np.frombuffer(packed).reshape(-1, len(extras), d)
-            self.table = np.concatenate([self.table.reshape(len(self.table), steps, d), rows])
+            rows = np.frombuffer(packed).reshape(-1, experience.n_actions, steps, d)
+            self.table = np.concatenate([self.table, rows]) if len(self.table) else rows
         return self.table
 
 

@@ -1,6 +1,7 @@
 """Numbering states and actions: a Discrete space's own way, or in the order that they are met."""
 
 import operator
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -16,7 +17,10 @@ class Index(Sequence[Any]):
     """A growing sequence of observations, actions or text labels that can find their positions."""
 
     def __init__(self, form: dict[str, Any] | None = None, keys: Iterable[Hashable] = ()) -> None:
-        """`form` describes a space; without one, the items are text labels."""
+        """`form` describes a space; without one, the items are text labels.
+
+        Labels whose form has `numbers` were integers in a data frame, and are given back as such.
+        """
         self.form = form or {"kind": "label"}
         self.fixed = self.form["kind"] == "discrete"
         """Whether every item is known from the start."""
@@ -89,7 +93,7 @@ class Index(Sequence[Any]):
         """The items so far, as labels for a model."""
         if self.fixed:
             return self.keys  # type: ignore[no-any-return]
-        return tuple(self.keys) if self.form["kind"] == "label" else Index(self.form, self.keys)
+        return tuple(self[:]) if self.form["kind"] == "label" else Index(self.form, self.keys)
 
     def to_data(self) -> tuple[dict[str, Any], NDArray[np.int64]]:
         """JSON data and an array, from which `from_data` rebuilds the index."""
@@ -100,7 +104,7 @@ class Index(Sequence[Any]):
     @classmethod
     def from_data(cls, data: dict[str, Any], keys: NDArray[np.int64]) -> Self:
         if data["kind"] == "label":
-            return cls(None, data["labels"])
+            return cls({"kind": "label", "numbers": data.get("numbers", False)}, data["labels"])
         return cls(data, map(tuple, keys.tolist()))
 
     def __len__(self) -> int:
@@ -110,6 +114,8 @@ class Index(Sequence[Any]):
         if isinstance(position, slice):
             return [self[i] for i in range(len(self))[position]]
         key = self.keys[position]
+        if self.form.get("numbers") and re.fullmatch(r"0|-?[1-9][0-9]*", key):
+            return int(key)
         return spaces.point_of(self.form, iter(key)) if type(key) is tuple else key
 
     def __contains__(self, item: object) -> bool:

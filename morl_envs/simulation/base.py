@@ -10,6 +10,11 @@ from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.counts.experience import Experience
 
 
+def samples_of(experience: Experience) -> Ints:
+    """Each pair's samples, where one sample is a visit at each of the `reward_steps`."""
+    return experience.visits.ravel() // experience.reward_steps
+
+
 class Simulator(ABC):
     """Where rewards depend on the step, one sample of a pair means one at each step."""
 
@@ -50,9 +55,9 @@ class Simulator(ABC):
         """
         while True:
             reach = self._within_reach(experience)
-            have = experience.samples()
+            have = samples_of(experience)
             wanted = np.append(targets, np.full(len(have) - len(targets), newcomers))
-            open_pairs = (experience.allowed[: len(reach)] & reach[:, None]).ravel()
+            open_pairs = (experience.allowed & reach[:, None]).ravel()
             missing = np.maximum(wanted - have, 0) * open_pairs
             if progress is not None:
                 progress(int(missing.sum()) * experience.reward_steps)

@@ -8,6 +8,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.errors import TooLargeError
+from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
@@ -110,7 +111,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         )
         self._simulator.fill(experience, np.zeros(0, np.int64), samples)
         nothing = np.zeros(len(terms.objectives))
-        return experience.model(terms.gamma, terms.horizon, terms.objectives, nothing)
+        return empirical_model(experience, terms.gamma, terms.horizon, terms.objectives, nothing)
 
 
 def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.tallying import transition_rows
+from morl_envs.counts.transitions import Transitions
 from morl_envs.model.sampling import ModelSampler
 from morl_envs.simulation.base import Simulator
 
@@ -29,7 +29,7 @@ class MultinomialSimulator(Simulator):
 
     def _within_reach(self, experience: Experience) -> Bools:
         live = np.flatnonzero(~self._model.terminal)
-        experience.live[live], experience.allowed[live] = True, self._model.allowed[live]
+        experience.set_allowed(live, self._model.allowed[live])
         if not experience.starts.any():
             self.draw_starts(experience)
         return ~self._model.terminal | (experience.starts > 0)
@@ -49,14 +49,13 @@ class MultinomialSimulator(Simulator):
                         rows[drawn.nonzero()[0]],
                         drawn[drawn > 0],
                     )
-                    outcome = (
-                        2 * outcomes.next_state[entry].astype(np.int64) + outcomes.terminated[entry]
-                    )
+                    reached, ends = outcomes.next_state[entry], outcomes.terminated[entry]
                     paid = rewards[
                         min(step, len(rewards) - 1), pair if outcomes.reward is None else entry
                     ]
                 else:  # A start in a terminal state ends at once.
-                    pair, drawn, outcome = rows, samples, 2 * (rows // experience.n_actions) + 1
+                    pair, drawn, reached, ends = rows, samples, rows // experience.n_actions, True
                     paid = np.zeros((len(rows), self.n_objectives))
-                experience.add(transition_rows(step, pair, outcome, paid), drawn)
+                state, action = np.divmod(pair, experience.n_actions)
+                experience.add(Transitions.of(step, state, action, reached, ends, paid), drawn)
                 self.steps += int(samples.sum())

@@ -8,7 +8,7 @@ import numpy as np
 from morl_envs._support.arrays import FLOAT64, Bools, Floats, Ints
 from morl_envs._support.errors import TooLargeError
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.tallying import pack_indices, unpacked_rows
+from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
 from morl_envs.simulation.sandbox import Sandbox
@@ -122,7 +122,7 @@ class SteppingSimulator(Simulator):
 
     def _within_reach(self, experience: Experience) -> Bools:
         snapshots, keys = self._stage.snapshots, experience.states.keys
-        reach = experience.live[: experience.n_states].copy()
+        reach = experience.live.copy()
         if not snapshots or not experience.starts.any():
             self.draw_starts(experience)
             # A loaded agent knows states that have no snapshot yet, as does one whose were voided.
@@ -184,14 +184,17 @@ class SteppingSimulator(Simulator):
                 return
 
     def _record(self, experience: Experience, tally: dict[tuple[Any, ...], int]) -> None:
-        log = []
-        for key, action, step, next_key, terminated, reward in tally:
-            mask = self._stage.masks.get(next_key)
-            outcome = 2 * experience.add_state(next_key, not terminated, mask) + terminated
-            pair = experience.states.find_key(key) * experience.n_actions + action
-            log.append(pack_indices(step, pair, outcome) + reward)
-        if log:
-            experience.add(unpacked_rows(log), np.array(list(tally.values())))
+        if not tally:
+            return
+        key, action, step, next_key, terminated, reward = zip(*tally, strict=True)
+        next_state = [
+            experience.add_state(reached, not ends, self._stage.masks.get(reached))
+            for reached, ends in zip(next_key, terminated, strict=True)
+        ]
+        state = list(map(experience.states.find_key, key))
+        rewards = np.frombuffer(b"".join(reward)).reshape(len(tally), -1)
+        seen = Transitions.of(step, state, action, next_state, terminated, rewards)
+        experience.add(seen, list(tally.values()))
 
     def _enforce_limit(self, n_states: int) -> None:
         if n_states > self._max_states:

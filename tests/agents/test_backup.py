@@ -1,12 +1,18 @@
 import numpy as np
+from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from morl_agents.algorithms import backup as kernels
+from morl_agents import ScalarRewards
+from morl_agents.algorithms.backup import greedy_policy
+from morl_agents.algorithms.variance_bonus import variance_q_values
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.transitions import Transitions
+from morl_envs.model.index import Index
 
 
 def plain_q(counts, allowed, paid, top, scale, H, gamma):
-    """The formula of `variance_aware` on dense counts (S, A, S, ended), for rewards above 0."""
+    """The formula of the variance bonus on dense counts (S, A, S, ended), for rewards above 0."""
     S, A = allowed.shape
     visits = counts.sum((2, 3))
     onward = counts[..., 0] / np.maximum(visits, 1)[..., None]
@@ -37,24 +43,13 @@ def test_the_backup_matches_its_formula_on_sparse_and_dense_counts(seed, S, dens
     counts[0, 0, 0, 0] = 1
     allowed = (rng.random((S, A)) < 0.7) | (np.arange(A) == rng.integers(A, size=(S, 1)))
     paid = rng.integers(3, size=(S * A, reward_steps)) / 2
-    flat = counts.reshape(S * A, 2 * S)
-    offsets, visits = np.append(0, np.cumsum((flat > 0).sum(1))), flat.sum(1)
-    # What lies past the last offset must not be read.
-    outcome = np.append(flat.nonzero()[1], [1, 1]).astype(np.int32)
-    q = np.empty((H, S, A))
-    policy = kernels.variance_aware(
-        offsets,
-        outcome,
-        np.append(flat[flat > 0], [9, 9]),
-        visits,
-        allowed,
-        paid,
-        0.7,
-        0.5,
-        H,
-        0.9,
-        q,
-    )
+    experience = Experience(Index.of_observations(Discrete(S)), Index.of_actions(Discrete(A)), 1)
+    seen = counts.nonzero()
+    experience.add(Transitions.of(0, *seen, np.zeros((len(seen[0]), 1))), counts[seen])
+    experience.set_allowed(slice(S), allowed)
+    rewards = ScalarRewards(paid.reshape(S, A, -1), None, None, 0.0, 0.7)
+    q, visits = variance_q_values(experience, rewards, 0.5, H, 0.9), counts.sum((2, 3))
+    policy = greedy_policy(q, visits)
     np.testing.assert_allclose(q, plain_q(counts, allowed, paid, 0.7, 0.5, H, 0.9), atol=1e-6)
     tried = np.where(q == q.max(2, keepdims=True), visits.reshape(S, A), np.inf)
     np.testing.assert_array_equal(

@@ -55,7 +55,7 @@ def test_a_loaded_agent_acts_alone_and_learns_on_with_its_environment(tmp_path):
     visits = contents(ma.load(path, env=mo_gym.make("resource-gathering-v0")).learn(5), path)[
         "visits"
     ]
-    assert set(visits) == {0, 25}
+    assert set(np.ravel(visits)) == {0, 25}
 
 
 def test_a_model_loads_bit_for_bit(tmp_path):
@@ -91,7 +91,10 @@ def rewritten(path, change):
         (lambda path: path.write_bytes(path.read_bytes()[:300]), "damaged"),
         (lambda path: path.write_text("state,action"), "damaged"),
         (lambda path: rewritten(path, lambda header, _: header.update(version=99)), "upgrade"),
-        (lambda path: rewritten(path, lambda _, arrays: arrays["outcome"].fill(10**6)), "damaged"),
+        (
+            lambda path: rewritten(path, lambda _, arrays: arrays["next_state"].fill(10**6)),
+            "damaged",
+        ),
         (
             lambda path: rewritten(path, lambda _, arrays: arrays.update(live=np.array([{}]))),
             "pickle",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from morl_envs._support.arrays import row_of_each
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.steps import packed_reward
-from morl_envs.counts.tallying import transition_rows
+from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 
 
@@ -24,13 +24,17 @@ def test_counts_match_a_plain_tally_however_they_arrive(seed, n_states, batches)
     for size in batches:
         pair, outcome = rng.integers(3 * n_states, size=size), rng.integers(2 * n_states, size=size)
         reward, times = rng.normal(size=(size, 1)), rng.integers(1, 4, size)
-        experience.add(transition_rows(0, pair, outcome, reward), times)
+        experience.add(
+            Transitions.of(0, *np.divmod(pair, 3), *np.divmod(outcome, 2), reward), times
+        )
         expected.update(zip(pair.repeat(times), outcome.repeat(times), strict=True))
         np.add.at(paid, pair, reward[:, 0] * times)
-    offsets, outcome, count = experience.counts
-    keys = zip(row_of_each(offsets), outcome, strict=True)
+    offsets, next_state, terminated, count = experience.counts
+    keys = zip(row_of_each(offsets), 2 * next_state + terminated, strict=True)
     assert list(zip(keys, count, strict=True)) == sorted(expected.items())
-    np.testing.assert_allclose(experience.reward_mean[:, 0, 0] * experience.visits, paid, atol=1e-9)
+    np.testing.assert_allclose(
+        (experience.reward_mean[..., 0, 0] * experience.visits).ravel(), paid, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "i8", "O"])

@@ -8,16 +8,16 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_agents.core.agent import Agent, prepare
+from morl_agents.core.agent import Agent
+from morl_agents.core.preparing import prepare
 from morl_agents.core.stopping import Target
-from morl_agents.policy import Policy
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
-from morl_envs._support.arrays import Floats
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.progress import Report, progress_bar
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.model.preferences import check_preferences
 from morl_envs.planning.envelope import envelope_value_iteration
+from morl_envs.simulation.base import samples_of
 from morl_envs.simulation.generative import MAX_SAMPLES, GenerativeModel
 from morl_envs.simulation.multinomial import MultinomialSimulator
 
@@ -64,6 +64,8 @@ class ModelBasedEVI(Agent):
         seed: repeats a run exactly.
     """
 
+    transient = ("_simulator",)
+
     def __init__(
         self,
         env: gym.Env[Any, Any],
@@ -84,7 +86,7 @@ class ModelBasedEVI(Agent):
         experience, terms, known = prepare(env, d, gamma, horizon, rewards, episodic=False)
         super().__init__(experience, terms, known=known)
         # One generator, which is saved, so that a loaded agent never repeats its old draws.
-        self._rng, self._level = rng, 0
+        self.rng, self._level = rng, 0
         self._unrecorded_steps = 0 if self.env is env else self._simulator.steps
         self.preferences = (
             None if preferences is None else np.atleast_2d(check_preferences(preferences, d))
@@ -109,7 +111,7 @@ class ModelBasedEVI(Agent):
             if self.iterations is None
             else self.iterations
         )
-        return self._derived(
+        return self.cached(
             ("Q", sweeps), lambda: envelope_value_iteration(self.model(), preferences, sweeps)
         )
 
@@ -177,7 +179,7 @@ class ModelBasedEVI(Agent):
             report(drawn, drawn + missing, f"{states:,} states, {drawn:,} samples")
 
         if samples is not None:
-            targets, self._level = self.experience.samples() + samples, self._level + samples
+            targets, self._level = samples_of(self.experience) + samples, self._level + samples
             self._simulator.fill(self.experience, targets, self._level, limit, show)
             return
         while self._simulator.fill(
@@ -194,29 +196,29 @@ class ModelBasedEVI(Agent):
     ) -> None:
         """Rounds that each put the samples where they narrow the gap most."""
         experience, simulator = self.experience, self._simulator
-        within_budget = simulator.fill(experience, experience.samples().clip(min=1), 1, limit)
+        within_budget = simulator.fill(experience, samples_of(experience).clip(min=1), 1, limit)
         while not target.check(report) and within_budget:
             if callback is not None and callback(self) is False:
                 return
-            targets, starts = target.allocation(experience.samples(), int(experience.starts.sum()))
+            targets, starts = target.allocation(
+                samples_of(experience), int(experience.starts.sum())
+            )
             if starts:
                 simulator.draw_starts(experience, starts)
             within_budget = simulator.fill(experience, targets.clip(min=1), 1, limit)
         target.warn_if_short()
 
-    def _plan(self, weights: Floats) -> Policy:
+    def exploit(self, w: Floats) -> Ints:
         listed: Any = (
-            []
-            if self.preferences is None
-            else np.flatnonzero((self.preferences == weights).all(axis=1))
+            [] if self.preferences is None else np.flatnonzero((self.preferences == w).all(axis=1))
         )
         if self.iterations is None or not len(listed):
-            return super()._plan(weights)
+            return super().exploit(w)
         # With a T of the user's choosing, the answer is Algorithm 1's and not the exact one.
-        values = np.where(self.model().allowed, self.Q[:, :, listed[0]] @ weights, -np.inf)
+        values = np.where(self.model().allowed, self.Q[:, :, listed[0]] @ w, -np.inf)
         best = values >= values.max(axis=1, keepdims=True) - 1e-12
-        table = np.where(best, self.Q[:, :, listed[0]].sum(axis=2), -np.inf).argmax(axis=1)
-        return Policy(table, self.experience)
+        table: Ints = np.where(best, self.Q[:, :, listed[0]].sum(axis=2), -np.inf).argmax(axis=1)
+        return table
 
     def _connect(
         self, env: gym.Env[Any, Any], rng: np.random.Generator, max_states: int | None
@@ -225,18 +227,7 @@ class ModelBasedEVI(Agent):
             env = GenerativeModel(env, rng, max_states=max_states)
         self.env, self._simulator = env, env._simulator
 
-    def _settings(self) -> dict[str, Any]:
-        return {"level": self._level, "iterations": self.iterations}
-
-    def _arrays(self) -> Arrays:
-        return {} if self.preferences is None else {"preferences": self.preferences}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        self._level, self.iterations = settings["level"], settings["iterations"]
-        self.preferences = arrays.get("preferences")
-
-    def _attach(self, env: gym.Env[Any, Any], **options: Any) -> None:
-        max_states = options.pop("max_states", None)
-        super()._attach(env, **options)
-        self._connect(env, self._rng, max_states)
+    def attach(self, env: gym.Env[Any, Any], max_states: int | None = None) -> None:
+        super().attach(env)
+        self._connect(env, self.rng, max_states)
         self._unrecorded_steps += 0 if self.env is env else self._simulator.steps

@@ -1,91 +1,65 @@
-"""Preference-free exploration (Wu, Braverman and Yang, Algorithms 3 and 4)."""
+"""Preference-free exploration (Wu, Braverman and Yang, Algorithms 3 and 4).
 
-import math
-from collections import Counter
+`OnlineAgent.learn` is Algorithm 3's loop over episodes (lines 2 and 6 to 12), and `experience` is
+its history, from which P̂ and N come (line 3).
+"""
+
 from collections.abc import Collection, Iterable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import gymnasium as gym
 import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from morl_agents.algorithms import backup as kernels
-from morl_agents.algorithms.hoeffding_bonus import Printed, optimistic_policy
+from morl_agents.algorithms.backup import greedy_policy, optimistic_backup
+from morl_agents.algorithms.hoeffding_bonus import HoeffdingBonus, checked_episodes, ucb_q_values
+from morl_agents.algorithms.novelty import ExploringEpisode, novelty_bonus, novelty_q_values
 from morl_agents.core import scalarization
 from morl_agents.core.episode import Episode
-from morl_agents.core.online import Callback, OnlineAgent, Preferences, callbacks_in
-from morl_agents.core.scalarization import ScalarRewards
-from morl_agents.core.stopping import Target
+from morl_agents.core.gap_watch import GapWatch
+from morl_agents.core.online import Callback, OnlineAgent, callbacks_in
+from morl_agents.core.preferences import Preferences
+from morl_agents.core.scalarization import Scalarize
 from morl_agents.policy import Policy
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
-from morl_envs._support.arrays import Floats, Ints, row_sums
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.progress import progress_bar
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.tallying import PAIR, unpack_indices
+from morl_envs.counts.known_rewards import Rewards
+from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference
 
-# More than any bonus of a tried pair, so that the nearest untried one comes first.
-_UNTRIED = 4.0
-# Each step earns this much planning, which keeps large models from planning at every step.
-_WORK_PER_STEP = 200_000
-_DEFAULT_BUDGET = 2_000_000
-
-
-class _Exploration(Episode):
-    """Takes an untried action on sight, and plans again once a pair's count has doubled."""
-
-    agent: "PreferenceFreeExplorer"
-    _follows_table = False
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._pending: Counter[int] = Counter()
-        self._stale, self._planned_at, self._counted = False, 0, 0
-
-    def _choose(self) -> int:
-        if self.agent._printed is not None:
-            return super()._choose()
-        self._count_steps()
-        experience, first = self._experience, self._state * self._experience.n_actions
-        visits = experience.visits[first : first + experience.n_actions].tolist()
-        fewest, action = min(
-            (n + self._pending[first + action], action)
-            for action, n in enumerate(visits)
-            if not self._masked or experience.allowed[self._state, action]
-        )
-        if fewest == 0:
-            return action
-        if self._stale:
-            work = (len(experience.counts.outcome) + experience.n_pairs) * self.agent.horizon
-            if work > (self.steps - self._planned_at) * _WORK_PER_STEP:
-                return action
-            self._record()
-            self._pending.clear()
-            self._table = self.agent._episode_table(None)
-            self._stale, self._planned_at = False, self.steps
-        return super()._choose()
-
-    def _count_steps(self) -> None:
-        for packed in self._log[self._counted :]:
-            pair = int(unpack_indices(packed)[PAIR])
-            self._pending[pair] += 1
-            self._stale |= self._pending[pair] >= self._experience.visits.item(pair)
-        self._counted = self.steps
+_DEFAULT_STEPS = 2_000_000
 
 
 class PreferenceFreeExplorer(OnlineAgent):
     """Explores with no preference, and then answers any, or any new rewards, with no further step.
 
     Args:
+        env: any finite environment.
+        horizon: the most steps in an episode; by default the environment's horizon or time limit.
+        gamma: the discount within it; by default the environment's own, or 1.
         bonus: "practical", a heuristic that seeks untried and then noisy pairs; or "paper",
-            Algorithm 3 as printed, which needs `planned_episodes` and `delta`.
+            Algorithm 3 as printed.
         bonus_scale: multiplies the printed bonuses.
-        options: those of every online agent: `rewards`, `scalarize`, `n_objectives`, `seed`.
+        planned_episodes: the K of the printed bonuses, which need it.
+        delta: the δ of the printed bonuses.
+        rewards: known rewards, as a table or a function; without them they are learned.
+        scalarize: `function(reward, w) -> float` to value each step, instead of `w @ reward`.
+        n_objectives: for vector rewards where the environment has no `reward_space`.
+        seed: repeats a run exactly; it seeds the environment's first reset too.
+
+    Raises:
+        ValueError: the environment is not finite, there is no horizon, or a setting is wrong.
     """
 
-    _episode_class = _Exploration
+    bonus_scale: Annotated[float, Meta(ge=0)]
+    planned_episodes: Any
+    delta: Annotated[float, Meta(gt=0, lt=1)]
     uses_preferences = False
+    transient = ("_watch",)
+    _watch: GapWatch | None = None
 
     def __init__(
         self,
@@ -97,14 +71,81 @@ class PreferenceFreeExplorer(OnlineAgent):
         bonus_scale: float = 1.0,
         planned_episodes: int | None = None,
         delta: float = 0.05,
-        **options: Any,
+        rewards: Rewards | None = None,
+        scalarize: Scalarize | None = None,
+        n_objectives: int | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(env, horizon, gamma, **options)
-        self._printed = Printed.chosen(bonus, "practical", planned_episodes, delta)
-        self.bonus_scale = checks.number("bonus_scale", bonus_scale, 0)
-        self._log: list[Floats] = []
-        """For Algorithm 4: rows of (episode, step, pair, outcome, *reward)."""
-        self._need: Floats | None = None
+        super().__init__(
+            env, horizon, gamma,
+            rewards=rewards, scalarize=scalarize, n_objectives=n_objectives, seed=seed,
+        )  # fmt: skip
+        if bonus not in ("practical", "paper"):
+            raise ValueError(f"bonus must be 'practical' or 'paper', not {bonus!r}")
+        self.bonus, self.bonus_scale = bonus, checks.number("bonus_scale", bonus_scale, 0)
+        self.planned_episodes = checked_episodes(bonus, planned_episodes)
+        self.delta = checks.number("delta", delta, 0, 1, strict=True)
+        self._history: list[Floats] = []
+        """For Algorithm 4: rows of the episode's number and then the fields of `Transitions`."""
+
+    @property
+    def episode_class(self) -> type[Episode]:
+        return Episode if self.bonus == "paper" else ExploringEpisode
+
+    def plan_episode(self, w: Floats | None) -> Ints:
+        """Act greedily on the bonuses (Algorithm 3, line 8)."""
+        return greedy_policy(self.exploration_q(), self.experience.visits)
+
+    def exploration_q(self) -> Floats:
+        """The values of the bonuses, on which the next episode would act (lines 3 to 5).
+
+        Returns:
+            Q (H, S, A), with -inf for an action that is not allowed.
+        """
+        history, horizon = self.experience, self.horizon
+        if self.bonus == "paper":
+            c = self._hoeffding().for_exploration(history)  # line 4
+            no_rewards = np.zeros((*c.shape, 1))
+            return optimistic_backup(history, no_rewards, c, horizon, self.gamma, horizon)  # line 5
+        bonus = novelty_bonus(history, learns_rewards=self.known_rewards is None)
+        if self._watch is not None:
+            bonus *= self._watch.worth_of_a_sample()[..., None]
+        return novelty_q_values(history, bonus, horizon)
+
+    def observe(self, transitions: Transitions, w: Floats | None) -> None:
+        """Update the history (line 11). Algorithm 4 needs it episode by episode."""
+        super().observe(transitions, w)
+        if self.bonus == "paper":
+            episode = np.full(len(transitions.step), self.episodes)
+            self._history.append(np.column_stack([episode, *transitions]))
+
+    def mixture_policy(self, w: ArrayLike, *, episode: int | None = None) -> Policy:
+        """Algorithm 4. Its k is drawn first (line 7), so that only one policy is planned.
+
+        The paper's guarantee is for the mixture, not for one draw.
+
+        Args:
+            w: the preference.
+            episode: fixes k, counted from 0.
+
+        Returns:
+            The optimistic policy on the data before episode k.
+
+        Raises:
+            ValueError: the agent has not learned with `bonus="paper"`, or has `scalarize`.
+        """
+        if self.scalarize is not None or not self._history:
+            raise ValueError("Algorithm 4 needs linear preferences and a run with bonus='paper'")
+        weights = check_preference(w, len(self.objectives))
+        if episode is None:
+            episode = int(self.rng.integers(max(self.episodes, 1)))  # line 7
+        history = self._before(checks.whole_number("episode", episode, 0, self.episodes))  # line 2
+        b = self._hoeffding().for_regret(history)  # line 3
+        rewards = self.scalar_rewards(weights)
+        if self.known_rewards is None:
+            rewards = scalarization.linear(history, None, self.assumptions.reward_bounds, weights)
+        q = ucb_q_values(history, rewards, b, self.horizon, self.gamma)  # line 4
+        return Policy(greedy_policy(q, history.visits), self.experience, self.task)  # line 5
 
     def learn(
         self,
@@ -120,10 +161,26 @@ class PreferenceFreeExplorer(OnlineAgent):
         callback: Callback | Iterable[Callback] | None = None,
         progress: bool = False,
     ) -> Self:
-        """Explore for a budget, or until `certificate(delta).gap` is at most `epsilon`.
+        """Explore for a budget, or until a gap is certified. An error keeps all that was seen.
 
-        With `epsilon` and no budget it stops after 2,000,000 steps. The assumptions are as for
-        `assume`. `preferences` go to the environment and do not steer the agent.
+        Args:
+            episodes: a budget.
+            steps: another budget; 2,000,000 if only `epsilon` is given.
+            epsilon: stop once `certificate(delta).gap` is at most this.
+            delta: of that certificate.
+            deterministic: as for `assume`.
+            reward_bounds: as for `assume`.
+            return_bounds: as for `assume`.
+            preferences: go to the environment, and do not steer the agent.
+            callback: one or several, each called with every finished `Episode`; False stops.
+            progress: show a bar.
+
+        Returns:
+            The agent. If the budget ran out before `epsilon`, a `BudgetWarning` says so.
+
+        Raises:
+            UnboundedError: `epsilon` needs a bound that has not been given.
+            ValueError: there is no budget or no environment.
         """
         self.assume(
             deterministic=deterministic, reward_bounds=reward_bounds, return_bounds=return_bounds
@@ -132,130 +189,28 @@ class PreferenceFreeExplorer(OnlineAgent):
             return super().learn(
                 episodes, steps=steps, preferences=preferences, callback=callback, progress=progress
             )
-        target = Target(self, epsilon, delta)
-        budget = self._budget(
-            episodes, _DEFAULT_BUDGET if episodes is None and steps is None else steps
-        )
+        steps = _DEFAULT_STEPS if episodes is None and steps is None else steps
         with progress_bar(progress, "Exploring") as report:
-            if self.steps and target.check(report):
-                return self
-            before = self.steps
-            due = max(before * target.growth, 100)
+            self._watch = watch = GapWatch(self, epsilon, delta, report)
             try:
-                for _, taken in self._play(
-                    *budget, self._stream(preferences), callbacks_in(callback)
-                ):
-                    if before + taken >= due:
-                        if target.check(report):
-                            return self
-                        due = (before + taken) * min(target.growth, 2.0)
-                        self._attend_to(target.blame())
+                if not watch.reached:
+                    callbacks: list[Callback] = [*callbacks_in(callback), watch]
+                    super().learn(
+                        episodes, steps=steps, preferences=preferences, callback=callbacks
+                    )
             finally:
-                self._need = None
-            target.check(report)
-        target.warn_if_short()
+                self._watch = None
+            watch.finish()
         return self
 
-    def exploration_q(self) -> Floats:
-        """The Q (H, S, A) of the bonuses, on which the next episode would act."""
-        q = np.full((self.horizon, self.experience.n_states, self.experience.n_actions), -np.inf)
-        self._episode_table(None, q)
-        return q
+    def _hoeffding(self) -> HoeffdingBonus:
+        return HoeffdingBonus(self.horizon, self.planned_episodes, self.delta, self.bonus_scale)
 
-    def mixture_policy(self, w: ArrayLike, *, episode: int | None = None) -> Policy:
-        """Algorithm 4: the optimistic policy on the data before a uniformly drawn episode.
-
-        The paper's guarantee is for the mixture, not for one draw. `episode`, from 0, fixes it.
-        """
-        if self._printed is None or self.scalarization is not None or not self._log:
-            raise ValueError("Algorithm 4 needs linear preferences and a run with bonus='paper'")
-        weights, ours = check_preference(w, len(self.objectives)), self.experience
-        if episode is None:
-            episode = int(self._rng.integers(max(self.episodes, 1)))
-        rows = np.concatenate(self._log)
-        rows = rows[rows[:, 0] < checks.whole_number("episode", episode, 0, self.episodes)]
-        earlier = Experience(ours.states, ours.actions, ours.n_objectives, ours.reward_steps)
-        earlier.allowed[: ours.n_states] = ours.allowed[: ours.n_states]
-        earlier.add(rows[:, 1:].copy())
-        rewards = self._scalar_rewards(weights)
-        if self.known_rewards is None:
-            rewards = scalarization.linear(earlier, None, self.assumptions.reward_bounds, weights)
-        bonus, _ = self._printed.bonuses(earlier, self.horizon)
-        return Policy(
-            optimistic_policy(earlier, rewards, bonus, self.bonus_scale, self.horizon, self.gamma),
-            ours,
-        )
-
-    def _episode_table(self, w: Floats | None, q: Floats = kernels.NO_Q) -> Ints:
-        experience, n_pairs = self.experience, self.experience.n_pairs
-        if self._printed is not None:
-            _, bonus = self._printed.bonuses(experience, self.horizon)
-            nothing = ScalarRewards(np.zeros((n_pairs, 1)), None, None, 0.0, 1.0)
-            return optimistic_policy(
-                experience, nothing, bonus, self.bonus_scale, self.horizon, self.gamma, q
-            )
-        offsets, outcome, count = experience.counts
-        weight, starts = count.astype(np.float64), experience.starts[: experience.n_states]
-        untried = (experience.visits[:n_pairs] == 0).astype(np.float64)
-        ceiling = _UNTRIED * np.arange(self.horizon, -1.0, -1)
-        # Termination leads back to the start, or the pairs that end episodes would be shunned.
-        return kernels.induct(
-            offsets, outcome, weight, experience.visits, experience.allowed[: experience.n_states],
-            self._bonus(weight), np.zeros(n_pairs), untried, np.zeros(0, np.int64),
-            ceiling, math.inf, 1.0, starts / max(starts.sum(), 1), q,
-        )  # fmt: skip
-
-    def _bonus(self, counts: Floats) -> Floats:
-        """1/N + sqrt(noise / N), (pairs, steps), for the noise of successors and of rewards."""
-        experience, n_pairs = self.experience, self.experience.n_pairs
-        visits = np.maximum(experience.visits[:n_pairs], 1.0)
-        impurity = 1 - row_sums(experience.counts.offsets[: n_pairs + 1], counts**2) / visits**2
-        variance, samples = (
-            (np.maximum(impurity, 0) / visits)[:, None],
-            experience.visits[:n_pairs, None],
-        )
-        if self.known_rewards is None:
-            samples, span = (
-                experience.reward_count[:n_pairs],
-                np.diff(experience.reward_range, axis=0)[0],
-            )
-            spread = experience.reward_spread[:n_pairs] @ (
-                1 / np.where(span > 0, span, np.inf) ** 2
-            )
-            variance = variance + spread / len(span) / np.maximum(samples, 1.0) ** 2
-        bonus = 1 / np.maximum(samples, 1) + np.sqrt(variance)
-        if self._need is not None:
-            need = self._need[:n_pairs]
-            bonus[: len(need)] *= need[:, None] / np.sqrt(visits[: len(need), None])
-        return np.where(samples > 0, bonus, _UNTRIED)
-
-    def _attend_to(self, blame: Floats | None) -> None:
-        """Weigh each pair's bonus so that it is about what one more sample takes off the gap."""
-        self._need = None
-        if blame is not None:
-            need = blame[:-1] * np.sqrt(self.experience.visits[: len(blame) - 1])
-            self._need = (need + 0.1 * need.mean()) / (1.1 * need.max() + 1e-300) + 1e-9
-
-    def observe(self, transitions: Floats, w: Floats | None) -> None:
-        super().observe(transitions, w)
-        if self._printed is not None:
-            self._log.append(np.insert(transitions, 0, self.episodes, axis=1))
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"printed": self._printed, "bonus_scale": self.bonus_scale}
-
-    def _arrays(self) -> Arrays:
-        return super()._arrays() | ({"log": np.concatenate(self._log)} if self._log else {})
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        super()._restore(settings, arrays)
-        self._printed = settings["printed"] and Printed(*settings["printed"])
-        self.bonus_scale, self._need = settings["bonus_scale"], None
-        self._log = [arrays["log"]] if "log" in arrays else []
-        if any(rows.shape[1:] != (4 + len(self.objectives),) for rows in self._log):
-            raise ValueError("the transition log has the wrong shape")
-        ends = self.experience.n_pairs, 2 * self.experience.n_states
-        if any(
-            not ((rows[:, 1:4] >= 0).all() and (rows[:, 2:4] < ends).all()) for rows in self._log
-        ):
-            raise ValueError("the transition log names states that do not exist")
+    def _before(self, episode: int) -> Experience:
+        now, rows = self.experience, np.concatenate(self._history)
+        rows = rows[rows[:, 0] < episode]
+        earlier = Experience(now.states, now.actions, now.n_objectives, now.reward_steps)
+        earlier.set_allowed(slice(now.n_states), now.allowed)
+        step, state, action, next_state, terminated = rows[:, 1:6].T
+        earlier.add(Transitions.of(step, state, action, next_state, terminated, rows[:, 6:]))
+        return earlier

@@ -1,65 +1,66 @@
-"""The bonuses and the recursion of Wu, Braverman and Yang, as printed."""
+"""The bonuses of Wu, Braverman and Yang, as printed in their Theorems 4 and 5."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from morl_agents.algorithms import backup as kernels
+from morl_agents.algorithms.backup import optimistic_backup
 from morl_agents.core.scalarization import ScalarRewards
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats
 from morl_envs.counts.experience import Experience
 
-Bonus = tuple[float, float, float]
-"""The coefficients of 1, 1/sqrt(N) and 1/N."""
 
+class HoeffdingBonus(NamedTuple):
+    """For K planned episodes, so T = HK steps. S is the number of states met so far.
 
-class Printed(NamedTuple):
-    """The constants of a run of `planned_episodes`. S is the number of states met so far."""
+    Both bonuses are (S, A), and infinite where N = 0, so that Q is at its cap there.
+    """
 
+    horizon: int
     planned_episodes: int
     delta: float
+    scale: float
 
-    @classmethod
-    def chosen(
-        cls, bonus: str, default: str, planned_episodes: int | None, delta: float
-    ) -> "Printed | None":
-        if bonus not in (default, "paper"):
-            raise ValueError(f"bonus must be {default!r} or 'paper', not {bonus!r}")
-        delta = checks.number("delta", delta, 0, 1, strict=True)
-        if bonus == default:
-            return None
-        if planned_episodes is None:
-            raise ValueError(
-                "bonus='paper' depends on the length of the run; give planned_episodes"
-            )
-        return cls(checks.whole_number("planned_episodes", planned_episodes), delta)
+    def for_regret(self, experience: Experience) -> Floats:
+        """b = 2/√T + H √(min(d, S) ι / 2N), of Algorithms 2 and 4."""
+        dimension = min(experience.n_objectives, experience.n_states)
+        width = self.horizon * math.sqrt(dimension * self._iota(experience) / 2)
+        visits = experience.visits
+        b = 2 / math.sqrt(self._steps) + width / np.sqrt(np.maximum(visits, 1))
+        return np.where(visits, self.scale * b, np.inf)
 
-    def bonuses(self, experience: Experience, horizon: int) -> tuple[Bonus, Bonus]:
-        """MO-UCBVI's b = 2/sqrt(T) + H sqrt(min(d, S) ι / 2N), and the explorer's H²Sι/2N + 2b."""
-        n_states, steps = experience.n_states, horizon * self.planned_episodes
-        iota = math.log(3 * horizon * experience.n_pairs * steps**1.5 / self.delta)
-        constant = 2 / math.sqrt(steps)
-        root = horizon * math.sqrt(min(experience.n_objectives, n_states) * iota / 2)
-        return (constant, root, 0.0), (2 * constant, 2 * root, horizon**2 * n_states * iota / 2)
+    def for_exploration(self, experience: Experience) -> Floats:
+        """c = H² S ι / 2N + 2b, of Algorithm 3."""
+        width = self.horizon**2 * experience.n_states * self._iota(experience) / 2
+        first = self.scale * width / np.maximum(experience.visits, 1)
+        return first + 2 * self.for_regret(experience)
+
+    @property
+    def _steps(self) -> int:
+        return self.horizon * self.planned_episodes
+
+    def _iota(self, experience: Experience) -> float:
+        """ι = log(3 H S A T^1.5 / δ)."""
+        pairs = max(experience.n_states, 1) * experience.n_actions
+        return math.log(3 * self.horizon * pairs * self._steps**1.5 / self.delta)
 
 
-def optimistic_policy(
-    experience: Experience,
-    rewards: ScalarRewards,
-    bonus: Bonus,
-    scale: float,
-    horizon: int,
-    gamma: float,
-    q: Floats = kernels.NO_Q,
-) -> Ints:
-    """Greedy on Q = min(H, r + b + PV) (Algorithm 2, UCB-Q-Value)."""
-    paid = rewards.mean
-    if rewards.samples is not None:
-        paid = np.where(rewards.samples > 0, paid, rewards.high)
-    scaled = (scale * bonus[0], scale * bonus[1], scale * bonus[2])
-    return kernels.hoeffding(
-        *experience.store, experience.visits, experience.allowed[: experience.n_states], paid,
-        rewards.low, rewards.high, scaled, horizon, gamma, q,
-    )  # fmt: skip
+def ucb_q_values(
+    experience: Experience, rewards: ScalarRewards, bonus: Floats, horizon: int, gamma: float
+) -> Floats:
+    """Q = min(H, w·r + b + P̂V). Rewards outside [0, 1] widen b and the cap in proportion."""
+    low, high = min(rewards.low, 0.0), max(rewards.high, 1.0)
+    optimistic = rewards.unseen_as(rewards.high)
+    if rewards.samples is None:  # Known rewards may lie outside what has been seen.
+        low, high = optimistic.min(initial=low), optimistic.max(initial=high)
+    widened = (high - low) * bonus
+    return optimistic_backup(experience, optimistic, widened, horizon, gamma, horizon * high)
+
+
+def checked_episodes(bonus: object, planned_episodes: int | None) -> int | None:
+    """The K that `bonus="paper"` needs."""
+    if planned_episodes is None and bonus == "paper":
+        raise ValueError("bonus='paper' depends on the length of the run; give planned_episodes")
+    return checks.whole_number("planned_episodes", planned_episodes) if bonus == "paper" else None

@@ -1,30 +1,41 @@
-"""The single-objective baselines, which play one policy whatever the preference."""
+"""Optimistic Q-learning, the single-objective baseline: one table, whatever the preference."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
+from msgspec import Meta
 
 from morl_agents.core.online import OnlineAgent
-from morl_agents.policy import Policy
+from morl_agents.core.scalarization import Scalarize
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs.counts.tallying import REWARD
-from morl_envs.model.momdp import MOMDP
-from morl_envs.model.preferences import check_preferences
-from morl_envs.planning.solving import solve
+from morl_envs.counts.known_rewards import Rewards
+from morl_envs.counts.transitions import UNSEEN, Transitions
 
 
 class OptimisticQLearning(OnlineAgent):
     """Q-learning with a Hoeffding bonus and step size (H + 1) / (H + n), on the scalarised reward.
 
-    It keeps one table for all preferences. `bonus_scale` times the rewards' range over sqrt(n)
-    replaces the far larger bonus of its theory. `front` and `certificate` use its counts as any
-    agent's; `act` uses the table.
+    `act` uses its table; `front` and `certificate` use its counts, as any agent's do.
+
+    Args:
+        env: any finite environment.
+        horizon: the most steps in an episode; by default the environment's horizon or time limit.
+        gamma: the discount within it; by default the environment's own, or 1.
+        bonus_scale: the bonus is this times the rewards' range over √n, which is far less than
+            that of the theory.
+        rewards: known rewards, as a table or a function; without them they are learned.
+        scalarize: `function(reward, w) -> float` to value each step, instead of `w @ reward`.
+        n_objectives: for vector rewards where the environment has no `reward_space`.
+        seed: repeats a run exactly; it seeds the environment's first reset too.
+
+    Raises:
+        ValueError: the environment is not finite, or there is no horizon.
     """
+
+    bonus_scale: Annotated[float, Meta(ge=0)]
 
     def __init__(
         self,
@@ -33,100 +44,55 @@ class OptimisticQLearning(OnlineAgent):
         gamma: float | None = None,
         *,
         bonus_scale: float = 0.1,
-        **options: Any,
+        rewards: Rewards | None = None,
+        scalarize: Scalarize | None = None,
+        n_objectives: int | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(env, horizon, gamma, **options)
+        super().__init__(
+            env, horizon, gamma,
+            rewards=rewards, scalarize=scalarize, n_objectives=n_objectives, seed=seed,
+        )  # fmt: skip
         self.bonus_scale = checks.number("bonus_scale", bonus_scale, 0)
         self._q = np.zeros((self.horizon, 0, self.experience.n_actions))
         self._updates = np.zeros(self._q.shape, np.int64)
 
-    def _episode_table(self, w: Floats | None) -> Ints:
+    def plan_episode(self, w: Floats) -> Ints:
+        """Greedy on the table, untried actions first."""
         return self._greedy(untried=np.inf)
 
-    def _plan(self, weights: Floats) -> Policy:
-        return Policy(self._greedy(untried=-1e300), self.experience)
+    def exploit(self, w: Floats) -> Ints:
+        """Greedy on the table, untried actions last."""
+        return self._greedy(untried=-1e300)
 
-    def _greedy(self, untried: float) -> Ints:
-        self._make_room()
-        values = np.where(self._updates > 0, self._q, untried)
-        table: Ints = np.where(self.experience.allowed[: values.shape[1]], values, -np.inf).argmax(
-            axis=2
-        )
-        return table
-
-    def observe(self, transitions: Floats, w: Floats | None) -> None:
+    def observe(self, transitions: Transitions, w: Floats | None) -> None:
+        """Update the table, from the last step to the first."""
         super().observe(transitions, w)
         if w is None:
             return
         self._make_room()
-        scalar, horizon, allowed = self._scalar_rewards(w), self.horizon, self.experience.allowed
+        scalar, horizon, allowed = self.scalar_rewards(w), self.horizon, self.experience.allowed
         high = max(scalar.high, scalar.mean.max(), 0.0)
-        span = high - min(scalar.low, scalar.mean.min())
-        function = np.dot if self.scalarization is None else self.scalarization.function
-        assert function is not None
-        for row in transitions[::-1]:
-            (step, pair, outcome), reward = map(int, row[:REWARD]), row[REWARD:]
+        width = self.bonus_scale * (high - min(scalar.low, scalar.mean.min()))
+        for h, s, a, y, terminated, reward in reversed(list(zip(*transitions, strict=True))):
             future = 0.0
-            if step + 1 < horizon and outcome % 2 == 0:
-                place, ceiling = (step + 1, outcome // 2), high * (horizon - step - 1)
-                known = np.where(self._updates[place] > 0, self._q[place], ceiling)
-                future = min(known[allowed[place[1]]].max(), ceiling)
-            cell = (step, *divmod(pair, self.experience.n_actions))
-            self._updates[cell] += 1
-            n = self._updates[cell]
-            target = (
-                function(reward, w) + self.gamma * future + self.bonus_scale * span / math.sqrt(n)
-            )
-            self._q[cell] += (horizon + 1) / (horizon + n) * (target - self._q[cell])
+            if h + 1 < horizon and not terminated and y != UNSEEN:
+                most = high * (horizon - h - 1)
+                later = np.where(self._updates[h + 1, y] > 0, self._q[h + 1, y], most)
+                future = min(later[allowed[y]].max(), most)
+            self._updates[h, s, a] += 1
+            n = self._updates[h, s, a]
+            utility = (self.scalarize or np.dot)(reward, w)
+            target = utility + self.gamma * future + width / math.sqrt(n)
+            self._q[h, s, a] += (horizon + 1) / (horizon + n) * (target - self._q[h, s, a])
+
+    def _greedy(self, untried: float) -> Ints:
+        self._make_room()
+        values = np.where(self._updates > 0, self._q, untried)
+        table: Ints = np.where(self.experience.allowed, values, -np.inf).argmax(axis=2)
+        return table
 
     def _make_room(self) -> None:
         if extra := self.experience.n_states - self._q.shape[1]:
             padding = ((0, 0), (0, extra), (0, 0))
             self._q, self._updates = np.pad(self._q, padding), np.pad(self._updates, padding)
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"bonus_scale": self.bonus_scale}
-
-    def _arrays(self) -> Arrays:
-        return super()._arrays() | {"q": self._q, "updates": self._updates}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        super()._restore(settings, arrays)
-        self.bonus_scale, self._q, self._updates = (
-            settings["bonus_scale"],
-            arrays["q"],
-            arrays["updates"],
-        )
-
-
-class BestFixedPolicy(OnlineAgent):
-    """The best single policy in hindsight. It is an oracle and no learner.
-
-    It is given the true `model` and all the `preferences` (K, d) to come, and plays the optimum for
-    their mean. The environment's observations must be the model's state indices.
-    """
-
-    def __init__(
-        self, env: gym.Env[Any, Any], model: MOMDP, preferences: ArrayLike, **options: Any
-    ) -> None:
-        horizon, gamma = options.pop("horizon", model.horizon), options.pop("gamma", model.gamma)
-        super().__init__(env, horizon, gamma, **options)
-        if not self.experience.states.fixed or self.experience.n_pairs != model.playable.size:
-            raise ValueError(
-                "env must have the model's states and actions, as TabularEnv(model) does"
-            )
-        mean = np.atleast_2d(check_preferences(preferences, model.n_objectives)).mean(axis=0)
-        self._table = solve(model.replace(horizon=self.horizon, gamma=self.gamma), mean).policy
-
-    def _episode_table(self, w: Floats | None) -> Ints:
-        return self._table
-
-    def _plan(self, weights: Floats) -> Policy:
-        return Policy(self._table, self.experience)
-
-    def _arrays(self) -> Arrays:
-        return super()._arrays() | {"table": self._table}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        super()._restore(settings, arrays)
-        self._table = arrays["table"]

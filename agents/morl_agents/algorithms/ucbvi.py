@@ -1,17 +1,24 @@
-"""MO-UCBVI (Wu, Braverman and Yang, Algorithm 2): serve each preference as it comes."""
+"""MO-UCBVI (Wu, Braverman and Yang, Algorithm 2): serve each preference as it comes.
 
-from typing import Any
+`OnlineAgent.learn` is the loop over episodes (lines 2, 5 and 7 to 13), and `experience` is the
+history, from which P̂ and N come (line 3). This file has the rest.
+"""
+
+from typing import Annotated, Any
 
 import gymnasium as gym
-import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from morl_agents.algorithms import backup as kernels
-from morl_agents.algorithms.hoeffding_bonus import Printed, optimistic_policy
+from morl_agents.algorithms.backup import greedy_policy
+from morl_agents.algorithms.hoeffding_bonus import HoeffdingBonus, checked_episodes, ucb_q_values
+from morl_agents.algorithms.own_bonus import BonusFunction, own_q_values
+from morl_agents.algorithms.variance_bonus import variance_q_values
 from morl_agents.core.online import OnlineAgent
+from morl_agents.core.scalarization import Scalarize
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs.counts.known_rewards import Rewards
 from morl_envs.model.preferences import check_preference
 
 
@@ -19,11 +26,28 @@ class MOUCBVI(OnlineAgent):
     """Plays each episode greedily on optimistic values for that episode's preference.
 
     Args:
-        bonus: "variance", a variance-aware heuristic, or "paper", the printed bonus, which carries
-            the regret bound and needs `planned_episodes` and `delta`.
+        env: any finite environment.
+        horizon: the most steps in an episode; by default the environment's horizon or time limit.
+        gamma: the discount within it; by default the environment's own, or 1.
+        bonus: "variance", a heuristic; "paper", the printed bonus, which carries the regret bound;
+            or a function `(visits, variance, steps_left)`, whose result is added to r + γ P̂V.
+            `visits` (at least 1) and the `variance` of V under P̂ are (S, A), and `steps_left`
+            falls from H to 1.
         bonus_scale: multiplies the bonus.
-        options: those of every online agent: `rewards`, `scalarize`, `n_objectives`, `seed`.
+        planned_episodes: the K of the printed bonus, which needs it.
+        delta: the δ of the printed bonus.
+        rewards: known rewards, as a table or a function; without them they are learned.
+        scalarize: `function(reward, w) -> float` to value each step, instead of `w @ reward`.
+        n_objectives: for vector rewards where the environment has no `reward_space`.
+        seed: repeats a run exactly; it seeds the environment's first reset too.
+
+    Raises:
+        ValueError: the environment is not finite, there is no horizon, or a setting is wrong.
     """
+
+    bonus_scale: Annotated[float, Meta(ge=0)]
+    planned_episodes: Any
+    delta: Annotated[float, Meta(gt=0, lt=1)]
 
     def __init__(
         self,
@@ -31,44 +55,44 @@ class MOUCBVI(OnlineAgent):
         horizon: int | None = None,
         gamma: float | None = None,
         *,
-        bonus: str = "variance",
+        bonus: str | BonusFunction = "variance",
         bonus_scale: float = 1.0,
         planned_episodes: int | None = None,
         delta: float = 0.05,
-        **options: Any,
+        rewards: Rewards | None = None,
+        scalarize: Scalarize | None = None,
+        n_objectives: int | None = None,
+        seed: int | None = None,
     ) -> None:
-        super().__init__(env, horizon, gamma, **options)
-        self._printed = Printed.chosen(bonus, "variance", planned_episodes, delta)
-        self.bonus_scale = checks.number("bonus_scale", bonus_scale, 0)
+        super().__init__(
+            env, horizon, gamma,
+            rewards=rewards, scalarize=scalarize, n_objectives=n_objectives, seed=seed,
+        )  # fmt: skip
+        if not callable(bonus) and bonus not in ("variance", "paper"):
+            raise ValueError(f"bonus must be 'variance' or 'paper', or a function, not {bonus!r}")
+        self.bonus, self.bonus_scale = bonus, checks.number("bonus_scale", bonus_scale, 0)
+        self.planned_episodes = checked_episodes(bonus, planned_episodes)
+        self.delta = checks.number("delta", delta, 0, 1, strict=True)
+
+    def plan_episode(self, w: Floats) -> Ints:
+        """Act greedily on the optimistic values (line 9)."""
+        return greedy_policy(self.optimistic_q(w), self.experience.visits)
 
     def optimistic_q(self, w: ArrayLike) -> Floats:
-        """The optimistic Q (H, S, A) that an episode with preference `w` would act on."""
-        q = np.full((self.horizon, self.experience.n_states, self.experience.n_actions), -np.inf)
-        self._episode_table(check_preference(w, len(self.objectives)), q)
-        return q
+        """The optimistic values that an episode would act on now (lines 3 to 6).
 
-    def _episode_table(self, w: Floats | None, q: Floats = kernels.NO_Q) -> Ints:
-        assert w is not None
-        experience, rewards = self.experience, self._scalar_rewards(w)
-        if self._printed is not None:
-            printed, _ = self._printed.bonuses(experience, self.horizon)
-            return optimistic_policy(
-                experience, rewards, printed, self.bonus_scale, self.horizon, self.gamma, q
-            )
-        scale, paid = self.bonus_scale / 2, rewards.mean
-        if rewards.samples is not None and rewards.variance is not None:
-            paid = kernels.optimistic_pay(
-                paid, rewards.samples, rewards.variance, rewards.high, scale
-            )
-        return kernels.variance_aware(
-            *experience.store, experience.visits, experience.allowed[: experience.n_states],
-            paid, rewards.high, scale, self.horizon, self.gamma, q,
-        )  # fmt: skip
+        Args:
+            w: the episode's preference.
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"printed": self._printed, "bonus_scale": self.bonus_scale}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        super()._restore(settings, arrays)
-        self._printed = settings["printed"] and Printed(*settings["printed"])
-        self.bonus_scale = settings["bonus_scale"]
+        Returns:
+            Q (H, S, A), with -inf for an action that is not allowed.
+        """
+        history, horizon, gamma, scale = self.experience, self.horizon, self.gamma, self.bonus_scale
+        rewards = self.scalar_rewards(check_preference(w, history.n_objectives))  # <w, r_h(x, a)>
+        if callable(self.bonus):
+            return own_q_values(history, rewards, self.bonus, scale, horizon, gamma)
+        if self.bonus == "variance":
+            return variance_q_values(history, rewards, scale / 2, horizon, gamma)
+        hoeffding = HoeffdingBonus(horizon, self.planned_episodes, self.delta, scale)
+        b = hoeffding.for_regret(history)  # line 4
+        return ucb_q_values(history, rewards, b, horizon, gamma)  # line 6

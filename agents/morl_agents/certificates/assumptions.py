@@ -66,7 +66,10 @@ class Assumptions(NamedTuple):
                 f"outside its assumed bounds of {low[i]:g} to {high[i]:g}; "
                 "give reward bounds that hold"
             )
-        if "start" in self.deterministic and (starts := np.count_nonzero(experience.starts)) > 1:
+        if (
+            "start" in self.deterministic
+            and (starts := np.count_nonzero(experience.start_distribution)) > 1
+        ):
             raise AssumptionError(
                 f"the start was declared deterministic, but {starts} starts were seen; declare "
                 "only its transitions and rewards deterministic, if they are"
@@ -75,8 +78,8 @@ class Assumptions(NamedTuple):
             if part == "transitions":
                 varies = row_sums(experience.counts.offsets, experience.counts.count > 0) > 1
             else:
-                noise = (1e-12 * experience.reward_mean) ** 2 * experience.reward_count[:, :, None]
-                varies = (experience.reward_spread > noise).sum(axis=(1, 2)) > 0
+                noise = (1e-12 * experience.reward_mean) ** 2 * experience.reward_count[..., None]
+                varies = (experience.reward_spread > noise).any(axis=(2, 3)).ravel()
             if varies.any():
                 state, action = divmod(int(varies.argmax()), experience.n_actions)
                 raise AssumptionError(

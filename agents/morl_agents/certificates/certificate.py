@@ -1,6 +1,5 @@
 """How good an agent's answer is in truth, for every preference at once."""
 
-import copy
 from functools import cached_property
 from typing import Any
 
@@ -53,8 +52,7 @@ class Certificate:
         closed = known is not None and known.complete
         assumed.check(experience, model.objectives, bounds=not closed)
         self.delta, self._model = delta, model
-        self._experience = copy.copy(experience)
-        self._experience.allowed = experience.allowed.copy()
+        self._experience = experience.snapshot()
         self._plans: dict[bytes, Ints] = {}
         self._widest: list[Floats] = []
         self._confidence: ConfidenceSet | None = None
@@ -89,7 +87,11 @@ class Certificate:
 
     def policy(self, w: ArrayLike) -> Policy:
         """The policy that is certified for `w`."""
-        return Policy(self._table(check_preference(w, self._model.n_objectives)), self._experience)
+        return Policy(
+            self._table(check_preference(w, self._model.n_objectives)),
+            self._experience,
+            self._model,
+        )
 
     def act(self, observation: Any, w: ArrayLike, step: int = 0) -> Any:
         return self.policy(w)(observation, step)
@@ -162,7 +164,7 @@ class Certificate:
             corners.weights[i] for i in np.argsort(-widths)[:12] if widths[i] > 0.7 * self.gap
         ]
 
-    def _blame(self) -> Floats | None:
+    def gap_shares(self) -> Floats | None:
         """How much each pair, and last the start, adds to the widest intervals."""
         if self._confidence is None or not self._widest:
             return None
@@ -227,6 +229,6 @@ def _nothing_left_to_learn(
     """Whether the assumptions make the empirical model the true one."""
     if not assumed.deterministic >= ({"transitions", "start"} if known else set(PARTS)):
         return False
-    needed = (experience.allowed & experience.live[:, None]).ravel()
-    seen = experience.visits > 0 if known else experience.reward_count.min(axis=1) > 0
+    needed = experience.allowed & experience.live[:, None]
+    seen = experience.visits > 0 if known else experience.reward_count.min(axis=2) > 0
     return bool(seen[needed].all())

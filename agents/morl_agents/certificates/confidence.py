@@ -1,6 +1,6 @@
 """The set of models that the counts leave possible, and the best and worst values over it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class ConfidenceSet:
         delta: float,
     ) -> None:
         self.model, self._live = model, experience.live[: model.n_states].copy()
-        table = None if known is None else known.table_for(experience)
+        table = None if known is None else _by_pair(known.table_for(experience))
         closed = known is not None and known.complete
         allowed = experience.allowed[: model.n_states].copy()
         self.reward_bounds = assumed.reward_bounds
@@ -56,7 +56,7 @@ class ConfidenceSet:
             else self._reward_intervals(experience, risk[:-1] if learned else None)
         )
         """(2, pairs, steps, d): the ends of each mean reward."""
-        self.sweep_work = 10 * (len(self.rows.outcome) + experience.n_pairs)
+        self.sweep_work = 10 * (len(self.rows.outcome) + experience.visits.size)
 
     def upper(self, weights: Floats, policy: Ints | None = None) -> Bound:
         """The most that `policy`, or any policy, can earn for signed weights."""
@@ -103,12 +103,12 @@ class ConfidenceSet:
         return caps
 
     def _reward_intervals(self, experience: Experience, risk: Floats | None) -> Floats:
-        (low, high), n_pairs = self.reward_bounds, experience.n_pairs
-        count, mean = experience.reward_count[:n_pairs, :, None], experience.reward_mean[:n_pairs]
+        low, high = self.reward_bounds
+        count, mean = _by_pair(experience.reward_count)[..., None], _by_pair(experience.reward_mean)
         radius = np.zeros(1)
         if risk is not None:
             span = np.where(high > low, high - low, 1.0)
-            variance = experience.reward_spread[:n_pairs] / np.maximum(count, 1) / span**2
+            variance = _by_pair(experience.reward_spread) / np.maximum(count, 1) / span**2
             share = risk[:, None, None] / (experience.reward_steps * len(span))
             radius = intervals.mean_radius(variance, count, share) * (high - low)
         ends = np.clip(
@@ -146,6 +146,10 @@ def return_bounds(
     return np.asarray(ends)
 
 
+def _by_pair(table: Any) -> Any:
+    return table.reshape(-1, *table.shape[2:])
+
+
 def _shares(experience: Experience) -> Floats:
     """Shares of the risk for each pair and then the start, which sum to at most 1.
 
@@ -164,15 +168,18 @@ def _shares(experience: Experience) -> Floats:
 def _rows(
     experience: Experience, risk: Floats, assumed: Assumptions, gamma: float, closed: bool
 ) -> kernels.Rows:
-    offsets, outcome, count = experience.counts
-    starts = np.flatnonzero(experience.starts)
-    offsets = np.append(offsets[: experience.n_pairs + 1], len(count) + len(starts))
-    outcome, count = np.append(outcome, 2 * starts), np.append(count, experience.starts[starts])
+    offsets, next_state, terminated, count = experience.counts
+    initial = experience.start_distribution
+    starts = np.flatnonzero(initial)
+    offsets = np.append(offsets, len(count) + len(starts))
+    outcome = np.append(2 * next_state + terminated, 2 * starts)
+    count = np.append(count, experience.starts[starts])
     total, row = row_sums(offsets, count), row_of_each(offsets)
     frequency = count / np.maximum(total[row], 1)
+    frequency[offsets[-2] :] = initial[starts]
     sure = np.append(
         (total[:-1] > 0) & ("transitions" in assumed.deterministic),
-        "start" in assumed.deterministic,
+        "start" in assumed.deterministic or experience.start_is_declared,
     )
     lower, upper = np.where(
         sure[row], frequency, intervals.probability_intervals(count, total[row], risk[row])

@@ -1,7 +1,7 @@
 """What all agents share. An agent is a way of collecting counts; the rest follows from them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import Assumptions
 from morl_agents.certificates.certificate import Certificate
+from morl_agents.core import saving
 from morl_agents.policy import Policy
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays, PathLike
-from morl_envs._support.arrays import Floats
+from morl_envs._support.archive import PathLike
+from morl_envs._support.arrays import Floats, Ints, frozen
+from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards, Rewards
 from morl_envs.model.index import Index
@@ -22,6 +24,7 @@ from morl_envs.planning.fronts.coverage import coverage_set
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
 from morl_envs.wrappers import declarations
+from morl_envs.wrappers.declarations import Task
 
 _Derived = TypeVar("_Derived")
 _CACHED_ENTRIES = 20_000_000
@@ -30,26 +33,45 @@ _CACHED_ENTRIES = 20_000_000
 class Agent:
     """Plans on the empirical model of its experience, for any preference.
 
-    A subclass that adds state lists it in `_settings` and `_arrays`, takes it back in `_restore`,
-    and is named in `registry.py`.
+    To write an agent, subclass `OnlineAgent`. The attributes that a subclass adds are saved with
+    it: numbers, text, arrays, generators, and lists, tuples, sets and dicts of these.
+
+    Args:
+        experience: the counts that it starts with, usually none.
+        terms: the discount, the horizon and the objectives.
+        minimize: objectives of which less is better.
+        known: rewards that need not be learned.
+        seed: of `rng`.
+
+    Attributes:
+        env: the environment; None for a log, and for an agent that was loaded without one.
+        rng: the generator for all of the agent's own draws.
+        signs: (d,): +1 for each objective to maximise and -1 for each to minimise.
+        known_rewards: the rewards that were given, or None.
+        assumptions: what `assume` was told.
+        transient: the names of attributes that a class does not want saved.
     """
 
     env: gym.Env[Any, Any] | None = None
+    scalarize: Callable[[Floats, Floats], float] | None = None
+    transient: ClassVar[tuple[str, ...]] = (
+        *("env", "signs", "known_rewards", "assumptions"),
+        *("_experience", "_task", "_cache", "_cache_version"),
+    )
 
     def __init__(
         self,
         experience: Experience,
-        terms: declarations.Task,
+        terms: Task,
         *,
         minimize: Iterable[int | str] = (),
         known: KnownRewards | None = None,
         seed: int | None = None,
     ) -> None:
-        self.experience, self.known_rewards = experience, known
-        self.gamma, self.horizon, self.objectives = terms.gamma, terms.horizon, terms.objectives
-        self.signs = checks.objective_signs(minimize, self.objectives)
+        self._experience, self._task, self.known_rewards = experience, terms, known
+        self.signs = frozen(checks.objective_signs(minimize, terms.objectives))
         self.assumptions = Assumptions(terms.reward_bounds)
-        self._rng = np.random.default_rng(
+        self.rng = np.random.default_rng(
             None if seed is None else checks.whole_number("seed", seed, 0)
         )
         self._unrecorded_steps = 0
@@ -57,44 +79,146 @@ class Agent:
         self._cache_version = -1
 
     @property
+    def experience(self) -> Experience:
+        """All that the agent has seen, as read-only arrays."""
+        return self._experience
+
+    @property
+    def task(self) -> Task:
+        """The discount, the horizon and the objectives, and in `sources` where each came from."""
+        return self._task
+
+    @property
+    def gamma(self) -> float:
+        """The discount. Setting it answers for the new one, from the same counts."""
+        return self._task.gamma
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        self._change_task("gamma", checks.number("gamma", gamma, 0, 1))
+
+    @property
+    def horizon(self) -> Any:
+        """The most steps in an episode, or None. It can be set unless rewards depend on it."""
+        return self._task.horizon
+
+    @horizon.setter
+    def horizon(self, horizon: int | None) -> None:
+        known = self.known_rewards
+        by_step = self._task.reward_steps > 1 or (known is not None and known.table.shape[2] > 1)
+        if by_step and horizon != self.horizon:
+            raise AttributeError("the rewards depend on the step; make an agent with that horizon")
+        checked = None if horizon is None else checks.whole_number("horizon", horizon)
+        self._change_task("horizon", checked)
+
+    @property
+    def objectives(self) -> tuple[str, ...]:
+        """The objectives' names."""
+        return self._task.objectives
+
+    @objectives.setter
+    def objectives(self, names: Iterable[str]) -> None:
+        self._change_task("objectives", checks.objective_names(names, len(self.signs)))
+
+    @property
     def steps(self) -> int:
         """Every transition drawn, discovery included."""
-        return int(self.experience.visits.sum()) + self._unrecorded_steps
+        return int(self._experience.reward_count.sum()) + self._unrecorded_steps
 
     def model(self) -> MOMDP:
         """The empirical model, in which untried pairs are not allowed.
 
         A state that was entered but never left is given the worst reward seen, and no better than
         0, for the rest of the episode.
+
+        Raises:
+            ValueError: there is no experience yet.
         """
         return self._model(self.signs)
 
     def front(self, epsilon: float = 0.0, *, max_corners: int | None = None) -> Front:
-        """The coverage set of the empirical model. `certificate` says how good it is in truth."""
-        return self._derived(
+        """The coverage set of the empirical model. `certificate` says how good it is in truth.
+
+        Args:
+            epsilon: list fewer policies, which lose at most this much.
+            max_corners: as for `morl_envs.coverage_set`.
+
+        Returns:
+            For every weighted sum of the objectives, a best policy and its return.
+
+        Raises:
+            ValueError: there is no experience yet.
+        """
+        return self.cached(
             ("front", epsilon, max_corners),
             lambda: coverage_set(self.model(), epsilon, max_corners=max_corners),
         )
 
     def policy(self, w: ArrayLike, *, rewards: Rewards | None = None) -> Policy:
-        """The best known policy for `w`; with `rewards`, for those instead of the task's own."""
-        experience = self.experience
+        """The best known policy for a preference.
+
+        Args:
+            w: (d,), a weight for each objective.
+            rewards: answer for this table or function instead of the task's own rewards.
+
+        Returns:
+            A function of the observation and the step, whose `table` holds its actions.
+
+        Raises:
+            ValueError: `w` or `rewards` has the wrong shape, or is not finite.
+        """
+        experience = self._experience
         if rewards is not None:
-            return Policy(solve(self._model_paying(rewards, w), w).policy, experience)
+            return Policy(solve(self._model_paying(rewards, w), w).policy, experience, self._task)
         weights = check_preference(w, len(self.objectives))
-        if not experience.starts.any():
-            return Policy(np.zeros(experience.n_states, np.int64), experience)
-        return self._derived(weights.tobytes(), lambda: self._plan(weights))
+        if not self.cached("has a start", lambda: experience.start_distribution.any()):
+            shape = (*filter(None, [self.horizon]), experience.n_states)
+            return Policy(np.zeros(shape, np.int64), experience, self._task)
+        return self.cached(
+            weights.tobytes(), lambda: Policy(self.exploit(weights), experience, self._task)
+        )
 
     def act(
         self, observation: Any, w: ArrayLike, step: int = 0, *, rewards: Rewards | None = None
     ) -> Any:
-        """The best known action; where nothing is known, the first allowed one."""
+        """The best known action; where nothing is known, the first allowed one.
+
+        Args:
+            observation: as the environment gives it.
+            w: (d,), a weight for each objective.
+            step: the steps taken in this episode so far. It matters where there is a horizon.
+            rewards: as for `policy`.
+
+        Returns:
+            An action, as the environment takes it.
+
+        Raises:
+            ValueError: the observation is not of its space, or the step is past the horizon.
+        """
         return self.policy(w, rewards=rewards)(observation, step)
 
     def eval(self, obs: Any, w: ArrayLike) -> Any:
-        """`act` at step 0, under the name that morl-baselines uses."""
+        """`act` at step 0, under the name that morl-baselines uses.
+
+        Args:
+            obs: the observation.
+            w: the preference.
+
+        Returns:
+            The action.
+        """
         return self.act(obs, w)
+
+    def exploit(self, w: Floats) -> Ints:
+        """The hook behind `policy` and `act`. By default it solves the empirical model.
+
+        Args:
+            w: (d,), a checked preference.
+
+        Returns:
+            Action indices (S,), or (H, S) with a horizon.
+        """
+        return solve(self._model(np.where(w < 0, -self.signs, self.signs)), w).policy
 
     def assume(
         self,
@@ -103,10 +227,19 @@ class Agent:
         reward_bounds: ArrayLike | None = None,
         return_bounds: ArrayLike | None = None,
     ) -> None:
-        """State what you know, for every later certificate. It is saved with the agent."""
+        """State what you know, for every later certificate. It is saved with the agent.
+
+        Args:
+            deterministic: as for `certificate`.
+            reward_bounds: as for `certificate`.
+            return_bounds: as for `certificate`.
+
+        Raises:
+            AssumptionError: the data contradict it.
+        """
         assumed = self.assumptions.updated(deterministic, reward_bounds, return_bounds)
         if deterministic is not None or reward_bounds is not None:
-            assumed.check(self.experience, self.objectives, bounds=reward_bounds is not None)
+            assumed.check(self._experience, self.objectives, bounds=reward_bounds is not None)
         self.assumptions = assumed
 
     def certificate(
@@ -125,35 +258,132 @@ class Agent:
             reward_bounds: (low, high) of a step's reward, each a number or (d,). By default those
                 of the environment's `reward_space`, or of the known rewards.
             return_bounds: (low, high) of the expected return of any policy from any state and step.
+
+        Returns:
+            The bounds, with the assumptions that they rest on.
+
+        Raises:
+            UnboundedError: a bound that it needs has not been given.
+            AssumptionError: the data contradict an assumption.
+            ValueError: the agent has a `scalarize` function.
         """
         assumed = self.assumptions.updated(deterministic, reward_bounds, return_bounds)
-        return self._certify(checks.number("delta", delta, 0, 1, strict=True), assumed)
+        delta = checks.number("delta", delta, 0, 1, strict=True)
+        if self.scalarize is not None:
+            raise ValueError(
+                "certificates cover linear preferences only, and this agent has scalarize="
+            )
+        return Certificate(self._experience, self.model(), self.known_rewards, assumed, delta)
+
+    def cached(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
+        """`make()`, remembered under `key` until the experience or the task changes."""
+        size = len(self._cache) * (100 + self._experience.n_states * (self.horizon or 1))
+        if self._cache_version != self._experience.version or (
+            size > _CACHED_ENTRIES and len(self._cache) > 8
+        ):
+            self._cache, self._cache_version = {}, self._experience.version
+        if key not in self._cache:
+            self._cache[key] = make()
+        found: _Derived = self._cache[key]
+        return found
 
     def save(self, path: PathLike) -> None:
-        """Write the counts and settings to one file, atomically. `load` reads it."""
-        from morl_agents.core.saving import save
+        """Write the agent to one file, atomically. Functions are left out; `load` takes them again.
 
-        save(self, path)
+        Args:
+            path: the file, by convention `agent.npz`.
 
-    def _plan(self, weights: Floats) -> Policy:
-        model = self._model(np.where(weights < 0, -self.signs, self.signs))
-        return Policy(solve(model, weights).policy, self.experience)
+        Raises:
+            OSError: it cannot be written. An earlier file stays whole.
+        """
+        left_out = {name for cls in type(self).__mro__ for name in vars(cls).get("transient", ())}
+        own = {name: value for name, value in vars(self).items() if name not in left_out}
+        parts = self._experience, self._task, self.signs, self.known_rewards, self.assumptions
+        saving.write(path, type(self), saving.Saved(*parts, own))
 
-    def _certify(self, delta: float, assumed: Assumptions) -> Certificate:
-        return Certificate(self.experience, self.model(), self.known_rewards, assumed, delta)
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        env: gym.Env[Any, Any] | None = None,
+        *,
+        rewards: Rewards | None = None,
+        **given: Any,
+    ) -> Self:
+        """The agent that `save` wrote. It acts at once, and with its `env` it can learn on.
+
+        The constructor does not run, and nothing that the file names is imported.
+
+        Args:
+            path: the file.
+            env: the environment that it learned on.
+            rewards: the function of known rewards again, if new states may turn up.
+            **given: the attributes that could not be saved, such as a `scalarize` or a `bonus`
+                function; and the options of `attach`.
+
+        Returns:
+            An agent of the class that was saved, which is this one or a subclass of it.
+
+        Raises:
+            ValueError: the file is damaged, newer than this release, or of another class; or
+                `env` has other spaces.
+        """
+        kind, saved = saving.read(path, cls)
+        agent: Self = object.__new__(kind)
+        minimize = np.flatnonzero(saved.signs < 0).tolist()
+        Agent.__init__(agent, saved.experience, saved.task, minimize=minimize, known=saved.known)
+        agent.assumptions = saved.assumptions
+        options = saving.set_attributes(agent, saved.attributes, given, path)
+        if rewards is not None:
+            if saved.known is None or not callable(rewards):
+                raise ValueError("rewards is only for an agent whose known rewards were a function")
+            saved.known.function = rewards
+        if env is not None:
+            agent.attach(env, **options)
+        elif options:
+            raise TypeError(f"{next(iter(options))} needs env as well")
+        return agent
+
+    def attach(self, env: gym.Env[Any, Any]) -> None:
+        """Give a loaded agent its environment. `load` calls this.
+
+        Args:
+            env: the environment that it learned on.
+
+        Raises:
+            ValueError: its spaces are not those that the agent learned on.
+        """
+        declarations.check_env(env)
+        states = Index.of_observations(env.observation_space)
+        actions, ours = Index.of_actions(env.action_space), self._experience
+        theirs = states.form, actions.form, len(actions)
+        if theirs != (ours.states.form, ours.actions.form, ours.n_actions):
+            raise ValueError(
+                f"env has the spaces {env.observation_space} and {env.action_space}, which are not "
+                "those that the agent learned on; give it the same environment"
+            )
+        self.env = env
+
+    def _require_env(self) -> gym.Env[Any, Any]:
+        if self.env is None:
+            raise ValueError("this agent has no environment to learn in; use load(path, env=env)")
+        return self.env
+
+    def _change_task(self, name: str, value: Any) -> None:
+        sources = {**self._task.sources, name: "given"}
+        self._task, self._cache = self._task._replace(**{name: value, "sources": sources}), {}
 
     def _model(self, wanted: Floats) -> MOMDP:
         """The empirical model whose stand-in rewards are worst for these signs of preference."""
-        table = (
-            None if self.known_rewards is None else self.known_rewards.table_for(self.experience)
-        )
-        return self._derived(
+        known = self.known_rewards
+        table = None if known is None else known.table_for(self._experience)
+        return self.cached(
             ("model", *wanted),
             lambda: self._build_model(table, wanted, self.objectives, self.signs),
         )
 
     def _model_paying(self, rewards: Rewards, w: ArrayLike) -> MOMDP:
-        experience, d = self.experience, int(np.size(w))
+        experience, d = self._experience, int(np.size(w))
         known = KnownRewards.given(rewards, experience.states, experience.n_actions, self.horizon)
         table = known.table_for(experience, d)
         wanted = np.where(check_preference(w, table.shape[-1]) < 0, -1.0, 1.0)
@@ -162,82 +392,10 @@ class Agent:
     def _build_model(
         self, table: Floats | None, wanted: Floats, objectives: tuple[str, ...], signs: Floats
     ) -> MOMDP:
-        seen = self.experience.reward_range if table is None else table.reshape(-1, len(signs))
+        seen = self._experience.reward_range if table is None else table.reshape(-1, len(signs))
         seen = np.where(np.isfinite(seen), seen, 0.0)
         worst = (seen * wanted).min(axis=0, initial=0.0) * wanted
         minimize = np.flatnonzero(signs < 0).tolist()
-        return self.experience.model(self.gamma, self.horizon, objectives, worst, minimize, table)
-
-    def _derived(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
-        """`make()`, remembered until the experience changes."""
-        size = len(self._cache) * (100 + self.experience.n_states * (self.horizon or 1))
-        if self._cache_version != self.experience.version or (
-            size > _CACHED_ENTRIES and len(self._cache) > 8
-        ):
-            self._cache, self._cache_version = {}, self.experience.version
-        if key not in self._cache:
-            self._cache[key] = make()
-        found: _Derived = self._cache[key]
-        return found
-
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
-    def _arrays(self) -> Arrays:
-        return {}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        """Take back what `_settings` and `_arrays` gave. The constructor has not run."""
-
-    def _attach(self, env: gym.Env[Any, Any], **options: Any) -> None:
-        """Give a loaded agent its environment."""
-        declarations.check_env(env)
-        states, actions = (
-            Index.of_observations(env.observation_space),
-            Index.of_actions(env.action_space),
+        return empirical_model(
+            self._experience, self.gamma, self.horizon, objectives, worst, minimize, table
         )
-        ours = self.experience
-        if (states.form, actions.form, len(actions)) != (
-            ours.states.form,
-            ours.actions.form,
-            ours.n_actions,
-        ):
-            raise ValueError(
-                f"env has the spaces {env.observation_space} and {env.action_space}, which are not "
-                "those that the agent learned on; give it the same environment"
-            )
-        if options:
-            raise TypeError(f"{type(self).__name__} has no option {next(iter(options))!r}")
-        self.env = env
-
-    def _require_env(self) -> gym.Env[Any, Any]:
-        if self.env is None:
-            raise ValueError("this agent has no environment to learn in; use load(path, env=env)")
-        return self.env
-
-
-def prepare(
-    env: gym.Env[Any, Any],
-    n_objectives: int,
-    gamma: float | None,
-    horizon: int | None,
-    rewards: Rewards | None,
-    *,
-    episodic: bool,
-) -> tuple[Experience, declarations.Task, KnownRewards | None]:
-    """The empty experience, the task and the known rewards of an agent on `env`."""
-    states, actions = (
-        Index.of_observations(env.observation_space),
-        Index.of_actions(env.action_space),
-    )
-    terms = declarations.task_of(env, n_objectives, gamma, horizon, episodic=episodic)
-    if rewards is None:
-        return Experience(states, actions, n_objectives, terms.reward_steps), terms, None
-    if terms.horizon is None and not callable(rewards) and np.ndim(rewards) == 4:
-        terms = declarations.task_of(env, n_objectives, gamma, np.shape(rewards)[0])
-    known = KnownRewards.given(rewards, states, len(actions), terms.horizon)
-    if known.complete and known.table.shape[-1] != n_objectives:
-        raise ValueError(
-            f"rewards has {known.table.shape[-1]} objectives, and env pays {n_objectives}"
-        )
-    return Experience(states, actions, n_objectives), terms, known

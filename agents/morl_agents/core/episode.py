@@ -1,63 +1,86 @@
 """One episode of an online agent, whoever runs the loop."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
 
 from morl_agents.policy import Policy
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs.counts.experience import Experience
 from morl_envs.counts.steps import action_mask, packed_reward
-from morl_envs.counts.tallying import REWARD, pack_indices, unpacked_rows
+from morl_envs.counts.transitions import Transitions
 
-if TYPE_CHECKING:
-    from morl_agents.core.online import OnlineAgent
+
+class Learner(Protocol):
+    """What an episode needs of its agent."""
+
+    episodes: int
+    horizon: int
+    gamma: float
+
+    @property
+    def experience(self) -> Experience: ...
+
+    def plan_episode(self, w: Any) -> Ints: ...
+
+    def observe(self, transitions: Transitions, w: Floats | None) -> None: ...
 
 
 class Episode:
     """Ask `act` for each action and `report` what followed. Callbacks get it once it is over.
 
-    It ends by itself on termination, on truncation and at the horizon. Several may be open at once.
+    `OnlineAgent.begin_episode` makes one. It ends by itself on termination, on truncation and at
+    the horizon. Several may be open at once.
+
+    Args:
+        agent: who plans it and learns from it.
+        observation: its first.
+        preference: its w, or None for an agent that needs none.
+        action_mask: that of the first observation, or None.
+
+    Attributes:
+        agent: as given.
+        preference: as given.
+        steps: how many have been taken.
+        over: whether it has ended.
     """
 
-    _follows_table = True
-    """False where `_choose` does more than look the action up."""
-
     def __init__(
-        self, agent: "OnlineAgent", observation: Any, preference: Floats | None, action_mask: Any
+        self, agent: Learner, observation: Any, preference: Floats | None, action_mask: Any
     ) -> None:
-        self.agent, self.preference = agent, preference
+        self.agent: Any = agent
+        self.preference = preference
         self.steps = 0
         self.over = False
-        self._experience = experience = agent.experience
+        self._experience = agent.experience
+        self._n_actions = agent.experience.n_actions
         self._masked = False
-        key = experience.states.key_of(observation)
-        state = experience.familiar.get(key)
-        if state is None or action_mask is not None:
-            state = self._meet(key, True, action_mask)
-        self._state: int = state
-        self._table: Ints = agent._episode_table(preference)
-        experience.starts[state] += 1
-        experience.version += 1
-        self._log: list[bytes] = []
-        self._recorded = 0
+        self._state = self._add_state(observation, True, action_mask)
+        self._plan()
+        self._experience.add_starts(self._state)
+        self._taken: list[tuple[int, int, int, int, bool]] = []
+        """The first five fields of `Transitions`, for each step."""
+        self._rewards: list[bytes] = []
+        self._observed = 0
 
     @property
     def policy(self) -> Policy:
         """The policy that the agent chose for this episode; the explorer's latest."""
-        return Policy(self._table, self._experience)
+        return Policy(self._table, self._experience, self.agent)
 
     @property
     def returns(self) -> Floats:
         """The discounted sum (d,) of the rewards so far."""
-        if not self._log:
-            return np.zeros(self._experience.n_objectives)
-        rewards = unpacked_rows(self._log)[:, REWARD:]
-        total: Floats = self.agent.gamma ** np.arange(self.steps) @ rewards
+        total: Floats = self.agent.gamma ** np.arange(self.steps) @ self._transitions(0).reward
         return total
 
     def act(self) -> Any:
-        """The action for the current observation."""
+        """The action for the current observation.
+
+        Raises:
+            ValueError: the episode is over.
+        """
         self._require_open()
         return self._experience.actions[self._choose()]
 
@@ -70,86 +93,114 @@ class Episode:
         truncated: bool = False,
         action_mask: Any = None,
     ) -> None:
-        """What followed `action`, which need not be the one that `act` advised."""
+        """Say what followed an action.
+
+        Args:
+            action: the one that was taken, which need not be the one that `act` advised.
+            observation: as `Env.step` returns it.
+            reward: likewise.
+            terminated: likewise.
+            truncated: likewise.
+            action_mask: that of the new observation, or None.
+
+        Raises:
+            ValueError: the episode is over, the action is not allowed, or the reward is not d
+                finite numbers.
+        """
         self._require_open()
         index = self._experience.actions.find(action)
         if index < 0 or not self._experience.allowed[self._state, index]:
             state = self._experience.states[self._state]
             raise ValueError(f"action {action!r} is not allowed in state {state!r}")
-        outcome = observation, reward, terminated, False, {"action_mask": action_mask}
-        self._play(lambda _: outcome, self.steps + 1, choose=lambda: index)
+        self._add_step(index, observation, reward, terminated, action_mask)
         if terminated or truncated or self.steps == self.agent.horizon:
             self.end()
+
+    def play(self, env: gym.Env[Any, Any], steps: int, time_limit: int | None = None) -> None:
+        """Step `env` until the episode stops or has had so many `steps`.
+
+        An error leaves the episode open, and what came before it learned.
+        """
+        actions = self._experience.actions
+        try:
+            while self.steps < steps:
+                action = self._choose()
+                observation, reward, terminated, truncated, info = env.step(actions[action])
+                if terminated and truncated and self.steps + 1 != time_limit:
+                    terminated = not self._has_been_left(observation)
+                self._add_step(action, observation, reward, terminated, info.get("action_mask"))
+                if terminated or truncated:
+                    break
+        finally:
+            self._hand_over()
+        self.end()
 
     def end(self) -> None:
         """Stop here and learn from the episode. Ending twice is harmless."""
         if not self.over:
-            self._record()
+            self._hand_over()
             self.over = True
             self.agent.episodes += 1
 
+    def _plan(self) -> None:
+        self._table = checked_plan(self.agent, self.preference)
+        self._n_planned = self._table.shape[1]
+
     def _choose(self) -> int:
-        state, table = self._state, self._table
-        action: int = table.item(self.steps, state) if state < table.shape[1] else 0
-        if self._masked and not self._experience.allowed[state, action]:
-            return int(self._experience.allowed[state].argmax())
+        """The planned action; the first allowed one where the plan has none that is allowed."""
+        state = self._state
+        action: int = self._table.item(self.steps, state) if state < self._n_planned else 0
+        if not 0 <= action < self._n_actions:
+            raise ValueError(
+                f"plan_episode chose the action {action}; use 0 to {self._n_actions - 1}"
+            )
+        if self._masked and not (allowed := self._experience.allowed[state])[action]:
+            return int(allowed.argmax())
         return action
 
-    def _play(
-        self,
-        take: Callable[[Any], tuple[Any, Any, bool, bool, dict[str, Any]]],
-        until: int,
-        time_limit: int | None = None,
-        choose: Callable[[], int] | None = None,
+    def _add_step(
+        self, action: int, observation: Any, reward: Any, terminated: bool, mask: Any
     ) -> None:
-        """Step until the episode stops or has had `until` steps. `take` is like `Env.step`.
+        packed = packed_reward(reward, self._experience.n_objectives)
+        next_state = self._add_state(observation, not terminated, mask)
+        self._taken.append((self.steps, self._state, action, next_state, bool(terminated)))
+        self._rewards.append(packed)
+        self._state = next_state
+        self.steps += 1
 
-        This loop is most of what an episode costs, so it works on local names.
-        """
-        experience, state, log = self._experience, self._state, self._log.append
-        d, n_actions, moves = experience.n_objectives, experience.n_actions, self.agent._moves
-        key_of, familiar = experience.states.key_of, experience.familiar.get
-        advised = self._table.item
-        planned = (
-            self._table.shape[1] if self._follows_table and not (choose or self._masked) else 0
-        )
-        for step in range(self.steps, until):
-            action = advised(step, state) if state < planned else (choose or self._choose)()
-            observation, reward, terminated, truncated, info = take(moves[action])
-            if terminated and truncated and step + 1 != time_limit:
-                terminated = not self._has_been_left(observation)
-            paid, key = packed_reward(reward, d), key_of(observation)
-            reached, mask = familiar(key), info.get("action_mask") if info else None
-            if reached is None or mask is not None:
-                reached = self._meet(key, not terminated, mask)
-                planned = 0 if self._masked else planned
-            outcome = 2 * reached + 1 if terminated else 2 * reached
-            log(pack_indices(step, state * n_actions + action, outcome) + paid)
-            self._state = state = reached
-            self.steps = step + 1
-            if terminated or truncated:
-                return
+    def _add_state(self, observation: Any, live: bool, mask: Any) -> int:
+        if mask is not None and live:
+            self._masked, mask = True, action_mask(mask, self._n_actions)
+        return self._experience.add_state(self._experience.states.key_of(observation), live, mask)
 
     def _has_been_left(self, observation: Any) -> bool:
         """Some environments report their clock as termination too. A live state gives them away."""
         state = self._experience.states.find(observation)
         return state >= 0 and bool(self._experience.live[state])
 
-    def _meet(self, key: Any, live: bool, mask: Any) -> int:
-        experience = self._experience
-        allowed = None if mask is None or not live else action_mask(mask, experience.n_actions)
-        state = experience.add_state(key, live, allowed)
-        if live:
-            experience.familiar[key] = state
-        self._masked |= mask is not None
-        return state
+    def _transitions(self, first: int) -> Transitions:
+        columns = np.array(self._taken[first:], np.int64).reshape(-1, 5).T.copy()
+        rewards = np.frombuffer(bytearray().join(self._rewards[first:]))
+        by_step = rewards.reshape(-1, self._experience.n_objectives)
+        return Transitions(columns[0], columns[1], columns[2], columns[3], columns[4] > 0, by_step)
 
-    def _record(self) -> None:
-        """Hand the transitions since the last call to the agent."""
-        if fresh := self._log[self._recorded :]:
-            self._recorded = len(self._log)
-            self.agent.observe(unpacked_rows(fresh), self.preference)
+    def _hand_over(self) -> None:
+        """Let the agent observe the steps that it has not yet."""
+        first, self._observed = self._observed, self.steps
+        if first < self.steps:
+            self.agent.observe(self._transitions(first), self.preference)
 
     def _require_open(self) -> None:
         if self.over:
             raise ValueError("this episode is over; call begin_episode for the next")
+
+
+def checked_plan(agent: Learner, w: Floats | None) -> Ints:
+    """What the agent's `plan_episode` gives, as actions (H, S)."""
+    table, shape = np.asarray(agent.plan_episode(w)), (agent.horizon, agent.experience.n_states)
+    if table.dtype.kind not in "iu" or table.shape not in (shape, shape[1:]):
+        raise ValueError(
+            f"plan_episode must return integer actions of shape (H, S) = {shape}, or (S,) for "
+            f"every step alike; it returned {table.dtype} of shape {table.shape}"
+        )
+    return table if table.ndim == 2 else np.broadcast_to(table, shape)

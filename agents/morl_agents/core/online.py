@@ -1,38 +1,38 @@
-"""The episode loop, and what else all online agents share."""
+"""The base of the agents that learn through `reset` and `step` alone."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from morl_agents.certificates.assumptions import Assumptions
-from morl_agents.certificates.certificate import Certificate
 from morl_agents.core import scalarization
-from morl_agents.core.agent import Agent, prepare
-from morl_agents.core.episode import Episode
-from morl_agents.core.scalarization import Nonlinear, Scalarize, ScalarRewards
+from morl_agents.core.agent import Agent
+from morl_agents.core.episode import Episode, checked_plan
+from morl_agents.core.preferences import Preferences, preference_stream
+from morl_agents.core.preparing import prepare
+from morl_agents.core.scalarization import Scalarize, ScalarRewards
 from morl_agents.policy import Policy
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.memory import require_memory
 from morl_envs._support.progress import progress_bar
 from morl_envs.counts.known_rewards import Rewards
+from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
 from morl_envs.planning.solving import solve
 from morl_envs.wrappers import declarations
 
-Preferences = ArrayLike | Iterable[ArrayLike] | Callable[[Any], ArrayLike]
 Callback = Callable[[Episode], bool | None]
 
 
 class OnlineAgent(Agent):
-    """Learns from whole episodes. A subclass says which policy to play in each.
+    """Learns from whole episodes. A subclass says what to play in each, in `plan_episode`.
+
+    Everything else comes with it: `learn`, `act`, `front`, `certificate`, `save` and `load`.
 
     Args:
         env: any finite environment.
@@ -42,10 +42,16 @@ class OnlineAgent(Agent):
         scalarize: `function(reward, w) -> float` to value each step, instead of `w @ reward`.
         n_objectives: for vector rewards where the environment has no `reward_space`.
         seed: repeats a run exactly; it seeds the environment's first reset too.
+
+    Attributes:
+        episodes: how many have been played.
+        uses_preferences: False for a class whose `plan_episode` needs no w.
+
+    Raises:
+        ValueError: the environment is not finite, or there is no horizon.
     """
 
-    horizon: int
-    _episode_class: ClassVar[type[Episode]] = Episode
+    episodes: Annotated[int, Meta(ge=0)]
     uses_preferences: ClassVar[bool] = True
 
     def __init__(
@@ -60,27 +66,73 @@ class OnlineAgent(Agent):
         seed: int | None = None,
     ) -> None:
         declarations.check_env(env)
+        if scalarize is not None and not callable(scalarize):
+            raise TypeError("scalarize must be a function (reward, w) -> float")
         if n_objectives is None:
             n_objectives = _declared_objectives(env, rewards)
         d = checks.whole_number("n_objectives", n_objectives)
-        experience, terms, known = prepare(env, d, gamma, horizon, rewards, episodic=True)
-        if terms.horizon is None:
+        experience, task, known = prepare(
+            env, d, gamma, horizon, rewards, episodic=True, every_reward=scalarize is not None
+        )
+        if task.horizon is None:
             raise ValueError(
                 "the environment has no horizon and no time limit, and this agent learns from "
                 "episodes; give a horizon"
             )
-        if scalarize is not None and not callable(scalarize):
-            raise TypeError("scalarize must be a function (reward, w) -> float")
         require_memory(
-            24.0 * terms.horizon * max(experience.n_states, 1),
-            f"a policy for {terms.horizon:,} steps",
+            task.horizon * max(experience.n_states, 1) * (16.0 + 16 * experience.n_actions),
+            f"a policy for {task.horizon:,} steps",
             "use a shorter horizon",
         )
-        super().__init__(experience, terms, known=known, seed=seed)
-        self.env, self.episodes = env, 0
-        self.scalarization = None if scalarize is None else Nonlinear(scalarize)
+        super().__init__(experience, task, known=known, seed=seed)
+        self.env, self.scalarize, self.episodes = env, scalarize, 0
         self._seeded = False
         self._env_brings_preferences: bool | None = declarations.declared(env, "brings_preferences")
+
+    @property
+    def episode_class(self) -> type[Episode]:
+        """The hook for an algorithm that also decides within an episode."""
+        return Episode
+
+    def plan_episode(self, w: Any) -> Ints:
+        """The hook that makes an algorithm: what to play in the next episode.
+
+        Args:
+            w: (d,), the episode's preference; it may be None unless `uses_preferences`.
+
+        Returns:
+            Action indices (H, S) for the S states met so far, or (S,) for every step alike. In a
+            new state, and in place of an action that is not allowed, the first allowed one is
+            played.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define plan_episode(self, w)")
+
+    def observe(self, transitions: Transitions, w: Floats | None) -> None:
+        """The hook for what followed. It adds to `experience`, so an override calls it first.
+
+        Args:
+            transitions: the steps of an episode, or of part of one, or rows of a log.
+            w: that episode's preference; None for a log.
+        """
+        self.experience.add(transitions)
+
+    def scalar_rewards(self, w: Floats) -> ScalarRewards:
+        """Each pair's reward for a preference, known or as learned so far.
+
+        Args:
+            w: (d,), a checked preference.
+
+        Returns:
+            The means, and how well they are known.
+        """
+        experience, known = self.experience, self.known_rewards
+        table = None if known is None else known.table_for(experience)
+        if self.scalarize is not None:
+            return scalarization.nonlinear(experience, table, self.scalarize, w)
+        if known is not None and known.complete:  # No step can pay what the table does not list.
+            mean = scalarization.weighted(known.table, w)
+            return ScalarRewards(mean, None, None, mean.min(), mean.max())
+        return scalarization.linear(experience, table, self.assumptions.reward_bounds, w)
 
     def learn(
         self,
@@ -94,173 +146,117 @@ class OnlineAgent(Agent):
         """Play until either budget is spent. An error or an interrupt keeps all that was seen.
 
         Args:
-            episodes, steps: the budget. With neither, one episode for each row of `preferences`.
+            episodes: a budget. With none, one episode for each row of `preferences`.
+            steps: another budget.
             preferences: one preference; an array, taken in turn and round again; an iterable; or
                 an adversary, called with the agent. By default those that the environment brings
                 in `info["preference"]`, and otherwise uniform on the simplex.
             callback: one or several, each called with every finished `Episode`; False stops.
             progress: show a bar.
+
+        Returns:
+            The agent.
+
+        Raises:
+            ValueError: there is no budget or no environment, or a preference or a reward is not d
+                finite numbers.
         """
+        d, callbacks = len(self.objectives), callbacks_in(callback)
         if episodes is None and steps is None:
             if not isinstance(preferences, np.ndarray | list | tuple):
                 raise ValueError("learn needs a budget; give episodes or steps")
-            episodes = len(np.atleast_2d(check_preferences(preferences, len(self.objectives))))
-        budget = self._budget(episodes, steps)
+            episodes = len(np.atleast_2d(check_preferences(preferences, d)))
+        most_episodes = math.inf if episodes is None else checks.whole_number("episodes", episodes)
+        most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
+        played = taken = 0
         with progress_bar(progress, "Learning") as report:
-            for played, taken in self._play(
-                *budget, self._stream(preferences), callbacks_in(callback)
-            ):
+            for episode in self._episodes(preference_stream(preferences, self, d), most_steps):
+                played, taken = played + 1, taken + episode.steps
+                verdicts = [callback(episode) for callback in callbacks]
                 if progress:
-                    done = max(played / budget[0], taken / budget[1])
+                    done = max(played / most_episodes, taken / most_steps)
                     report(done, 1.0, f"{played:,} episodes, {taken:,} steps")
+                if played == most_episodes or any(v is not None and not v for v in verdicts):
+                    break
         return self
 
     def begin_episode(
         self, observation: Any, w: ArrayLike | None = None, *, action_mask: Any = None
     ) -> Episode:
-        """Start an episode in a loop of your own, at its first observation."""
+        """Start an episode in a loop of your own.
+
+        Args:
+            observation: its first.
+            w: its preference.
+            action_mask: that of the first observation, if the environment has masks.
+
+        Returns:
+            The episode, which advises each action and is told what followed.
+
+        Raises:
+            ValueError: the agent needs a preference and has none.
+        """
         if w is None and self.uses_preferences:
             raise ValueError("this agent serves a preference in each episode; give w")
         preference = None if w is None else check_preference(w, len(self.objectives))
-        return self._episode_class(self, observation, preference, action_mask)
+        return self.episode_class(self, observation, preference, action_mask)
 
     def episode_policy(self, w: ArrayLike) -> Policy:
-        """The exploring policy that an episode with preference `w` would get now."""
-        table = self._episode_table(check_preference(w, len(self.objectives)))
-        return Policy(table, self.experience)
+        """The exploring policy that an episode would get now.
 
-    def _episode_table(self, w: Floats | None) -> Ints:
-        """Actions (H, S) for the next episode."""
-        raise NotImplementedError
+        Args:
+            w: the episode's preference.
 
-    def observe(self, transitions: Floats, w: Floats | None) -> None:
-        self.experience.add(transitions)
-        if self.scalarization is not None and self.known_rewards is None:
-            self.scalarization.record(transitions, self.experience.reward_steps)
+        Returns:
+            What `plan_episode` gives, as a policy.
+        """
+        table = checked_plan(self, check_preference(w, len(self.objectives)))
+        return Policy(table, self.experience, self.task)
 
-    def _scalar_rewards(self, w: Floats) -> ScalarRewards:
-        experience, known = self.experience, self.known_rewards
-        if known is not None and known.complete and self.scalarization is None:
-            mean = w.dot(known.by_objective).reshape(len(known.table), -1)
-            return ScalarRewards(mean, None, None, math.inf, -math.inf)
-        table = None if known is None else known.table_for(experience)
-        if self.scalarization is not None:
-            return self.scalarization.rewards(experience, table, w)
-        return scalarization.linear(experience, table, self.assumptions.reward_bounds, w)
+    def exploit(self, w: Floats) -> Ints:
+        if self.scalarize is None:
+            return super().exploit(w)
+        rewards, one = self.scalar_rewards(w), np.ones(1)
+        table = rewards.unseen_as(rewards.mean.min(initial=0.0))
+        return solve(self._build_model(table[..., None], one, ("utility",), one), one).policy
 
-    def _budget(self, episodes: int | None, steps: int | None) -> tuple[float, float]:
-        return (
-            math.inf if episodes is None else checks.whole_number("episodes", episodes),
-            math.inf if steps is None else checks.whole_number("steps", steps),
-        )
+    def attach(self, env: gym.Env[Any, Any]) -> None:
+        super().attach(env)
+        # A fresh environment is seeded; one that has played goes on as it was.
+        self._seeded &= getattr(env.unwrapped, "_np_random", None) is not None
 
-    def _play(
-        self,
-        episodes: float,
-        steps: float,
-        preferences: Iterator[Floats] | None,
-        callbacks: list[Callback],
-    ) -> Iterator[tuple[int, int]]:
-        """The one episode loop. It yields the episodes and steps so far after each episode."""
-        env = self._require_env()
+    def _episodes(self, preferences: Iterator[Floats] | None, steps: float) -> Iterator[Episode]:
+        """Play one episode after another, until so many steps have been taken."""
+        env, horizon = self._require_env(), self.horizon
         time_limit = declarations.declared(env, "_max_episode_steps")
-        played = taken = 0
-        while played < episodes and taken < steps:
+        while steps > 0:
             episode = None
             try:
                 episode = self._start(env, preferences)
-                episode._play(env.step, int(min(self.horizon, steps - taken)), time_limit)
+                episode.play(env, int(min(horizon, steps)), time_limit)
             except BaseException as error:
                 place = f"step {episode.steps}" if episode else "the start"
                 error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
-                if episode is not None:
-                    episode._record()
                 raise
-            episode.end()
-            played, taken = played + 1, taken + episode.steps
-            stopped = False
-            for callback in callbacks:
-                verdict = callback(episode)
-                stopped |= verdict is not None and not verdict
-            yield played, taken
-            if stopped:
-                return
+            steps -= episode.steps
+            yield episode
 
     def _start(self, env: gym.Env[Any, Any], preferences: Iterator[Floats] | None) -> Episode:
         d, seed = len(self.objectives), None
         w = None if preferences is None else next(preferences)
         if not self._seeded:
-            seed, self._seeded = int(self._rng.integers(2**31)), True
+            seed, self._seeded = int(self.rng.integers(2**31)), True
         if w is None and (self._env_brings_preferences is not False or not self.uses_preferences):
             observation, info = env.reset(seed=seed)
             brought = info.get("preference")
             if brought is not None or not self.uses_preferences:
                 w = None if brought is None else check_preference(brought, d)
-                return self._episode_class(self, observation, w, info.get("action_mask"))
+                return self.episode_class(self, observation, w, info.get("action_mask"))
             self._env_brings_preferences = False
         if w is None:
-            w = draw_preference(d, self._rng)
+            w = draw_preference(d, self.rng)
         observation, info = env.reset(seed=seed, options={"preference": w.copy()})
-        return self._episode_class(self, observation, w, info.get("action_mask"))
-
-    @cached_property
-    def _moves(self) -> list[Any]:
-        return list(self.experience.actions)
-
-    def _stream(self, preferences: Any) -> Iterator[Floats] | None:
-        """Checked preferences."""
-        d = len(self.objectives)
-        if preferences is None:
-            return None
-        if callable(preferences):
-            return (check_preference(preferences(self), d) for _ in itertools.count())
-        if isinstance(preferences, np.ndarray | list | tuple):
-            rows = np.atleast_2d(check_preferences(preferences, d))
-            return map(np.ndarray.copy, itertools.cycle(rows))
-        if not isinstance(preferences, Iterable):
-            raise TypeError(
-                f"preferences must be an array, an iterable or a function, not {preferences!r}"
-            )
-        return _then_refuse(preferences, d)
-
-    def _plan(self, weights: Floats) -> Policy:
-        if self.scalarization is None:
-            return super()._plan(weights)
-        rewards, one = self._scalar_rewards(weights), np.ones(1)
-        table = rewards.mean
-        if rewards.samples is not None:
-            table = np.where(rewards.samples > 0, table, table.min(initial=0.0))
-        model = self._build_model(table[:, :, None], one, ("utility",), one)
-        return Policy(solve(model, one).policy, self.experience)
-
-    def _certify(self, delta: float, assumed: Assumptions) -> Certificate:
-        if self.scalarization is not None:
-            raise ValueError(
-                "certificates cover linear preferences only, and this agent has scalarize="
-            )
-        return super()._certify(delta, assumed)
-
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "episodes": self.episodes,
-            "seeded": self._seeded,
-            "brought": self._env_brings_preferences,
-        }
-
-    def _arrays(self) -> Arrays:
-        return {} if self.scalarization is None else self.scalarization.arrays()
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        self.episodes, self._seeded = settings["episodes"], settings["seeded"]
-        self._env_brings_preferences = settings["brought"]
-        self.scalarization = Nonlinear(None) if "tally" in arrays else None
-        if self.scalarization is not None:
-            self.scalarization.restore(arrays)
-
-    def _attach(self, env: gym.Env[Any, Any], **options: Any) -> None:
-        super()._attach(env, **options)
-        # A fresh environment is seeded; one that has played goes on as it was.
-        self._seeded &= env.unwrapped._np_random is not None
+        return self.episode_class(self, observation, w, info.get("action_mask"))
 
 
 def _declared_objectives(env: gym.Env[Any, Any], rewards: Any) -> int:
@@ -273,9 +269,3 @@ def _declared_objectives(env: gym.Env[Any, Any], rewards: Any) -> int:
 
 def callbacks_in(callback: Callback | Iterable[Callback] | None) -> list[Callback]:
     return [] if callback is None else [callback] if callable(callback) else list(callback)
-
-
-def _then_refuse(preferences: Iterable[Any], n_objectives: int) -> Iterator[Floats]:
-    for preference in preferences:
-        yield check_preference(preference, n_objectives)
-    raise ValueError("preferences ran out before the budget did; give more, or a smaller budget")

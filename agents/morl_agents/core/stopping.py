@@ -1,19 +1,16 @@
 """Learning until the certified gap is small enough."""
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from morl_agents.certificates.assumptions import PARTS, UnboundedError
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.certificates.confidence import return_bounds
+from morl_agents.core.agent import Agent
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.progress import Report
-
-if TYPE_CHECKING:
-    from morl_agents.core.agent import Agent
 
 
 class BudgetWarning(UserWarning):
@@ -23,7 +20,7 @@ class BudgetWarning(UserWarning):
 class Target:
     """Stopping by the certificate is sound because its intervals hold at all times."""
 
-    def __init__(self, agent: "Agent", epsilon: float, delta: float) -> None:
+    def __init__(self, agent: Agent, epsilon: float, delta: float) -> None:
         self._agent, self.gap = agent, np.inf
         self.epsilon = checks.number("epsilon", epsilon, 0, strict=True)
         self._delta = checks.number("delta", delta, 0, 1, strict=True)
@@ -60,9 +57,9 @@ class Target:
         """By how much to multiply the data before the next check; the gap falls no faster."""
         return float(np.clip(self.gap / self.epsilon, 1.15, 3.0)) if self._certificate else 1.25
 
-    def blame(self) -> Floats | None:
+    def gap_shares(self) -> Floats | None:
         """Each pair's share of the widest intervals, and last the start's."""
-        blame = None if self._certificate is None else self._certificate._blame()
+        blame = None if self._certificate is None else self._certificate.gap_shares()
         return blame if blame is not None and blame.any() else None
 
     def allocation(self, drawn: Ints, starts: int) -> tuple[Ints, int]:
@@ -70,7 +67,7 @@ class Target:
 
         A pair adds about c / sqrt(n) to the gap, and a sum of such terms is least for n ~ c^(2/3).
         """
-        total, blame = max(int(drawn.sum()), 1) * (self.growth - 1), self.blame()
+        total, blame = max(int(drawn.sum()), 1) * (self.growth - 1), self.gap_shares()
         even = (drawn > 0) / max(int(np.count_nonzero(drawn)), 1)
         if blame is None:
             return drawn + np.ceil(total * even).astype(np.int64), int(starts * (self.growth - 1))

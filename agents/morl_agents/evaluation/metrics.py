@@ -48,7 +48,7 @@ class RegretMeter:
 
     def __call__(self, episode: Episode) -> None:
         agent, w = episode.agent, episode.preference
-        if w is None or agent.scalarization is not None:
+        if w is None or agent.scalarize is not None:
             raise ValueError("regret needs a linear preference in each episode; give preferences=")
         if (self.model.horizon, self.model.gamma) != (agent.horizon, agent.gamma):
             self.model = self.model.replace(horizon=agent.horizon, gamma=agent.gamma)
@@ -130,7 +130,7 @@ def _corner_probes(agent: Player) -> Floats | None:
     """Each corner of each cell, moved just inside it."""
     front = getattr(agent, "front", None)
     if callable(front):
-        if getattr(agent, "scalarization", None) is not None or not getattr(agent, "steps", 0):
+        if getattr(agent, "scalarize", None) is not None or not getattr(agent, "steps", 0):
             return None
         front = search_front(agent.model(), 0.0, _MOST_CORNERS)  # type: ignore[attr-defined]
     if front is None or not front.complete:

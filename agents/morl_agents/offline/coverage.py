@@ -41,8 +41,8 @@ class LogCoverage:
 
 
 def coverage_of(experience: Experience, min_visits: int) -> LogCoverage:
-    states, actions, tried = experience.states, experience.actions, experience.tried()
-    visits, live = experience.visits[: experience.n_pairs], experience.live[: len(states)]
+    states, actions, tried = experience.states, experience.actions, experience.visits > 0
+    visits, live = experience.visits.ravel(), experience.live
     thin = np.flatnonzero((visits > 0) & (visits < min_visits))
     thin = thin[np.argsort(visits[thin], kind="stable")]
     cells = zip(*np.divmod(thin, len(actions)), visits[thin].tolist(), strict=True)

@@ -1,7 +1,6 @@
 """Matching a log's labels to an agent's states and actions."""
 
 import re
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -14,19 +13,7 @@ from morl_envs.wrappers import declarations
 if TYPE_CHECKING:
     from morl_envs.tables.table import Table
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")
-
-
-class WholeNumberLabels(Index):
-    """Labels that a data frame held as integers, and that are given back as integers."""
-
-    def __getitem__(self, position: Any) -> Any:
-        label = super().__getitem__(position)
-        return int(label) if isinstance(label, str) and _WHOLE.fullmatch(label) else label
-
-    def snapshot(self) -> Sequence[Any]:
-        return tuple(self[:])
 
 
 def keys_of(table: "Table", kind: str, index: Index, env: gym.Env[Any, Any] | None) -> list[Any]:

@@ -1,6 +1,5 @@
 """Agents that learn from a log of past decisions."""
 
-import copy
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,9 +9,7 @@ from numpy.typing import ArrayLike
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.core.agent import Agent
 from morl_agents.offline.coverage import LogCoverage, coverage_of
-from morl_agents.offline.labels import WholeNumberLabels
 from morl_envs._support import checks
-from morl_envs._support.archive import Arrays
 from morl_envs._support.arrays import Floats
 from morl_envs._support.text import quoted
 from morl_envs.counts.experience import Experience
@@ -37,8 +34,7 @@ class LogAgent(Agent):
 
     def logged_policy(self) -> Floats:
         """How often each action was taken in each state of `model()`, as probabilities (S, A)."""
-        experience = self.experience
-        visits = experience.visits[: experience.n_pairs].reshape(-1, experience.n_actions)
+        visits = self.experience.visits
         taken = np.where(visits.any(axis=1, keepdims=True), visits, self.model().allowed)
         shares: Floats = taken / taken.sum(axis=1, keepdims=True)
         return shares
@@ -67,26 +63,16 @@ class LogAgent(Agent):
         bounds = _bounds(reward_bounds, self.objectives, self.assumptions.reward_bounds)
         assumed = self.assumptions.updated(deterministic, bounds, return_bounds)
         delta = checks.number("delta", delta, 0, 1, strict=True)
-        experience = copy.copy(self.experience)
+        experience = self.experience
         if logged_actions_only:
-            tried = experience.tried()
-            experience.allowed = experience.allowed.copy()
-            experience.allowed[: len(tried)] = tried | ~tried.any(axis=1, keepdims=True)
+            experience, left = experience.snapshot(), experience.visits.any(axis=1)
+            experience.set_allowed(left, experience.visits[left] > 0)
         certificate = Certificate(experience, self.model(), None, assumed, delta)
         if logged_actions_only:
             certificate.assumptions += ("an action never logged in a state is not allowed there",)
         return certificate
 
-    def _settings(self) -> dict[str, Any]:
-        indices = {"states": self.experience.states, "actions": self.experience.actions}
-        return {"numbers": [k for k, index in indices.items() if type(index) is WholeNumberLabels]}
-
-    def _restore(self, settings: dict[str, Any], arrays: Arrays) -> None:
-        for kind in {"states", "actions"}.intersection(settings["numbers"]):
-            labels = getattr(self.experience, kind).keys
-            setattr(self.experience, kind, WholeNumberLabels(None, labels))
-
-    def _attach(self, env: Any, **options: Any) -> None:
+    def attach(self, env: Any) -> None:
         raise ValueError(
             "an agent fitted to a log takes no env; make an online agent on the environment and "
             "give it the log with add_log"
@@ -131,10 +117,9 @@ def fit(
     )  # fmt: skip
     _check_is_log(table)
     states, actions = (
-        (WholeNumberLabels if all(type(label) is int for label in labels) else Index)()
+        Index({"kind": "label", "numbers": all(type(label) is int for label in labels)})
         for labels in (table.states, table.actions)
     )
-    actions.add_key(str(table.actions[0]))  # Experience needs an action to size its arrays by.
     unbounded = np.outer([-np.inf, np.inf], np.ones(len(table.objectives)))
     agent = LogAgent(
         Experience(states, actions, len(table.objectives)),

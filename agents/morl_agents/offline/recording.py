@@ -11,14 +11,11 @@ from morl_agents.offline.labels import keys_of
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.text import listing, quoted
-from morl_envs.counts.tallying import transition_rows
+from morl_envs.counts.transitions import Transitions
 from morl_envs.tables.columns import find_column
 from morl_envs.tables.table import Table
 
 _CHUNK_ROWS = 1 << 20
-# A start distribution that the user declares is known. It is recorded as so many episodes that
-# neither further episodes nor a certificate's intervals can move it.
-_DECLARED_EPISODES = 1 << 44
 
 
 def align_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
@@ -60,21 +57,19 @@ def record(agent: Agent, table: Table, start: Any) -> None:
     steps = _steps(table, episodes, experience.reward_steps)
     declared, starts = _starts(agent, table, episodes, start)
 
-    state = np.array([experience.states.add_key(key) for key in state_keys], np.int64)
-    action = np.array([experience.actions.add_key(key) for key in action_keys], np.int64)
-    experience.make_room()
+    state, action = experience.add_labels(state_keys, action_keys)
     if declared:
-        experience.starts[:] = 0
-    np.add.at(experience.starts, state, starts)
+        experience.declare_start(state, starts)
+    else:
+        experience.add_starts(state[starts > 0], starts[starts > 0])
     for top in range(0, len(table.state), _CHUNK_ROWS):
         rows = slice(top, top + _CHUNK_ROWS)
-        source, target = state[table.state[rows]], state[table.next_state[rows]]
-        ends = table.terminal[rows]
-        experience.live[source] = experience.live[target[~ends]] = True
-        transitions = transition_rows(
+        transitions = Transitions.of(
             0 if steps is None else steps[rows],
-            source * experience.n_actions + action[table.action[rows]],
-            2 * target + ends,
+            state[table.state[rows]],
+            action[table.action[rows]],
+            state[table.next_state[rows]],
+            table.terminal[rows],
             table.reward[rows],
         )
         if isinstance(agent, OnlineAgent):
@@ -121,9 +116,9 @@ def _steps(table: Table, episodes: Episodes | None, reward_steps: int) -> Ints |
     return steps
 
 
-def _starts(agent: Agent, table: Table, episodes: Episodes | None, start: Any) -> tuple[bool, Ints]:
+def _starts(agent: Agent, table: Table, episodes: Episodes | None, start: Any) -> tuple[bool, Any]:
     """Whether the start is declared, and the episodes to count for each of the table's states."""
-    count, before = len(table.states), int(agent.experience.starts.sum())
+    count, before = len(table.states), agent.experience.start_distribution.any()
     if marks_first_rows(table):
         table.initial = None
     weights = table.declared_start(start)
@@ -140,7 +135,7 @@ def _starts(agent: Agent, table: Table, episodes: Episodes | None, start: Any) -
             if not before and not (table.state == state).any():
                 label = quoted(table.states[state])
                 raise ValueError(f"start: state {label} has no rows; choose another")
-        return True, np.ceil(weights * _DECLARED_EPISODES).astype(np.int64)
-    if episodes is None or before >= _DECLARED_EPISODES:
+        return True, weights
+    if episodes is None:
         return False, np.zeros(count, np.int64)
     return False, np.bincount(table.state[episodes.order][episodes.begins], minlength=count)

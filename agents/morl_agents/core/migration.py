@@ -1,0 +1,79 @@
+"""Reading the saved agents of earlier format versions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from morl_agents.core.attributes import encode
+from morl_envs._support.archive import Arrays
+from morl_envs.counts.transitions import UNSEEN
+
+_CLASSES_IN_1 = {
+    "evi": "ModelBasedEVI",
+    "ucbvi": "MOUCBVI",
+    "explorer": "PreferenceFreeExplorer",
+    "psrl": "PosteriorSampling",
+    "q-learning": "OptimisticQLearning",
+    "best-fixed": "BestFixedPolicy",
+    "log": "LogAgent",
+}
+_ATTRIBUTES_IN_1 = {
+    **{name: f"_{name}" for name in ("seeded", "level", "q", "updates", "table")},
+    "brought": "_env_brings_preferences",
+}
+_KEPT_FROM_1 = ("states", "actions", "offsets", "count", "allowed", "live", "reward_range")
+# Version 1 stored a declared start as this many episodes.
+_DECLARED_EPISODES = 1 << 44
+
+
+def from_version_1(
+    header: dict[str, Any], old: Mapping[str, NDArray[Any]]
+) -> tuple[dict[str, Any], Arrays]:
+    """Version 1 had arrays by pair, and `2 * next_state + terminated` for an outcome."""
+    names = (*_KEPT_FROM_1, "reward_bounds", "return_bounds")
+    arrays = {name: old[name] for name in names if name in old}
+    (n_states, n_actions), starts = arrays["allowed"].shape, old["starts"]
+    for name in ("visits", "reward_count", "reward_mean", "reward_spread", "known_rewards"):
+        if name in old:
+            arrays[name] = old[name].reshape(n_states, n_actions, *old[name].shape[1:])
+    declared, scalarized = starts.sum() >= _DECLARED_EPISODES, "agent.tally" in old
+    arrays |= {
+        "next_state": old["outcome"] // 2,
+        "terminated": old["outcome"] % 2 == 1,
+        "starts": starts * (not declared),
+        "declared_start": declared * starts / max(starts.sum(), 1),
+        "drew_nothing": np.zeros_like(arrays["allowed"]),
+        "flags": np.array([declared, False, scalarized]),
+    }
+    if scalarized:
+        tally = old["agent.tally"].reshape(-1, len(header["objectives"]) + 3)
+        state, action = np.divmod(tally[:, 0], n_actions)
+        unknown = np.tile([UNSEEN, False], (len(tally), 1))
+        arrays["distribution"] = np.column_stack(
+            [tally[:, 1], state, action, unknown, tally[:, 2:]]
+        )
+
+    kind, rng = header["agent"], np.random.default_rng()
+    rng.bit_generator.state = header["generator"]
+    own = header["settings"] | {"rng": rng, "_unrecorded_steps": header["unrecorded_steps"]}
+    own |= {n: old[f"agent.{n}"] for n in ("q", "updates", "table") if f"agent.{n}" in old}
+    if kind == "evi":
+        own["preferences"] = old.get("agent.preferences")
+    if "printed" in own:
+        own["planned_episodes"], own["delta"] = (printed := own.pop("printed")) or (None, 0.05)
+        own["bonus"] = "paper" if printed else "variance" if kind == "ucbvi" else "practical"
+    for name in own.pop("numbers", ()):
+        header[name]["numbers"] = True
+    if kind == "explorer":
+        log = old.get("agent.log", np.zeros((0, 4)))
+        columns = *np.divmod(log[:, 2], n_actions), *np.divmod(log[:, 3], 2)
+        own["_history"] = [np.column_stack([log[:, :2], *columns, log[:, 4:]])] if len(log) else []
+    return header | {
+        "agent": _CLASSES_IN_1[kind],
+        "module": "morl_agents",
+        "sources": {},
+        "attributes": {_ATTRIBUTES_IN_1.get(k, k): encode(v, arrays) for k, v in own.items()},
+        "not_saved": ["scalarize"] * scalarized,
+    }, arrays

@@ -1,3 +1,0 @@
-from morl_agents.comparison import Comparison, compare
-
-__all__ = ["Comparison", "compare"]
