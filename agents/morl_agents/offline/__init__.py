@@ -1,1 +1,1 @@
-"""Learning from logs of past decisions."""
+"""Learning from logs of past decisions. `logs.fit` is the way in."""

@@ -1,0 +1,90 @@
+"""Matching a log's objectives and labels to those of an agent that exists already."""
+
+import re
+from typing import Any
+
+from morl_agents.core.agent import Agent
+from morl_envs._support import checks
+from morl_envs._support.text import label_text, listing, quoted
+from morl_envs.model import spaces
+from morl_envs.model.index import Index
+from morl_envs.tables.columns import find_column
+from morl_envs.tables.table import Table
+from morl_envs.wrappers.declarations import declared
+
+_COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")
+
+
+def match_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
+    """Put the table's rewards in the agent's order and signs."""
+    names = agent.objectives
+    found = [find_column(name, table.objectives, table.name) for name in names]
+    order = [index for index in found if index is not None]
+    if in_order or len(set(order)) < len(names):
+        if len(table.objectives) != len(names):
+            raise ValueError(
+                f"{table.name} has the objectives {listing(table.objectives)}, but the agent has "
+                f"{listing(names)}; give one column for each with the objectives option"
+            )
+        order = list(range(len(names)))
+        if not in_order and names != checks.objective_names(None, len(names)):
+            table.notices.append(
+                f"{table.name}: {listing(table.objectives)} stand for {listing(names)}, in order"
+            )
+    table.objectives = tuple(table.objectives[index] for index in order)
+    table.reward = table.reward[:, order]
+    for i, (ours, theirs) in enumerate(zip(names, table.objectives, strict=True)):
+        if agent.experience.states.form["kind"] != "label":
+            # An environment gives a cost as the reward "-cost".
+            by_name = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
+            table.reward[:, i] *= -1 if by_name or theirs in table.minimize else 1
+        elif theirs in table.minimize and agent.signs[i] > 0:
+            raise ValueError(
+                f"minimize: the agent maximises {quoted(ours)}; fit a new one to change that"
+            )
+
+
+def match_labels(agent: Agent, table: Table, kind: str) -> list[Any]:
+    """The agent's key for each of the table's "states" or "actions". Nothing is added yet."""
+    index, texts = getattr(agent.experience, kind), list(map(str, getattr(table, kind)))
+    if index.form["kind"] == "label":
+        return texts
+    # Of the environment's model, only the names of the points of a Discrete space are read.
+    names = getattr(None if agent.env is None else declared(agent.env, "model"), kind, ())
+    has_names = index.fixed and not isinstance(names, range) and len(names) == len(index)
+    named = dict(zip(map(label_text, names), index.keys, strict=True)) if has_names else {}
+    if all(text in named for text in texts):
+        return [named[text] for text in texts]
+    keys = [_spelt_key(text, index, must_exist=kind == "actions") for text in texts]
+    unread = [i for i, key in enumerate(keys) if key is None]
+    if not unread:
+        return keys
+    # Report a label that is neither a name nor a point, if the log does not merely mix the two.
+    wrong = next((i for i in unread if texts[i] not in named), unread[0])
+    if index.fixed:
+        cure = f"use the numbers {index.keys[0]} to {index.keys[-1]}"
+    else:
+        cure = f"write each as its {spaces.width_of(index.form)} whole number(s)"
+    cure += f" throughout, or the names {listing(list(named))}" if named else ""
+    row, column = min(
+        (int(rows.argmax()), column)
+        for column in (("state", "next_state") if kind == "states" else ("action",))
+        if (rows := getattr(table, column) == wrong).any()
+    )
+    cause = f"{quoted(texts[wrong])} is not among the environment's {kind}; {cure}"
+    raise table.error(row, column, cause)
+
+
+def _spelt_key(text: str, index: Index, *, must_exist: bool) -> Any:
+    """The key of the point that `text` spells, such as 3, (0, 2) or [0 2], if there is one."""
+    if index.fixed and not re.fullmatch(r"-?[0-9]+(\.0*)?", text):
+        return None
+    words = [{"True": "1", "False": "0"}.get(word, word) for word in _COORDINATE.findall(text)]
+    if any(word.partition(".")[2].strip("0") for word in words):
+        return None
+    point = tuple(int(word.partition(".")[0]) for word in words)
+    if index.fixed:
+        return point[0] if point[0] in index.keys else None
+    if len(point) != spaces.width_of(index.form) or (must_exist and index.find_key(point) < 0):
+        return None
+    return point
