@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,22 +39,22 @@ def outcomes_of_grid(
     `reward` has one such array for each objective, or none where the pair alone decides it.
     Outcomes of probability 0 are padding.
     """
-    target, chance, *paid = np.broadcast_arrays(next_state, probability, *reward)
+    target, chance, *amounts = grids = np.broadcast_arrays(next_state, probability, *reward)
     if (target[..., 1:] < target[..., :-1]).any():
         order = np.argsort(target, axis=-1, kind="stable")
-        target, chance, *paid = (np.take_along_axis(a, order, -1) for a in (target, chance, *paid))
+        target, chance, *amounts = (np.take_along_axis(grid, order, -1) for grid in grids)
     possible = chance > 0
     offsets = offsets_of(np.count_nonzero(possible, axis=-1).ravel())
-    rewards = np.empty((offsets[-1], len(paid)))
-    for objective, amounts in enumerate(paid):
+    rewards = np.empty((offsets[-1], len(amounts)))
+    for objective, amount in enumerate(amounts):
         # Adding 0 turns the -0.0 of a cost that did not arise into 0.0.
-        rewards[:, objective] = amounts[possible] + 0.0
+        rewards[:, objective] = amount[possible] + 0.0
     return Outcomes(
         offsets,
         target[possible].astype(np.int32),
         chance[possible].astype(np.float64, copy=False),
         np.zeros(offsets[-1], dtype=np.bool_),
-        rewards if paid else None,
+        rewards if amounts else None,
     )
 
 
@@ -87,11 +87,7 @@ class Labels(Sequence[str]):
     def __len__(self) -> int:
         return math.prod(self._shape)
 
-    @overload
-    def __getitem__(self, index: int) -> str: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[str]: ...
-    def __getitem__(self, index: int | slice) -> str | list[str]:
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
         place = map(int, np.unravel_index(range(len(self))[index], self._shape))

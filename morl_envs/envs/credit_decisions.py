@@ -7,7 +7,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.envs.building import Labels, model_of_grid, require_room
-from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
+from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
 _DECISIONS = ("decline", "approve", "raise", "lower")
@@ -123,7 +123,7 @@ def _applicants(n_grades: int, n_limits: int, disadvantage: float) -> Floats:
     return start.ravel()
 
 
-class CreditDecisions(TimeLimitedSuiteEnv):
+class CreditDecisions(SuiteEnv):
     """Plays `credit_decisions`."""
 
     build = staticmethod(credit_decisions)

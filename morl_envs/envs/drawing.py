@@ -1,15 +1,28 @@
 """Pictures of environments, as coloured tiles with small figures on them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from morl_envs._support.arrays import Bools
 
 Picture = NDArray[np.uint8]
 
 RENDERS_PICTURES = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
 _LONGEST_SIDE = 960
 _LARGEST_TILE = 48
+
+_FIGURES = """
+........  ........  ........  ........  ........  ........  ........  ........
+........  ...#....  ...##...  ........  ........  ........  .#####..  ........
+#..###..  .#.#..#.  ...#....  ..####..  ...#....  ..####..  .######.  ........
+#####.#.  .#.#.#..  #.#####.  .######.  ....#...  .#..#.#.  .#####..  ........
+########  ..##.#..  ###.#.##  .##..##.  ....#...  ########  .#......  ........
+#..####.  ...##...  #.#####.  .######.  ...#....  ########  .#......  ........
+........  ...#....  ........  .######.  ........  .##..##.  .#......  ........
+........  ...#....  ........  ........  ........  ........  .#......  ..####..
+"""
+_MARKS = np.array([list(line) for line in _FIGURES.split()]).reshape(8, -1, 8) == "#"
+FISH, WEED, SUBMARINE, CHEST, ARROW, CAR, FLAG, DASH = _MARKS.swapaxes(0, 1)
 
 
 class Board:
@@ -21,11 +34,8 @@ class Board:
         self._tile = max(1, min(_LARGEST_TILE, _LONGEST_SIDE // max(grid.shape[:2])))
         self.picture: Picture = grid.repeat(self._tile, axis=0).repeat(self._tile, axis=1)
 
-    def draw(
-        self, figure: Sequence[str], colour: ArrayLike, rows: ArrayLike, columns: ArrayLike
-    ) -> None:
-        """Paint the `#` marks of a square figure on each of the given tiles."""
-        marks = np.array([[mark == "#" for mark in line] for line in figure])
+    def draw(self, marks: Bools, colour: ArrayLike, rows: ArrayLike, columns: ArrayLike) -> None:
+        """Paint a square figure on each of the given tiles."""
         nearest = (2 * np.arange(self._tile) + 1) * len(marks) // (2 * self._tile)
         scaled = marks[np.ix_(nearest, nearest)]
         # On the smallest tiles a figure would vanish, so it fills them.

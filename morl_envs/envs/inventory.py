@@ -6,7 +6,7 @@ from scipy import special
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.envs.building import Labels, model_of_grid, require_room
-from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
+from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
 _UNIT_COST = 1.0
@@ -75,7 +75,7 @@ def _demand_distribution(mean: float) -> Floats:
     return np.diff(at_most, prepend=0.0, append=1.0)
 
 
-class Inventory(TimeLimitedSuiteEnv):
+class Inventory(SuiteEnv):
     """Plays `inventory`."""
 
     build = staticmethod(inventory)

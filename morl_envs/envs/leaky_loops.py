@@ -4,7 +4,7 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs.envs.building import generator, outcomes_of_grid, require_room
-from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
+from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
 
@@ -69,7 +69,7 @@ def leaky_loops(
     )
 
 
-class LeakyLoops(TimeLimitedSuiteEnv):
+class LeakyLoops(SuiteEnv):
     """Plays `leaky_loops`."""
 
     build = staticmethod(leaky_loops)

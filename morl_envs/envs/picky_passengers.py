@@ -6,9 +6,8 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
-from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture
+from morl_envs.envs.drawing import CAR, DASH, FLAG, RENDERS_PICTURES, Board, Picture
 from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
@@ -135,9 +134,9 @@ class PickyPassengers(SuiteEnv):
         road = _ROAD_COLOURS[np.append(self._route, 0)]
         verge = np.tile((170, 205, 150), (end + 1, 1))
         board = Board([verge, road, road, verge])
-        board.draw(figures.DASH, (240, 240, 240), 1, np.arange(end + 1))
-        board.draw(figures.FLAG, (30, 30, 30), 0, end)
+        board.draw(DASH, (240, 240, 240), 1, np.arange(end + 1))
+        board.draw(FLAG, (30, 30, 30), 0, end)
         if heavy and segment < end:
-            board.draw(figures.CAR, (215, 220, 235), 1, segment)
-        board.draw(figures.CAR, _PACE_COLOURS[pace], 2, segment)
+            board.draw(CAR, (215, 220, 235), 1, segment)
+        board.draw(CAR, _PACE_COLOURS[pace], 2, segment)
         return board.picture

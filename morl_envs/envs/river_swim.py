@@ -4,9 +4,8 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Ints
-from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, outcomes_of_grid, require_room
-from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture, blend
+from morl_envs.envs.drawing import FISH, RENDERS_PICTURES, WEED, Board, Picture, blend
 from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
@@ -79,6 +78,6 @@ class RiverSwim(SuiteEnv):
         water = blend((120, 180, 225), (40, 100, 175), np.linspace(0, 1, length))
         bank = np.tile((222, 205, 160), (length, 1))
         board = Board([bank, water, bank])
-        board.draw(figures.WEED, (40, 130, 60), 0, _spots(length, self.reward_dim))
-        board.draw(figures.FISH, (255, 150, 40), 1, state)
+        board.draw(WEED, (40, 130, 60), 0, _spots(length, self.reward_dim))
+        board.draw(FISH, (255, 150, 40), 1, state)
         return board.picture

@@ -7,10 +7,9 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs.envs import figures
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
-from morl_envs.envs.drawing import RENDERS_PICTURES, Board, Picture, blend
-from morl_envs.envs.suite_env import TimeLimitedSuiteEnv
+from morl_envs.envs.drawing import ARROW, CHEST, RENDERS_PICTURES, SUBMARINE, Board, Picture, blend
+from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
 # In the order of MO-Gymnasium's deep sea treasure.
@@ -86,7 +85,7 @@ def stochastic_treasure(
     )
 
 
-class StochasticTreasure(TimeLimitedSuiteEnv):
+class StochasticTreasure(SuiteEnv):
     """Plays `stochastic_treasure`."""
 
     build = staticmethod(stochastic_treasure)
@@ -110,10 +109,10 @@ class StochasticTreasure(TimeLimitedSuiteEnv):
         board = Board(np.where(sea.rock[..., None], (85, 70, 60), water))
         open_water = np.arange(rows)[:, None] < sea.floor
         open_water.flat[state] = False
-        for flow, arrow in (_RIGHT, figures.ARROW), (_LEFT, [line[::-1] for line in figures.ARROW]):
+        for flow, arrow in (_RIGHT, ARROW), (_LEFT, ARROW[:, ::-1]):
             flowing = open_water & (sea.flow == flow)[:, None]
             board.draw(arrow, (150, 200, 235), *np.nonzero(flowing))
         gold = blend((170, 115, 55), (255, 225, 60), sea.worth[:, None] / sea.worth.max())
-        board.draw(figures.CHEST, gold, sea.floor, np.arange(columns))
-        board.draw(figures.SUBMARINE, (220, 50, 50), *divmod(state, columns))
+        board.draw(CHEST, gold, sea.floor, np.arange(columns))
+        board.draw(SUBMARINE, (220, 50, 50), *divmod(state, columns))
         return board.picture

@@ -40,15 +40,12 @@ class SuiteEnv(TabularEnv):
             render_mode=render_mode,
         )
 
-
-class TimeLimitedSuiteEnv(SuiteEnv):
-    """Registered with a time limit, which Gymnasium applies even if `horizon` is longer."""
-
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
-        # An environment cannot see its wrappers, so the limit shows only once it has struck.
-        if self.horizon and self._running and self.spec:
+        # Gymnasium applies the registered time limit even if `horizon` is longer. An environment
+        # cannot see its wrappers, so that shows only once an episode has been cut short.
+        if self.horizon and self.running and self.spec:
             entry = ENTRIES.get(self.spec.name)
             if entry and self.elapsed == entry.time_limit:
                 warnings.warn(

@@ -1,4 +1,4 @@
-"""What both kinds of simulator do: top up an experience, pair by pair."""
+"""What both kinds of simulator do: add samples to an experience until each pair has enough."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,9 +16,11 @@ def samples_of(experience: Experience) -> Ints:
 
 
 class Simulator(ABC):
-    """Where rewards depend on the step, one sample of a pair means one at each step."""
+    """Draws transitions of the pairs that it is asked for."""
 
     n_objectives: int
+    default_budget: int
+    """The most transitions to spend on reaching a certified gap, unless the user says."""
     steps = 0
     """Every transition drawn, for checks and discovery too."""
 
@@ -44,19 +46,21 @@ class Simulator(ABC):
     def fill(
         self,
         experience: Experience,
-        targets: Ints,
-        newcomers: int,
+        level: int,
+        targets: Any = (),
         step_limit: float = np.inf,
         progress: Callable[[int], None] | None = None,
     ) -> bool:
-        """Sample each pair up to its target, and pairs past `targets` up to `newcomers`.
+        """Sample each pair up to its entry in `targets`, and the other pairs up to `level`.
 
-        `progress` hears the samples still missing. False if `steps` reached `step_limit`.
+        `progress` is told how many samples are missing. Returns False if `steps` reached
+        `step_limit` first.
         """
         while True:
             reach = self._within_reach(experience)
             have = samples_of(experience)
-            wanted = np.append(targets, np.full(len(have) - len(targets), newcomers))
+            wanted = np.full(len(have), level)
+            wanted[: len(targets)] = targets
             open_pairs = (experience.allowed & reach[:, None]).ravel()
             missing = np.maximum(wanted - have, 0) * open_pairs
             if progress is not None:

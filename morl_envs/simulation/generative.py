@@ -15,6 +15,7 @@ from morl_envs.model.momdp import MOMDP
 from morl_envs.simulation.base import Simulator
 from morl_envs.simulation.multinomial import MultinomialSimulator
 from morl_envs.simulation.sandbox import Restore, Sandbox, Save
+from morl_envs.simulation.snapshot_env import SnapshotEnv
 from morl_envs.simulation.stepping import SteppingSimulator
 from morl_envs.wrappers import declarations
 from morl_envs.wrappers.tabular_env import TabularEnv
@@ -36,10 +37,13 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         seed: fixes every sample.
         max_states: refuse more reachable states than this; by default 20,000, or 2,000 once an
             observation has left its space. A `TabularEnv` has no default limit.
-        save, restore: `save(env)` returns the state and `restore(env, state)` brings it back, for
-            an environment whose state is not in its Python attributes.
+        save: `save(env)` returns the state, where that is not in Python attributes.
+        restore: `restore(env, state)` brings it back.
         check: replay a sample of steps to confirm that restoring works and that the
             observation is the whole state, and raise `SimulationError` if not.
+
+    Raises:
+        ValueError: a space is not finite.
     """
 
     def __init__(
@@ -62,27 +66,33 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         self._actions = Index.of_actions(env.action_space)
         self._last_step = declarations.declared(env, "horizon")
         rng = np.random.default_rng(seed)
-        self._simulator: Simulator
+        self.simulator: Simulator
         if save is None and (tabular := plain_tabular_env(env)) is not None:
             if tabular.model.n_states > (max_states or np.inf):
                 raise TooLargeError(
                     f"the environment has {tabular.model.n_states:,} states, more than "
                     f"max_states={max_states:,}; raise max_states"
                 )
-            self._simulator = MultinomialSimulator(tabular._sampler, rng)
+            self.simulator = MultinomialSimulator(tabular.sampler, rng)
         else:
-            sandbox = Sandbox(env, rng, save, restore)
-            self._simulator = SteppingSimulator(env, sandbox, rng, max_states, check)
+            restorable = SnapshotEnv(env, Sandbox(env, rng, save, restore))
+            self.simulator = SteppingSimulator(restorable, rng, max_states, check)
 
     @property
     def steps(self) -> int:
         """Every transition drawn so far, for discovery and checks too."""
-        return self._simulator.steps
+        return self.simulator.steps
 
     def sample(self, observation: Any, action: Any, step: int = 0) -> tuple[Any, Floats, bool]:
         """One draw of (next observation, reward (d,), terminated).
 
-        `step` matters only where the rewards of a `TabularEnv` depend on it.
+        Args:
+            observation: the state to start from.
+            action: as the environment takes it.
+            step: it matters only where the rewards of a `TabularEnv` depend on it.
+
+        Raises:
+            ValueError: the state cannot be reached, or the action is not in its space.
         """
         if type(step) is not int or step:
             step = checks.whole_number("step", step, 0, self._last_step and self._last_step - 1)
@@ -94,24 +104,33 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError(f"action {action!r} is not in {self.action_space}")
         if self._states.fixed:
             observation = self._states.keys[self._states.find(observation)]
-        return self._simulator.sample(observation, move, step)
+        return self.simulator.sample(observation, move, step)
 
     def estimate(
         self, samples: int = 100, gamma: float | None = None, horizon: int | None = None
     ) -> MOMDP:
         """The empirical model from `samples` fresh draws of every pair of every reachable state.
 
-        `gamma` and `horizon` default to the environment's own; failing that there is no horizon,
-        and gamma is 0.99. Unreached states of a Discrete space are marked terminal.
+        Args:
+            samples: of each pair.
+            gamma: by default the environment's own; failing that 0.99, or 1 with a horizon.
+            horizon: by default the environment's own, if it has one.
+
+        Returns:
+            The model. Unreached states of a Discrete space are marked terminal.
+
+        Raises:
+            SimulationError: the environment cannot be restored, or hides part of its state.
+            TooLargeError: it has more than `max_states` states.
         """
         samples = checks.whole_number("samples", samples, 1, MAX_SAMPLES)
-        terms = declarations.task_of(self.env, self._simulator.n_objectives, gamma, horizon)
+        task = declarations.task_of(self.env, self.simulator.n_objectives, gamma, horizon)
         experience = Experience(
-            Index(self._states.form), self._actions, len(terms.objectives), terms.reward_steps
+            Index(self._states.form), self._actions, len(task.objectives), task.reward_steps
         )
-        self._simulator.fill(experience, np.zeros(0, np.int64), samples)
-        nothing = np.zeros(len(terms.objectives))
-        return empirical_model(experience, terms.gamma, terms.horizon, terms.objectives, nothing)
+        self.simulator.fill(experience, samples)
+        nothing = np.zeros(len(task.objectives))
+        return empirical_model(experience, task.gamma, task.horizon, task.objectives, nothing)
 
 
 def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:

@@ -14,6 +14,8 @@ _STARTS = 1_000_000
 
 
 class MultinomialSimulator(Simulator):
+    default_budget = 10**14
+
     def __init__(self, sampler: ModelSampler, rng: np.random.Generator) -> None:
         self._sampler, self._model, self._rng = sampler, sampler.model, rng
         self.n_objectives = sampler.model.n_objectives
@@ -35,27 +37,23 @@ class MultinomialSimulator(Simulator):
         return ~self._model.terminal | (experience.starts > 0)
 
     def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
-        outcomes, rewards = self._model.outcomes, self._sampler.rewards
-        lengths = np.diff(outcomes.offsets)[pairs]
+        lengths = np.diff(self._model.outcomes.offsets)[pairs]
         # The multinomial takes rows of one length at a time.
         for length in np.unique(lengths):
             rows, samples = pairs[lengths == length], counts[lengths == length]
-            entries = outcomes.offsets[rows, None] + np.arange(length)
             for step in range(experience.reward_steps):
-                if length:
-                    drawn = self._rng.multinomial(samples, outcomes.probability[entries])
-                    entry, pair, drawn = (
-                        entries[drawn > 0],
-                        rows[drawn.nonzero()[0]],
-                        drawn[drawn > 0],
-                    )
-                    reached, ends = outcomes.next_state[entry], outcomes.terminated[entry]
-                    paid = rewards[
-                        min(step, len(rewards) - 1), pair if outcomes.reward is None else entry
-                    ]
-                else:  # A start in a terminal state ends at once.
-                    pair, drawn, reached, ends = rows, samples, rows // experience.n_actions, True
-                    paid = np.zeros((len(rows), self.n_objectives))
-                state, action = np.divmod(pair, experience.n_actions)
-                experience.add(Transitions.of(step, state, action, reached, ends, paid), drawn)
+                experience.add(*self._draw_rows(rows, samples, length, step))
                 self.steps += int(samples.sum())
+
+    def _draw_rows(self, rows: Ints, n: Ints, length: int, step: int) -> tuple[Transitions, Ints]:
+        outcomes, rewards = self._model.outcomes, self._sampler.rewards
+        state, action = np.divmod(rows, self._model.n_actions)
+        if not length:  # A start in a terminal state ends at once.
+            nothing = np.zeros((len(rows), self.n_objectives))
+            return Transitions.of(step, state, action, state, True, nothing), n
+        entries = outcomes.offsets[rows, None] + np.arange(length)
+        drawn = self._rng.multinomial(n, outcomes.probability[entries])
+        row, entry = drawn.nonzero()[0], entries[drawn > 0]
+        reward = rewards[step % len(rewards), rows[row] if outcomes.reward is None else entry]
+        outcome = outcomes.next_state[entry], outcomes.terminated[entry], reward
+        return Transitions.of(step, state[row], action[row], *outcome), drawn[drawn > 0]

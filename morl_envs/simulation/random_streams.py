@@ -13,24 +13,20 @@ class RandomStreams:
     """A private generator of each kind, and private states for the two global ones."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._modern = rng
+        self._rng = rng
         self._legacy = np.random.RandomState(rng.integers(2**32))
-        self._plain = random.Random(int(rng.integers(2**32)))
-        self.by_type: dict[type, Any] = {
-            np.random.Generator: rng,
-            np.random.RandomState: self._legacy,
-            random.Random: self._plain,
-        }
+        self._python = random.Random(int(rng.integers(2**32)))
+        self.by_type: dict[type, Any] = {type(g): g for g in (rng, self._legacy, self._python)}
         self._globals = (
             random.Random(int(rng.integers(2**32))).getstate(),
             np.random.RandomState(rng.integers(2**32)).get_state(),
         )
         self.uses_globals = False
         self.uses_twisters = False
-        """Whether any but the modern one has been seen in use. Their states are slow to copy."""
+        """Whether a Mersenne Twister (all but `rng`) was drawn from. Their states copy slowly."""
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def installed(self) -> Iterator[None]:
         """Within this block the global generators are the private ones."""
         users = _global_states()
         _set_global_states(self._globals)
@@ -51,17 +47,17 @@ class RandomStreams:
 
     def state(self) -> Any:
         """What `rewind` needs to repeat the draws from the generators known to be in use."""
-        return self._modern.bit_generator.state, self._twisters() if self.uses_twisters else None
+        return self._rng.bit_generator.state, self._twisters() if self.uses_twisters else None
 
     def rewind(self, state: Any) -> None:
-        self._modern.bit_generator.state, twisters = state
+        self._rng.bit_generator.state, twisters = state
         if twisters is not None:
             self._legacy.set_state(twisters[0])
-            self._plain.setstate(twisters[1])
+            self._python.setstate(twisters[1])
             _set_global_states(twisters[2])
 
     def _twisters(self) -> Any:
-        return self._legacy.get_state(), self._plain.getstate(), _global_states()
+        return self._legacy.get_state(), self._python.getstate(), _global_states()
 
 
 def _differ(one: Any, other: Any) -> bool:

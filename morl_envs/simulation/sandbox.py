@@ -28,6 +28,7 @@ Restore = Callable[[Any, Any], None]
 _ATOMS = {int, float, bool, str, bytes, complex, type(None), *np.sctypeDict.values()} - {np.void}
 _CONTAINERS = {list, tuple, dict, set, frozenset, np.ndarray}
 _SHALLOW = {list, set, np.ndarray}
+_NOTHING = types.ModuleType("nothing")  # Marks a missing attribute. A module is never copied.
 _NEVER_COPIED = (
     type, types.FunctionType, types.ModuleType, gym.Env, gym.Space, gym.envs.registration.EnvSpec,
     MOMDP, ModelSampler,
@@ -46,16 +47,15 @@ class Sandbox:
         restore: Restore | None,
     ) -> None:
         self._env, self._save, self._restore = env, save, restore
-        self.luck = RandomStreams(rng)
-        self._generators = self.luck.by_type
+        self.streams = RandomStreams(rng)
+        self._generators = self.streams.by_type
         self._uncopyable: set[int] = set()
         self._referenced: dict[int, Any] = {}
         self._static: dict[int, Any] = {}
         self.layers = _layers_of(env)
         self._overlaps = _overlapping_arrays(self.layers)
-        self._set_aside = [
-            [*pair] for pair in zip(self.layers, self._private_copies(), strict=True)
-        ]
+        self._private = self._private_copies()
+        self._set_aside = list(map(list, zip(self.layers, self._private, strict=True)))
         self._tracked: list[tuple[dict[str, Any], str]] = []
         self._baseline = self._fingerprints()
 
@@ -67,14 +67,15 @@ class Sandbox:
 
     @property
     def swapping_is_enough(self) -> bool:
-        return self._save is None and not self.luck.uses_globals
+        """Whether `swap` can stand in for `entered`, which is much slower."""
+        return self._save is None and not self.streams.uses_globals
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Within this block the environment is the private one, global generators included."""
         in_progress = self._users_state()
         try:
-            with self.luck.in_force():
+            with self.streams.installed():
                 self.swap()
                 try:
                     yield
@@ -107,7 +108,7 @@ class Sandbox:
     def restore(self, snapshot: Any) -> None:
         saved = snapshot if self._restore is None else snapshot[0]
         values = self._thaw(saved) if type(saved) is bytes else saved
-        # `strict=` would add a third to the cost of this loop, which every sample pays.
+        # `strict=` would add a third to the cost of this loop, which every sample runs.
         for (attributes, name), value in zip(self._tracked, values):  # noqa: B905
             if type(value) in _SHALLOW and values is saved:
                 attributes[name] = value.copy()
@@ -137,7 +138,7 @@ class Sandbox:
         return found
 
     def track_changes(self) -> bool:
-        """Add the attributes that have changed to snapshots. If any has, older ones are void."""
+        """Add the attributes that have changed to snapshots. If any has, older ones are useless."""
         now = self._fingerprints()
         changed = sorted(
             k for k in now.keys() | self._baseline if now.get(k) != self._baseline.get(k)
@@ -167,7 +168,6 @@ class Sandbox:
         for attributes, layer in zip(copies, self.layers, strict=True):
             if not isinstance(layer, gym.Wrapper):
                 attributes["_np_random"] = self._generators[np.random.Generator]
-        self._private = copies.copy()
         return copies
 
     def _fingerprints(self) -> dict[tuple[int, str], Any]:
@@ -191,27 +191,20 @@ class Sandbox:
             return b"".join([f"{value.shape}{value.dtype.char}".encode(), value.tobytes()])
         return self._freeze(value, self._static)
 
-    def _freeze(
-        self, value: Any, static: dict[int, Any], met: dict[int, Any] | None = None
-    ) -> bytes:
+    def _freeze(self, value: Any, static: dict[int, Any], seen: Any = None) -> bytes:
+        """Pickle `value`, referring to what is never copied. `seen` collects the other objects."""
+
         def reference(thing: Any) -> int | None:
             kind = type(thing)
             if kind in _ATOMS:
                 return None
             thing = self._generators.get(kind, thing)
-            if (
-                kind in self._generators
-                or id(thing) in static
-                or id(thing) in self._uncopyable
-                or (
-                    kind not in _CONTAINERS
-                    and (thing is _NOTHING or isinstance(thing, _NEVER_COPIED))
-                )
-            ):
+            kept = kind in self._generators or id(thing) in static or id(thing) in self._uncopyable
+            if kept or (kind not in _CONTAINERS and isinstance(thing, _NEVER_COPIED)):
                 self._referenced[id(thing)] = thing
                 return id(thing)
-            if met is not None and kind not in _CONTAINERS:
-                met[id(thing)] = thing
+            if seen is not None and kind not in _CONTAINERS:
+                seen[id(thing)] = thing
             return None
 
         buffer = io.BytesIO()
@@ -238,9 +231,6 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: Any) -> Any:
         return self._shared[pid]
-
-
-_NOTHING = object()
 
 
 def _is_immutable(value: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from morl_envs._support.arrays import FLOAT64, Bools, Floats, Ints
@@ -11,7 +10,6 @@ from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
-from morl_envs.simulation.sandbox import Sandbox
 from morl_envs.simulation.snapshot_env import SnapshotEnv
 from morl_envs.simulation.verification import verify
 
@@ -21,33 +19,31 @@ _DEFAULT_IF_UNBOUNDED = 2_000
 _STARTS = 1_000
 # A batch is kept only once no attribute outside the snapshots has changed during it.
 _LARGEST_BATCH = 200_000
-_PATIENCE = 64
+_SEARCH_SAMPLES = 64
+# How often each (key, action, step, next key, terminated, packed reward) was drawn.
+_Tally = dict[tuple[Any, ...], int]
 
 
 class SteppingSimulator(Simulator):
+    default_budget = 5 * 10**6
+
     def __init__(
-        self,
-        env: gym.Env[Any, Any],
-        sandbox: Sandbox,
-        rng: np.random.Generator,
-        max_states: int | None,
-        check: bool,
+        self, env: SnapshotEnv, rng: np.random.Generator, max_states: int | None, check: bool
     ) -> None:
-        self._stage, self._sandbox, self._rng = SnapshotEnv(env, sandbox), sandbox, rng
+        self.env, self._rng, self.n_objectives = env, rng, env.n_objectives
         self._max_states, self._check = max_states or DEFAULT_MAX_STATES, check
         self._limit_is_default = max_states is None
-        self.n_objectives = self._stage.n_objectives
-        self._walked = False
+        self._has_played = False
         self._verified_states = 0
 
     @property
     def steps(self) -> int:  # type: ignore[override]
-        return self._stage.steps
+        return self.env.steps
 
     def sample(self, observation: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
-        stage, sandbox = self._stage, self._sandbox
-        key = stage.states.key_of(observation)
-        if key not in stage.snapshots:
+        env, sandbox = self.env, self.env.sandbox
+        key = env.states.key_of(observation)
+        if key not in env.snapshots:
             self._search_for(observation)
         if not sandbox.swapping_is_enough:
             with sandbox.entered():
@@ -59,59 +55,59 @@ class SteppingSimulator(Simulator):
             sandbox.swap()
 
     def _sample(self, key: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
-        stage, snapshots = self._stage, self._stage.snapshots
+        env, snapshots = self.env, self.env.snapshots
         known = len(snapshots)
-        stage.restore(snapshots[key], step)
-        observation, _, reward, terminated, _ = stage.step(action)
+        env.restore(snapshots[key], step)
+        observation, _, reward, terminated, _ = env.step(action)
         if len(snapshots) > known:
-            stage.audit()
+            env.snapshots_are_whole()
         return observation, np.ndarray(self.n_objectives, FLOAT64, bytearray(reward)), terminated
 
     def _search_for(self, observation: Any) -> None:
-        key = self._stage.states.checked_key(observation)
+        key = self.env.states.checked_key(observation)
         while not (found := self._discover({key})) or not self._verified():
             if not found:
                 raise ValueError(
-                    f"observation {observation!r} was not reached in {_PATIENCE} samples of every "
-                    "pair, or only as the end of an episode; sample a state that can be played"
+                    f"observation {observation!r} was not reached in {_SEARCH_SAMPLES} samples of "
+                    "every pair, or only as the end of an episode; sample a playable state"
                 )
 
     def _discover(self, keys: set[Any]) -> bool:
         """Sample ever more, keeping only the snapshots, until these states all have one."""
-        stage, samples = self._stage, 1
-        scratch = Experience(Index(stage.states.form), stage.actions, self.n_objectives)
-        while samples <= _PATIENCE and not keys <= stage.snapshots.keys():
-            super().fill(scratch, np.zeros(0, np.int64), samples)
+        env, samples = self.env, 1
+        scratch = Experience(Index(env.states.form), env.actions, self.n_objectives)
+        while samples <= _SEARCH_SAMPLES and not keys <= env.snapshots.keys():
+            super().fill(scratch, samples)
             samples *= 4
-        return keys <= stage.snapshots.keys()
+        return keys <= env.snapshots.keys()
 
     def _verified(self) -> bool:
         """Check restoring, again whenever the states have doubled. False if snapshots were lost."""
-        known = len(self._stage.snapshots)
+        known = len(self.env.snapshots)
         if self._check and known >= 2 * self._verified_states:
-            with self._sandbox.entered():
-                if not verify(self._stage, self._sandbox, self._rng):
+            with self.env.sandbox.entered():
+                if not verify(self.env, self._rng):
                     return False
             self._verified_states = known
         return True
 
     def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
-        stage = self._stage
-        with self._sandbox.entered():
+        env = self.env
+        with self.env.sandbox.entered():
             while True:
-                if not self._walked:
-                    stage.wander(self._rng)
-                    self._walked = True
+                if not self._has_played:
+                    env.find_state_attributes(self._rng)
+                    self._has_played = True
                 seen: dict[Any, int] = {}
                 drawn = 0
                 # Thirty resets for each start leave about none of the equally likely ones unseen.
                 while drawn < max(at_least, _STARTS, 30 * len(seen)):
-                    key = stage.reset()
+                    key = env.reset()
                     seen[key], drawn = seen.get(key, 0) + 1, drawn + 1
                     self._enforce_limit(len(seen))
-                if stage.audit():
+                if env.snapshots_are_whole():
                     break
-        states = [experience.add_state(key, True, stage.masks.get(key)) for key in seen]
+        states = [experience.add_state(key, True, env.masks.get(key)) for key in seen]
         experience.add_starts(np.array(states), np.array(list(seen.values())))
 
     def fill(self, experience: Experience, *args: Any, **kwargs: Any) -> bool:
@@ -121,11 +117,11 @@ class SteppingSimulator(Simulator):
                 return finished
 
     def _within_reach(self, experience: Experience) -> Bools:
-        snapshots, keys = self._stage.snapshots, experience.states.keys
+        snapshots, keys = self.env.snapshots, experience.states.keys
         reach = experience.live.copy()
         if not snapshots or not experience.starts.any():
             self.draw_starts(experience)
-            # A loaded agent knows states that have no snapshot yet, as does one whose were voided.
+            # A loaded agent knows states that have no snapshot yet, as does one that dropped them.
             self._discover({keys[state] for state in np.flatnonzero(reach).tolist()})
             return self._within_reach(experience)
         reach[reach] = [keys[state] in snapshots for state in np.flatnonzero(reach).tolist()]
@@ -137,58 +133,50 @@ class SteppingSimulator(Simulator):
         return np.where(have <= 2 * lowest, np.minimum(missing, np.maximum(have, 1)), 0)
 
     def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
-        stage, keys, n_actions = self._stage, experience.states.keys, experience.n_actions
+        env, keys, n_actions = self.env, experience.states.keys, experience.n_actions
         size = min(_LARGEST_BATCH, 50 + int(experience.visits.sum()) // 2, allowance)
         size = max(1, int(size) // experience.reward_steps)
         work = [
             (keys[pair // n_actions], pair % n_actions, count)
             for pair, count in zip(pairs[:size].tolist(), counts[:size].tolist(), strict=True)
         ]
-        tally: dict[tuple[Any, ...], int] = {}
+        tally: _Tally = {}
         known = len(keys)
-        with self._sandbox.entered():
+        with self.env.sandbox.entered():
             try:
                 self._work_through(work, size, experience.reward_steps, tally)
             finally:  # Also after an interrupt, so that what was sampled is kept.
-                if stage.audit():
+                if env.snapshots_are_whole():
                     self._record(experience, tally)
-        if self._limit_is_default and not stage.within_space(keys[known:]):
+        if self._limit_is_default and not env.within_space(keys[known:]):
             self._max_states = _DEFAULT_IF_UNBOUNDED
-        self._enforce_limit(
-            len(stage.snapshots) if experience.states.fixed else experience.n_states
-        )
+        self._enforce_limit(len(env.snapshots) if experience.states.fixed else len(keys))
 
-    def _work_through(
-        self,
-        work: list[tuple[Any, int, int]],
-        size: int,
-        steps: int,
-        tally: dict[tuple[Any, ...], int],
-    ) -> None:
+    def _work_through(self, work: list[Any], size: int, steps: int, tally: _Tally) -> None:
         """Draw up to `size` samples of `work`, which grows by the pairs of each new state."""
-        stage, snapshots = self._stage, self._stage.snapshots
+        env, snapshots = self.env, self.env.snapshots
         known = len(snapshots)
         for key, action, count in work:
             snapshot, count = snapshots[key], min(count, size)
             for step in range(steps):
                 for _ in range(count):
-                    stage.restore(snapshot, step)
-                    _, next_key, reward, terminated, _ = stage.step(action)
+                    env.restore(snapshot, step)
+                    _, next_key, reward, terminated, _ = env.step(action)
                     event = (key, action, step, next_key, terminated, reward)
                     tally[event] = tally.get(event, 0) + 1
                     if len(snapshots) > known:
                         self._enforce_limit(known := len(snapshots))
-                        work += [(next_key, legal, 1) for legal in stage.legal_actions(next_key)]
+                        work += [(next_key, legal, 1) for legal in env.legal_actions(next_key)]
             size -= count
             if not size:
                 return
 
-    def _record(self, experience: Experience, tally: dict[tuple[Any, ...], int]) -> None:
+    def _record(self, experience: Experience, tally: _Tally) -> None:
         if not tally:
             return
         key, action, step, next_key, terminated, reward = zip(*tally, strict=True)
         next_state = [
-            experience.add_state(reached, not ends, self._stage.masks.get(reached))
+            experience.add_state(reached, not ends, self.env.masks.get(reached))
             for reached, ends in zip(next_key, terminated, strict=True)
         ]
         state = list(map(experience.states.find_key, key))

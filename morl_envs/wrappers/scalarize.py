@@ -27,6 +27,9 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         preference: a vector, or a function that draws one from a NumPy generator.
         show_preference: observe one flat float32 vector, as SB3's `MlpPolicy` takes it: the
             flattened observation (one-hot, where it is Discrete) and then w.
+
+    Raises:
+        TypeError: `env` has no `reward_space`.
     """
 
     def __init__(

@@ -20,13 +20,20 @@ PreferenceSource = Callable[[np.random.Generator], ArrayLike]
 class TabularEnv(gym.Env[int, int]):
     """Plays a `MOMDP` by MO-Gymnasium's conventions. Observations are state indices.
 
-    Every episode has a preference, shown in the `info` of `reset`. It is the one passed as
-    `reset(options={"preference": w})`. Failing that it is `preference`: a vector, or a function
-    that draws one from a generator. Failing that too, it is the last one passed, so that it
-    outlives autoresets, or else a uniform draw from the simplex.
+    Every episode has a preference, shown in the `info` of `reset`. It is the first there is of:
+    the one passed as `reset(options={"preference": w})`; `preference`; the last one passed, so
+    that it outlives autoresets; and a uniform draw from the simplex.
 
     The model's horizon truncates an episode. Every reward is to be maximised, so the objectives
     that the model minimises come out negated.
+
+    Args:
+        model: what to play.
+        preference: a vector, or a function that draws one from a NumPy generator.
+        render_mode: "ansi", or "rgb_array" for the environments that draw pictures.
+
+    Raises:
+        ValueError: the preference or the render mode is not valid.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
@@ -46,10 +53,10 @@ class TabularEnv(gym.Env[int, int]):
             )
         self.model = model
         self.render_mode = render_mode
-        self._sampler = ModelSampler(model)
+        self.sampler = ModelSampler(model)
         self.observation_space = gym.spaces.Discrete(model.n_states)  # type: ignore[assignment]
         self.action_space = gym.spaces.Discrete(model.n_actions)  # type: ignore[assignment]
-        self.reward_space = gym.spaces.Box(*self._sampler.reward_range(), dtype=np.float64)
+        self.reward_space = gym.spaces.Box(*self.sampler.reward_range(), dtype=np.float64)
         self.reward_dim = model.n_objectives
 
         # The terms of the task, which a learner may read where it may not read `model`.
@@ -66,7 +73,7 @@ class TabularEnv(gym.Env[int, int]):
         self._default_preference = preference
         self._n_actions = model.n_actions
         self._restricted = not model.allowed[~model.terminal].all()
-        self._running = False
+        self.running = False
         self.preference: Floats | None = None
         self.state: int | None = None
         self.elapsed = 0
@@ -81,16 +88,16 @@ class TabularEnv(gym.Env[int, int]):
                 self._default_preference = passed
         super().reset(seed=seed)
         self.preference = self._next_preference() if passed is None else passed
-        self.state = self._sampler.start(self.np_random.random(None, FLOAT64))
+        self.state = self.sampler.start(self.np_random.random(None, FLOAT64))
         self.elapsed = 0
-        self._running = True
+        self.running = True
         info: dict[str, Any] = {"preference": self.preference.copy()}
         if self._restricted:
             info["action_mask"] = self.action_masks()
         return self.state, info
 
     def step(self, action: int) -> tuple[int, Any, bool, bool, dict[str, Any]]:
-        if not self._running or self.state is None:
+        if not self.running or self.state is None:
             cause = "before the first reset" if self.state is None else "after the episode ended"
             raise gym.error.ResetNeeded(f"step was called {cause}; call reset first")
         try:
@@ -100,12 +107,12 @@ class TabularEnv(gym.Env[int, int]):
         if not 0 <= index < self._n_actions:
             raise ValueError(f"action {index} is out of range; use 0 to {self._n_actions - 1}")
         uniform = self._np_random.random(None, FLOAT64)  # type: ignore[union-attr]
-        self.state, reward, terminated = self._sampler.outcome(
+        self.state, reward, terminated = self.sampler.outcome(
             self.state, index, self.elapsed, uniform
         )
         self.elapsed += 1
         truncated = self.elapsed == self.horizon and not terminated
-        self._running = not (terminated or truncated)
+        self.running = not (terminated or truncated)
         info = {"action_mask": self.action_masks()} if self._restricted else {}
         return self.state, reward, terminated, truncated, info
 
@@ -120,9 +127,7 @@ class TabularEnv(gym.Env[int, int]):
         if self.render_mode is None:
             return None
         if self.state is None:
-            raise gym.error.ResetNeeded(
-                "render was called before the first reset; call reset first"
-            )
+            raise gym.error.ResetNeeded("render was called before the first reset; reset first")
         if self.render_mode == "rgb_array":
             return self._picture(self.state)
         lines = [f"step {self.elapsed}: state {self.model.states[self.state]}"]
@@ -134,7 +139,13 @@ class TabularEnv(gym.Env[int, int]):
     def pareto_front(self, gamma: float | None = None) -> list[Floats]:
         """The exact convex coverage set, as MO-Gymnasium lists a front, in the signs of `step`.
 
-        It leaves out the returns that no linear preference picks. `gamma` defaults to the model's.
+        It leaves out the returns that no linear preference picks.
+
+        Args:
+            gamma: by default the model's.
+
+        Raises:
+            TooLargeError: there are too many points to list.
         """
         # Imported here, so that playing an environment does not load the compiler.
         from morl_envs.planning.fronts.coverage import search_front

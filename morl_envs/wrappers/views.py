@@ -17,6 +17,9 @@ class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordCons
     """Shows a finite observation as a flat integer Box whose coordinates count from 0.
 
     The tabular agents of morl-baselines take this form. Discrete state `s` becomes `[s]`.
+
+    Args:
+        env: an environment with finite observations; any other raises `TypeError`.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
@@ -37,6 +40,9 @@ class OneHotView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstruc
     """Shows a finite observation as float32 zeros and ones, for a neural network.
 
     Each coordinate has a one-hot block of its own, so a Discrete state has a single 1.
+
+    Args:
+        env: an environment with finite observations; any other raises `TypeError`.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
@@ -70,6 +76,9 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
     Args:
         env: an environment with finite observations.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
+
+    Raises:
+        ValueError: there is no horizon, or it is past the environment's own limit.
     """
 
     rewards_depend_on_step = False

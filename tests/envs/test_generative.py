@@ -256,7 +256,7 @@ class _Corridor(gym.Env):
 def test_an_object_that_snapshots_refer_to_is_still_watched():
     simulator = me.GenerativeModel(_Corridor(), seed=0)
     assert me.solve(simulator.estimate(1, gamma=1), [1]).value == pytest.approx(39)
-    sandbox = simulator._simulator._sandbox
+    sandbox = simulator.simulator.env.sandbox
     assert [name for _, name in sandbox._tracked] == ["trail"]
     with sandbox.entered():
         simulator.unwrapped.helper.count += 1
