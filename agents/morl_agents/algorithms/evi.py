@@ -119,7 +119,8 @@ class ModelBasedEVI(GenerativeAgent):
 
     def exploit(self, w: Floats) -> Ints:
         """Greedy in Q_T for a listed preference where the user chose T, and otherwise exact."""
-        if self.iterations is None or not (listed := (self.preferences == w).all(axis=1)).any():
+        W = self.preferences
+        if W is None or self.iterations is None or not (listed := (w == W).all(axis=1)).any():
             return super().exploit(w)
         Q = self.Q[:, :, listed.argmax()]
         values = np.where(self.model().allowed, Q @ w, -np.inf)
