@@ -23,8 +23,9 @@ class AssumptionError(ValueError):
 
 
 class Assumptions(NamedTuple):
+    """Bounds are (2, d), and infinite where unknown. `deterministic` holds some of `PARTS`."""
+
     reward_bounds: Floats
-    """(2, d); infinite where unknown."""
     return_bounds: Floats | None = None
     deterministic: frozenset[str] = frozenset()
 
@@ -40,19 +41,11 @@ class Assumptions(NamedTuple):
             parts = frozenset(PARTS if deterministic else ())
         elif deterministic is not None:
             parts = frozenset([deterministic] if isinstance(deterministic, str) else deterministic)
-        if not parts <= set(PARTS):
-            raise ValueError(
-                f"deterministic must be True, False or some of {PARTS}, not {deterministic}"
-            )
-        return Assumptions(
-            self.reward_bounds
-            if reward_bounds is None
-            else _bounds("reward_bounds", reward_bounds, d),
-            self.return_bounds
-            if return_bounds is None
-            else _bounds("return_bounds", return_bounds, d),
-            parts,
-        )
+        if wrong := set(parts - set(PARTS)):
+            raise ValueError(f"deterministic must be True, False or some of {PARTS}, not {wrong}")
+        bounds = {"reward_bounds": reward_bounds, "return_bounds": return_bounds}
+        given = {name: _bounds(name, ends, d) for name, ends in bounds.items() if ends is not None}
+        return self._replace(deterministic=parts, **given)
 
     def check(
         self, experience: Experience, objectives: Sequence[str], *, bounds: bool = True
@@ -66,10 +59,8 @@ class Assumptions(NamedTuple):
                 f"outside its assumed bounds of {low[i]:g} to {high[i]:g}; "
                 "give reward bounds that hold"
             )
-        if (
-            "start" in self.deterministic
-            and (starts := np.count_nonzero(experience.start_distribution)) > 1
-        ):
+        starts = np.count_nonzero(experience.start_distribution)
+        if "start" in self.deterministic and starts > 1:
             raise AssumptionError(
                 f"the start was declared deterministic, but {starts} starts were seen; declare "
                 "only its transitions and rewards deterministic, if they are"

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import PARTS, AssumptionError, Assumptions
 from morl_agents.certificates.confidence import ConfidenceSet
+from morl_agents.certificates.corner_gap import corner_gap, width_shares
 from morl_agents.certificates.simulation_gap import simulation_gap
 from morl_agents.policy import Policy, within
 from morl_envs._support.arrays import Floats, Ints
@@ -17,13 +18,9 @@ from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.planning.fronts.corners import corners_of
 from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
-
-_MOST_CORNERS = 2_000
-_WORK_FOR_CORNERS = 10_000_000_000
 
 
 class Certificate:
@@ -32,14 +29,16 @@ class Certificate:
         lower <= true value of `policy(w)` <= true optimal value <= upper
 
     where `(lower, upper) = interval(w)`. On the simplex that policy loses at most `gap`. It is a
-    statement about the data at the time: later learning does not change it.
+    statement about the data at the time: later learning does not change it. `Agent.certificate`
+    makes one.
+
+    Attributes:
+        assumptions: a sentence for each.
+        front: the certified policies; None where they are too many, and each w gets its own plan.
     """
 
-    delta: float
     gap: float
-    assumptions: tuple[str, ...]
     front: Front | None
-    """The certified policies; None where the corners were too many and each w gets its own plan."""
 
     def __init__(
         self,
@@ -58,43 +57,69 @@ class Certificate:
         self._confidence: ConfidenceSet | None = None
         if _nothing_left_to_learn(experience, known, assumed):
             front = search_front(model, 0.0, None)
-            self.front, self.gap = (
-                front if front.complete else None,
-                front.gap if front.complete else 0.0,
-            )
+            self.front, self.gap = (front, front.gap) if front.complete else (None, 0.0)
         else:
-            self._confidence = ConfidenceSet(experience, model, known, assumed, delta)
-            self._bound_gap(self._confidence)
+            self._confidence = ConfidenceSet(self._experience, model, known, assumed, delta)
+            found = corner_gap(self._confidence) or (simulation_gap(self._confidence), None, [])
+            self.gap, self.front, self._widest = found
         if assumed.return_bounds is not None:
             self._check_return_bounds(assumed.return_bounds)
         self.assumptions = self._list(assumed, known)
 
     def interval(self, w: ArrayLike, *, policy: ArrayLike | None = None) -> tuple[float, float]:
-        """(lower, upper) for one preference, signs included.
+        """Bound the true values for one preference.
 
-        With `policy`, actions in the numbering of the agent's model, `lower` is for that instead.
+        Args:
+            w: (d,), a weight for each objective.
+            policy: actions in the numbering of the agent's model, to bound instead of `policy(w)`.
+
+        Returns:
+            A lower bound on the policy's value and an upper bound on the optimal one.
+
+        Raises:
+            ValueError: `w` or `policy` has the wrong shape.
         """
         model = self._model
         weights = check_preference(w, model.n_objectives)
         signed = weights * model.signs
         table = self._table(weights) if policy is None else self._checked(np.asarray(policy))
-        if self._confidence is not None:
-            return -self._confidence.upper(-signed, table).value, self._confidence.upper(
-                signed
-            ).value
+        if (confidence := self._confidence) is not None:
+            return -confidence.upper(-signed, table).value, confidence.upper(signed).value
         played = float(evaluate(model, table) @ signed)
         return played, max(played, solve(model, weights, tolerance=0).value)
 
     def policy(self, w: ArrayLike) -> Policy:
-        """The policy that is certified for `w`."""
-        return Policy(
-            self._table(check_preference(w, self._model.n_objectives)),
-            self._experience,
-            self._model,
-        )
+        """The policy that is certified for a preference.
+
+        Args:
+            w: (d,), a weight for each objective.
+
+        Returns:
+            A function of the observation and the step.
+        """
+        table = self._table(check_preference(w, self._model.n_objectives))
+        return Policy(table, self._experience, self._model)
 
     def act(self, observation: Any, w: ArrayLike, step: int = 0) -> Any:
+        """Play `policy(w)`.
+
+        Args:
+            observation: as the environment gives it.
+            w: (d,), a weight for each objective.
+            step: the steps taken in this episode so far.
+
+        Returns:
+            An action, as the environment takes it.
+        """
         return self.policy(w)(observation, step)
+
+    def gap_shares(self) -> Floats | None:
+        """How much each pair, and last the start, adds to the gap; None where that is not known."""
+        if self._confidence is None or not self._widest:
+            return None
+        parts = [width_shares(self._confidence, w, self._table(w)) for w in self._widest]
+        shares: Floats = np.sum(parts, axis=0)
+        return shares if shares.any() else None
 
     @cached_property
     def informative(self) -> bool:
@@ -103,7 +128,8 @@ class Certificate:
         try:
             stakes = (solve(self._model, axes).value + solve(self._model, -axes).value).max()
         except InfiniteReturnError:
-            stakes = np.inf if self._confidence is None else self._trivial_gap(self._confidence)
+            limits = self._confidence
+            stakes = np.inf if limits is None else np.ptp(limits.return_bounds[0], axis=0).max()
         return bool(self.gap == 0 or self.gap < stakes)
 
     def __str__(self) -> str:
@@ -132,52 +158,7 @@ class Certificate:
         shape = (*filter(None, [self._model.horizon]), self._model.n_states)
         if table.shape != shape or not np.isin(table, range(self._model.n_actions)).all():
             raise ValueError(f"policy must be action indices of shape {shape}")
-        return within(self._experience.allowed[: shape[-1]], table.astype(np.int64))
-
-    def _bound_gap(self, confidence: ConfidenceSet) -> None:
-        """V* is convex and a policy's value linear, so on a cell the loss peaks at a corner."""
-        model, self.front = self._model, None
-        sweeps = model.horizon or min(15 / max(1 - model.gamma, 1e-9), 2000)
-        most = int(min(_MOST_CORNERS, _WORK_FOR_CORNERS // (confidence.sweep_work * sweeps)))
-        if most > 2 * model.n_objectives:
-            lower, upper = self.interval(np.full(model.n_objectives, 1 / model.n_objectives))
-            # A coarser set has fewer corners, and adds at most its own gap.
-            for share in (0.05, 0.4):
-                front = search_front(model, max(upper - lower, 0.0) * share, 2 * most)
-                corners = corners_of(front.returns * model.signs)
-                if front.complete and len(corners.corner) <= most * model.n_objectives:
-                    self.front = front
-                    break
-        if self.front is None:
-            self.gap = simulation_gap(confidence)
-            return
-        signed = corners.weights * model.signs
-        widths = np.array([confidence.upper(w).value + 2 * confidence.tolerance(w) for w in signed])
-        worst = np.full(len(signed), -np.inf)
-        for corner, point in zip(corners.corner, corners.point, strict=True):
-            worst[corner] = max(
-                worst[corner], confidence.upper(-signed[corner], self.front.policies[point]).value
-            )
-        widths += worst
-        self.gap = max(float(widths.max()), 0.0)
-        self._widest = [
-            corners.weights[i] for i in np.argsort(-widths)[:12] if widths[i] > 0.7 * self.gap
-        ]
-
-    def gap_shares(self) -> Floats | None:
-        """How much each pair, and last the start, adds to the widest intervals."""
-        if self._confidence is None or not self._widest:
-            return None
-        blame = np.zeros(len(self._confidence.rows.missing))
-        for weights in self._widest:
-            signed = weights * self._model.signs
-            worst = self._confidence.upper(-signed, self._table(weights))
-            self._confidence.add_blame(self._confidence.upper(signed), worst, blame)
-        return blame
-
-    @staticmethod
-    def _trivial_gap(confidence: ConfidenceSet) -> float:
-        return float(np.ptp(confidence.return_bounds[0], axis=0).max())
+        return within(self._experience.allowed, table.astype(np.int64))
 
     def _check_return_bounds(self, declared: Floats) -> None:
         model = self._model

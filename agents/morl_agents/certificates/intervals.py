@@ -6,39 +6,30 @@
 import math
 
 import numpy as np
+from scipy.special import gammaln
 
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs._support.compiled import compiled
 
-# Stakes for the bet on a mean: the largest suits no variance, the smallest 10^13 samples.
+# The values of λ in `mean_radius`. The largest suits no variance, the smallest 10^13 samples.
 _STAKES = np.append(0.9, 0.5 ** np.arange(1, 22))
 
 
-@compiled
 def probability_intervals(count: Ints, total: Ints, risk: Floats) -> Floats:
     """(2, n): the ends for outcomes seen `count` times in `total`, each charged `risk` times its p.
 
     p is kept while the Beta(1/2, 1/2) mixture of likelihood ratios is below 1 / (risk p).
     """
-    ends = np.zeros((2, len(count)))
-    for j in range(len(count)):
-        k, n = float(count[j]), float(total[j])
-        if j and (count[j], total[j], risk[j]) == (count[j - 1], total[j - 1], risk[j - 1]):
-            ends[0, j], ends[1, j] = ends[0, j - 1], ends[1, j - 1]
-        elif k:
-            whole = math.lgamma(n + 1)
-            floor = math.lgamma(k + 0.5) + math.lgamma(n - k + 0.5) - whole
-            floor += math.log(risk[j] / math.pi) - 4e-15 * whole
-            for side in range(2):
-                inside, outside = k / n, float(side)
-                for _ in range(0 if inside == outside else 44):
-                    p = (inside + outside) / 2
-                    if (k - 1) * math.log(p) + (n - k) * math.log1p(-p) >= floor:
-                        inside = p
-                    else:
-                        outside = p
-                ends[side, j] = outside
-    return ends
+    k, n = count.astype(np.float64), np.maximum(total, 1.0)
+    whole = gammaln(n + 1)
+    # The last term covers the rounding of the large logarithms.
+    floor = gammaln(k + 0.5) + gammaln(n - k + 0.5) - whole + np.log(risk / np.pi) - 4e-15 * whole
+    inside, outside = np.stack([k / n, k / n]), np.outer([0.0, 1.0], np.ones(len(k)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for _ in range(44):
+            p = (inside + outside) / 2
+            kept = (k - 1) * np.log(p) + (n - k) * np.log1p(-p) >= floor
+            inside, outside = np.where(kept, p, inside), np.where(kept, outside, p)
+    return np.where(k > 0, outside, 0.0)
 
 
 def missing_mass(distinct: Ints, total: Ints, risk: Floats) -> Floats:
@@ -54,10 +45,10 @@ def mean_radius(variance: Floats, total: Ints, risk: Floats) -> Floats:
     ψ = -λ - log(1 - λ). So the distance Δ obeys λΔ - ψ(variance + Δ²) <= log(1 / risk) / n, for
     each stake λ and each side. Any bound on Δ, starting from 1, then gives a better one.
     """
-    cost = np.log(2 * len(_STAKES) / risk) / np.maximum(total, 1)
-    radius = np.ones(np.broadcast(variance, cost).shape)
+    level = np.log(2 * len(_STAKES) / risk) / np.maximum(total, 1)
+    radius = np.ones(np.broadcast(variance, level).shape)
     for stake in (*_STAKES[::-1], *_STAKES[:2]):
         penalty = -stake - math.log1p(-stake)
         slope = np.maximum(stake - penalty * radius, 1e-100)
-        np.minimum(radius, (cost + penalty * variance) / slope, out=radius)
+        np.minimum(radius, (level + penalty * variance) / slope, out=radius)
     return radius

@@ -7,9 +7,10 @@ empirical optimum loses at most 2E. E is convex in w, so it peaks on an axis.
 """
 
 import numpy as np
+from scipy import sparse
 
 from morl_agents.certificates.confidence import ConfidenceSet
-from morl_envs._support.arrays import Bools, row_of_each
+from morl_envs._support.arrays import Bools, Floats
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.solving import solve
@@ -25,35 +26,28 @@ def simulation_gap(confidence: ConfidenceSet) -> float:
     spans = full_range
     if rows.closed:
         floor = 0.0 if rows.may_end else -np.inf
-        most, least = (np.stack([end.values for end in ends], axis=2) for ends in (best, worst))
+        most, least = (np.dstack([end.values[:, :-1] for end in ends]) for ends in (best, worst))
         spans = most.max(axis=1, initial=floor) + least.max(axis=1, initial=floor)
     variation, tried = confidence.variation(), np.diff(rows.offsets)[:-1] > 0
-    following = spans[1:] if model.horizon else spans
-    errors = np.moveaxis(confidence.rewards[1] - confidence.rewards[0], 1, 0)
+    following = spans[1:] if model.horizon else spans[:1]
+    errors = np.ptp(confidence.rewards, axis=0)
     errors = errors + model.gamma * variation[:-1, None] * following[:, None]
     # A pair never tried may be wrong by everything, once.
     errors = np.where(tried[:, None], errors, full_range[: len(errors), None])
-
-    errors = errors.reshape(-1, *rows.allowed.shape, model.n_objectives)
-    erring = _with_untried_pairs(confidence, ~tried).replace(
-        rewards=errors if model.horizon else errors[0]
-    )
     try:
-        error = solve(erring, axes, tolerance=0).value
+        error = solve(_frequencies_paying(confidence, errors, ~tried), axes, tolerance=0).value
     except InfiniteReturnError:
         return at_stake
     return min(at_stake, float(2 * (error + variation[-1] * spans[0]).max() * (1 + 1e-9)))
 
 
-def _with_untried_pairs(confidence: ConfidenceSet, untried: Bools) -> MOMDP:
+def _frequencies_paying(confidence: ConfidenceSet, rewards: Floats, untried: Bools) -> MOMDP:
     """The empirical dynamics, in which an untried pair is allowed and ends the episode."""
-    model, rows = confidence.model, confidence.rows
-    seen, added = slice(0, rows.offsets[-2]), np.flatnonzero(untried & rows.allowed.ravel())
-    state, action = np.divmod(np.append(row_of_each(rows.offsets)[seen], added), model.n_actions)
-    reached, ends = np.divmod(np.append(rows.outcome[seen], np.ones_like(added)), 2)
-    chance = np.append(rows.frequency[seen], np.ones(len(added)))
-    return MOMDP.from_outcomes(
-        state, action, reached, chance, np.zeros((len(chance), 1)), ends,
-        initial=model.initial, gamma=model.gamma, horizon=model.horizon,
-        states=range(model.n_states), actions=range(model.n_actions),
-    )  # fmt: skip
+    model, end = confidence.model, confidence.model.n_states
+    ending = sparse.csr_array(untried[:, None] * 1.0) @ sparse.eye_array(1, end + 1, k=end)
+    moves = confidence.frequencies[:-1] + ending
+    moves.resize((end + 1) * model.n_actions, end + 1)
+    rewards = np.insert(rewards.reshape(len(rewards), end, model.n_actions, -1), end, 0, axis=1)
+    allowed = np.insert(confidence.rows.allowed, end, True, axis=0)
+    table, initial = rewards if model.horizon else rewards[0], np.append(model.initial, 0)
+    return MOMDP(moves, table, initial, [end], allowed, model.gamma, model.horizon)

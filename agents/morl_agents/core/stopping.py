@@ -18,7 +18,7 @@ class BudgetWarning(UserWarning):
 
 
 class Target:
-    """Stopping by the certificate is sound because its intervals hold at all times."""
+    """A gap to reach. It is sound to stop there, since the intervals hold at all times."""
 
     def __init__(self, agent: Agent, epsilon: float, delta: float) -> None:
         self._agent, self.gap = agent, np.inf
@@ -29,13 +29,7 @@ class Target:
         assumed, known = agent.assumptions, agent.known_rewards
         # Bounds that are missing are reported before any sample is spent.
         if assumed.deterministic != set(PARTS) and not (known and known.complete):
-            return_bounds(
-                assumed.reward_bounds,
-                assumed.return_bounds,
-                agent.gamma,
-                agent.horizon,
-                agent.objectives,
-            )
+            return_bounds(assumed.reward_bounds, assumed.return_bounds, agent.task)
 
     def check(self, report: Report) -> bool:
         """Certify the agent as it stands, and say whether that is good enough."""
@@ -54,27 +48,26 @@ class Target:
 
     @property
     def growth(self) -> float:
-        """By how much to multiply the data before the next check; the gap falls no faster."""
+        """By how much to multiply the data before the next check, without overshooting."""
         return float(np.clip(self.gap / self.epsilon, 1.15, 3.0)) if self._certificate else 1.25
 
     def gap_shares(self) -> Floats | None:
         """Each pair's share of the widest intervals, and last the start's."""
-        blame = None if self._certificate is None else self._certificate.gap_shares()
-        return blame if blame is not None and blame.any() else None
+        return None if self._certificate is None else self._certificate.gap_shares()
 
     def allocation(self, drawn: Ints, starts: int) -> tuple[Ints, int]:
         """Targets for each pair, and further resets. A heuristic, on which soundness does not rest.
 
         A pair adds about c / sqrt(n) to the gap, and a sum of such terms is least for n ~ c^(2/3).
         """
-        total, blame = max(int(drawn.sum()), 1) * (self.growth - 1), self.gap_shares()
+        total, shares = max(int(drawn.sum()), 1) * (self.growth - 1), self.gap_shares()
         even = (drawn > 0) / max(int(np.count_nonzero(drawn)), 1)
-        if blame is None:
+        if shares is None:
             return drawn + np.ceil(total * even).astype(np.int64), int(starts * (self.growth - 1))
-        ideal = (blame[:-1] * np.sqrt(drawn)) ** (2 / 3)
+        ideal = (shares[:-1] * np.sqrt(drawn)) ** (2 / 3)
         lacking = np.maximum(ideal / max(ideal.sum(), 1e-300) * (drawn.sum() + total) - drawn, 0)
         extra = total * (0.9 * lacking / max(lacking.sum(), 1e-300) + 0.1 * even)
-        resets = int(starts * min(self.growth**2 - 1, 3)) if blame[-1] > 0.03 * blame.sum() else 0
+        resets = int(starts * min(self.growth**2 - 1, 3)) if shares[-1] > 0.03 * shares.sum() else 0
         return drawn + np.ceil(extra).astype(np.int64), resets
 
     def warn_if_short(self) -> None:
