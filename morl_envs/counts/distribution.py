@@ -5,8 +5,7 @@ import numpy as np
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.transitions import UNSEEN, Transitions
 
-MOST_VALUES = 32
-"""Rewards take few values if no transition has shown more than this."""
+FEW_REWARDS = 32
 _MOST_ROWS = 2_000_000
 _BATCH = 20_000
 _STEP, _STATE, _ACTION, _NEXT_STATE, _TERMINATED, _REWARD = range(6)
@@ -15,16 +14,18 @@ _STEP, _STATE, _ACTION, _NEXT_STATE, _TERMINATED, _REWARD = range(6)
 class RewardDistribution:
     """Distinct transitions, rewards included, with how often each was seen.
 
-    Unless `unlimited`, it gives up for good once the rewards take more than a few values.
+    It gives up for good once a transition has shown more than `most_rewards` distinct rewards.
     """
 
-    def __init__(self, n_objectives: int, reward_steps: int, unlimited: bool) -> None:
-        self.unlimited, self._last_step = unlimited, reward_steps - 1
+    def __init__(self, n_objectives: int, reward_steps: int, most_rewards: float) -> None:
+        self.most_rewards, self._last_step = most_rewards, reward_steps - 1
         self._table: Floats | None = np.zeros((0, _REWARD + n_objectives + 1))
         self._waiting: list[tuple[Transitions, Ints]] = []
         self._n_waiting = 0
 
     def add(self, transitions: Transitions, times: Ints) -> None:
+        if not self.most_rewards:
+            self._table = None
         if self._table is not None:
             self._waiting.append((transitions, times))
             self._n_waiting += len(times)
@@ -50,9 +51,9 @@ class RewardDistribution:
 
     def replace(self, table: Floats | None) -> None:
         """Take over what `table` gave."""
-        if table is not None and len(table) and not self.unlimited:
+        if table is not None and len(table) and self.most_rewards < np.inf:
             values = _summed(np.column_stack([table[:, :_REWARD], np.ones(len(table))]))[:, -1]
-            if values.max() > MOST_VALUES or len(table) - len(values) > _MOST_ROWS:
+            if values.max() > self.most_rewards or len(table) - len(values) > _MOST_ROWS:
                 table = None
         self._table, self._waiting, self._n_waiting = table, [], 0
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from morl_envs._support.arrays import Bools, Floats, Ints, frozen, offsets_of, row_sums
 from morl_envs._support.memory import require_memory
 from morl_envs.counts import tallying
-from morl_envs.counts.distribution import RewardDistribution
+from morl_envs.counts.distribution import FEW_REWARDS, RewardDistribution
 from morl_envs.counts.transitions import NO_COUNTS, Counts, Transitions
 from morl_envs.model.index import Index
 
@@ -26,7 +26,8 @@ class Experience:
         actions: numbers the actions.
         n_objectives: d.
         reward_steps: the horizon where rewards depend on the step, and otherwise 1.
-        every_reward: keep each distinct reward, even where there are many.
+        most_rewards: keep the distribution of the rewards until a transition has shown more
+            distinct ones than this. Their means are always kept.
 
     Attributes:
         version: rises with every change, so that what is derived from the counts can be cached.
@@ -41,28 +42,29 @@ class Experience:
         actions: Index,
         n_objectives: int,
         reward_steps: int = 1,
-        every_reward: bool = False,
+        most_rewards: float = FEW_REWARDS,
     ) -> None:
         self.states, self.actions = states, actions
         self.n_objectives, self.reward_steps = n_objectives, reward_steps
         self.version = 0
         self.rewards_vary = self.start_is_declared = self.start_drew_nothing = False
+        self._n_states, self._n_actions = 0, len(actions)
         self._arrays = self._blank(0)
         """By state, with spare rows so that a new state seldom moves them."""
         self._reward_range = np.outer([np.inf, -np.inf], np.ones(n_objectives))
         self._counts = NO_COUNTS
-        self._distribution = RewardDistribution(n_objectives, reward_steps, every_reward)
+        self._distribution = RewardDistribution(n_objectives, reward_steps, most_rewards)
         self._make_room()
 
     @property
     def n_states(self) -> int:
         """S, which grows where states are discovered on the way."""
-        return len(self.states)
+        return self._n_states
 
     @property
     def n_actions(self) -> int:
         """A."""
-        return len(self.actions)
+        return self._n_actions
 
     @property
     def visits(self) -> Ints:
@@ -73,11 +75,9 @@ class Experience:
     def counts(self) -> Counts:
         """N(s, a, s') as sparse rows. Later transitions leave these arrays as they are."""
         offsets = self._counts.offsets
-        if missing := self.n_states * self.n_actions + 1 - len(offsets):
+        if missing := self.visits.size + 1 - len(offsets):
             offsets = np.append(offsets, np.full(missing, offsets[-1]))
-            self._counts = self._counts._replace(offsets=offsets)
-        for array in self._counts:
-            frozen(array)
+            self._counts = self._counts._replace(offsets=frozen(offsets))
         return self._counts
 
     @property
@@ -139,7 +139,7 @@ class Experience:
             ValueError: the state's action mask is not the one that it had before.
         """
         state = self.states.add_key(key)
-        if state >= len(self._arrays["live"]):
+        if state >= self._n_states:
             self._make_room()
         if live and not self._arrays["live"][state]:
             self._arrays["live"][state] = True
@@ -160,10 +160,10 @@ class Experience:
         counts, before = self.counts, self.visits.shape
         state = np.array([self.states.add_key(key) for key in states], np.int64)
         action = np.array([self.actions.add_key(key) for key in actions], np.int64)
+        self._make_room()
         if new_actions := self.n_actions - before[1]:
             lengths = np.pad(np.diff(counts.offsets).reshape(before), ((0, 0), (0, new_actions)))
-            self._counts = counts._replace(offsets=offsets_of(lengths.ravel()))
-        self._make_room()
+            self._counts = counts._replace(offsets=frozen(offsets_of(lengths.ravel())))
         self.version += 1
         return state, action
 
@@ -194,13 +194,13 @@ class Experience:
         new, arrays, n = transitions, self._arrays, len(transitions.state)
         if not n:
             return
-        repeats = np.full(n, 1 if times is None else times, np.int64)
+        repeats = np.empty(n, np.int64)
+        repeats[:] = 1 if times is None else times
         if new.reward.shape != (n, self.n_objectives) or not tallying.in_range(
             new, self.n_states, self.n_actions
         ):
             raise ValueError("a transition names a state or an action that does not exist")
-        order = np.lexsort((new.terminated, new.next_state, new.action, new.state))
-        self._counts = tallying.merged(self.counts, new, repeats, order, self.n_actions)
+        self._counts = tallying.merged(self.counts, new, repeats, self.n_actions)
         tallying.add_visits(new, repeats, arrays["visits"], arrays["live"])
         moments = arrays["reward_count"], arrays["reward_mean"], arrays["reward_spread"]
         self.rewards_vary |= tallying.add_rewards(new, repeats, *moments, self._reward_range)
@@ -217,10 +217,13 @@ class Experience:
         offsets, *columns = self.counts
         pair, lengths = state * self.n_actions + action, np.diff(offsets)
         row, lengths[pair] = slice(offsets[pair], offsets[pair + 1]), 0
-        self._counts = Counts(offsets_of(lengths), *(np.delete(x, row) for x in columns))
+        self._counts = Counts(offsets_of(lengths), *(np.delete(x, row) for x in columns)).frozen()
         self._arrays["visits"][state, action] = self._arrays["drew_nothing"][state, action] = 0
         self._distribution.forget_outcomes(state, action)
         self.version += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_views": {}}  # A copy of a view would not follow its array.
 
     def snapshot(self) -> Self:
         """A copy that later learning leaves as it is."""
@@ -233,8 +236,11 @@ class Experience:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Everything but the states and the actions themselves, for `restore`."""
         arrays = {name: self._view(name) for name in self._arrays} | self.counts._asdict()
-        flags = self.start_is_declared, self.start_drew_nothing, self._distribution.unlimited
-        arrays |= {"reward_range": self.reward_range, "flags": np.array(flags)}
+        arrays |= {
+            "reward_range": self.reward_range,
+            "start_flags": np.array([self.start_is_declared, self.start_drew_nothing]),
+            "most_rewards": np.array(self._distribution.most_rewards, np.float64),
+        }
         table = self._distribution.table()
         return arrays if table is None else arrays | {"distribution": table}
 
@@ -263,15 +269,18 @@ class Experience:
         ):
             raise ValueError("the counts do not add up")
         self._arrays = {name: given[name] for name in self._arrays}
-        self._counts, self._reward_range = counts, given["reward_range"]
-        flags = given["flags"].tolist()
-        self.start_is_declared, self.start_drew_nothing, self._distribution.unlimited = flags
+        self._make_room()
+        self._counts, self._reward_range = counts.frozen(), given["reward_range"]
+        self.start_is_declared, self.start_drew_nothing = given["start_flags"].tolist()
+        self._distribution.most_rewards = float(given["most_rewards"])
         self._distribution.replace(given.get("distribution"))
         self.rewards_vary = bool(self.reward_spread.any())
         self.version += 1
 
     def _view(self, name: str) -> NDArray[Any]:
-        return frozen(self._arrays[name][: len(self.states)])
+        if name not in self._views:
+            self._views[name] = frozen(self._arrays[name][: self._n_states])
+        return self._views[name]
 
     def _blank(self, n_states: int) -> dict[str, NDArray[Any]]:
         pairs = n_states, self.n_actions
@@ -293,6 +302,9 @@ class Experience:
         }
 
     def _make_room(self) -> None:
+        """Follow the states and the actions that have been added."""
+        self._n_states, self._n_actions = len(self.states), len(self.actions)
+        self._views: dict[str, NDArray[Any]] = {}
         held, n_actions = self._arrays["visits"].shape
         if self.n_states > held or self.n_actions > n_actions:
             grown = self._blank(max(self.n_states, held + held // 2))

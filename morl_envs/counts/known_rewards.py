@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,16 @@ class KnownRewards:
             raise ValueError(f"rewards holds NaN or infinity at {place}; use finite numbers")
         by_pair = np.moveaxis(table.reshape(-1, *table.shape[-3:]), 0, 2)
         return cls(np.ascontiguousarray(by_pair), None, complete=True)
+
+    def weighted(self, w: Floats) -> Floats:
+        """w·r (S, A, steps), of a complete table."""
+        rewards: Floats = w.dot(self._by_objective).reshape(self.table.shape[:-1])
+        return rewards
+
+    @cached_property
+    def _by_objective(self) -> Floats:
+        """Long rows are several times quicker to weigh."""
+        return np.ascontiguousarray(self.table.reshape(-1, self.table.shape[-1]).T)
 
     def table_for(self, experience: Experience, n_objectives: int | None = None) -> Floats:
         """The rewards (S, A, steps, d) of all the states met so far."""

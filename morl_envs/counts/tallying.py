@@ -3,7 +3,7 @@
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled
+from morl_envs._support.compiled import compiled, internal
 from morl_envs.counts.transitions import UNSEEN, Counts, Transitions
 
 
@@ -17,37 +17,54 @@ def in_range(new: Transitions, n_states: int, n_actions: int) -> bool:
     return valid
 
 
-@compiled
-def merged(old: Counts, new: Transitions, times: Ints, order: Ints, n_actions: int) -> Counts:
-    """The counts with `new` added. `order` sorts it by state, action, next state and ending."""
+def merged(old: Counts, new: Transitions, times: Ints, n_actions: int) -> Counts:
+    """New arrays of the counts, with each of the transitions added so many times."""
+    order = np.lexsort((new.terminated, new.next_state, new.action, new.state))
     room = len(old.count) + len(order)
-    offsets, next_state = np.zeros(len(old.offsets), np.int64), np.empty(room, np.int32)
-    terminated, count = np.empty(room, np.bool_), np.empty(room, np.int64)
-    size = entry = taken = 0
-    for pair in range(len(offsets) - 1):
-        end, stop = old.offsets[pair + 1], taken
-        while stop < len(order):
-            if new.state[order[stop]] * n_actions + new.action[order[stop]] != pair:
+    columns = np.empty(room, np.int32), np.empty(room, np.bool_), np.empty(room, np.int64)
+    offsets = old.offsets.copy()
+    size = _merge(old, new, times, order, n_actions, Counts(offsets, *columns))
+    return Counts(offsets, columns[0][:size], columns[1][:size], columns[2][:size]).frozen()
+
+
+@compiled
+def _merge(
+    old: Counts, new: Transitions, times: Ints, order: Ints, n_actions: int, out: Counts
+) -> int:
+    """Walk through both in order, as a merge sort does. Returns the number of entries."""
+    taken = added = 0
+    for pair in range(len(old.offsets) - 1):
+        entry, end = old.offsets[pair], old.offsets[pair + 1]
+        while taken < len(order):
+            k = order[taken]
+            if new.state[k] * n_actions + new.action[k] != pair:
                 break
-            stop += 1
-        while entry < end or taken < stop:
-            k = order[min(taken, len(order) - 1)]
-            successor, ends, n = new.next_state[k], new.terminated[k], times[k]
-            if taken == stop or (
-                entry < end and (old.next_state[entry], old.terminated[entry]) < (successor, ends)
+            taken, y, ends = taken + 1, new.next_state[k], new.terminated[k]
+            stop = entry
+            while stop < end and (
+                old.next_state[stop] < y
+                or (old.next_state[stop] == y and old.terminated[stop] <= ends)
             ):
-                successor, ends, n = old.next_state[entry], old.terminated[entry], old.count[entry]
-                entry += 1
-            else:
-                taken += 1
-            last = size - 1
-            if size > offsets[pair] and next_state[last] == successor and terminated[last] == ends:
-                count[last] += n
-            elif successor != UNSEEN:
-                next_state[size], terminated[size], count[size] = successor, ends, n
-                size += 1
-        offsets[pair + 1] = size
-    return Counts(offsets, next_state[:size], terminated[:size], count[:size])
+                stop += 1
+            _copy(old, entry, stop, out, added)
+            entry, last = stop, stop + added - 1
+            same = last >= out.offsets[pair] and out.next_state[last] == y
+            if same and out.terminated[last] == ends:
+                out.count[last] += times[k]
+            elif y != UNSEEN:
+                added, last = added + 1, last + 1
+                out.next_state[last], out.terminated[last], out.count[last] = y, ends, times[k]
+        _copy(old, entry, end, out, added)
+        out.offsets[pair + 1] = end + added
+    return len(old.count) + added
+
+
+@internal
+def _copy(old: Counts, first: int, end: int, out: Counts, shift: int) -> None:
+    for entry in range(np.uint64(first), np.uint64(end)):
+        place = entry + np.uint64(shift)
+        out.next_state[place], out.terminated[place] = old.next_state[entry], old.terminated[entry]
+        out.count[place] = old.count[entry]
 
 
 @compiled

@@ -63,7 +63,13 @@ class Counts(NamedTuple):
     terminated: Bools
     count: Ints  # type: ignore[assignment]
 
+    def frozen(self) -> "Counts":
+        """The same arrays, read-only from now on."""
+        for array in self:
+            array.setflags(write=False)
+        return self
+
 
 NO_COUNTS = Counts(
     np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64)
-)
+).frozen()

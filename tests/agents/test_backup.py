@@ -11,20 +11,21 @@ from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 
 
-def plain_q(counts, allowed, paid, top, scale, H, gamma):
+def plain_q(counts, allowed, rewards, top, scale, H, gamma):
     """The formula of the variance bonus on dense counts (S, A, S, ended), for rewards above 0."""
     S, A = allowed.shape
     visits = counts.sum((2, 3))
     onward = counts[..., 0] / np.maximum(visits, 1)[..., None]
     final = counts[..., 1].any((0, 1)) & ~visits.any(1)
-    doubt = np.where(visits > 0, scale / (visits + 1), 1)
+    L = np.maximum(1, 2 * np.log(np.maximum(visits.sum(1), 1)[:, None] / np.maximum(visits, 1)))
+    unseen = np.where(visits > 0, np.minimum(scale * L / (visits + 1), 1), 1)
     q, values, most = np.empty((H, S, A)), np.zeros(S), 0.0
     for h in reversed(range(H)):
-        reward = paid[:, min(h, paid.shape[1] - 1)].reshape(S, A)
+        reward = rewards[:, min(h, rewards.shape[1] - 1)].reshape(S, A)
         mean, known = onward @ values, values[~final].max()
         sd = np.sqrt(np.maximum(onward @ values**2 - mean**2, 0))
-        future = mean + scale * sd / np.sqrt(np.maximum(visits, 1))
-        future += doubt * (known + doubt * (most - known) - mean)
+        future = mean + scale * sd * np.sqrt(L / np.maximum(visits, 1))
+        future += unseen * (known + unseen * (most - known) - mean)
         q[h] = np.where(allowed, reward + gamma * np.minimum(future, most), -np.inf)
         values, most = q[h].max(1), max(top, reward[allowed].max()) + gamma * most
     return q
@@ -42,15 +43,15 @@ def test_the_backup_matches_its_formula_on_sparse_and_dense_counts(seed, S, dens
     counts[rng.random(S) < 0.3] = 0
     counts[0, 0, 0, 0] = 1
     allowed = (rng.random((S, A)) < 0.7) | (np.arange(A) == rng.integers(A, size=(S, 1)))
-    paid = rng.integers(3, size=(S * A, reward_steps)) / 2
+    rewards = rng.integers(3, size=(S * A, reward_steps)) / 2
     experience = Experience(Index.of_observations(Discrete(S)), Index.of_actions(Discrete(A)), 1)
     seen = counts.nonzero()
     experience.add(Transitions.of(0, *seen, np.zeros((len(seen[0]), 1))), counts[seen])
     experience.set_allowed(slice(S), allowed)
-    rewards = ScalarRewards(paid.reshape(S, A, -1), None, None, 0.0, 0.7)
-    q, visits = variance_q_values(experience, rewards, 0.5, H, 0.9), counts.sum((2, 3))
+    scalar = ScalarRewards(rewards.reshape(S, A, -1), None, None, 0.0, 0.7)
+    q, visits = variance_q_values(experience, scalar, 0.5, H, 0.9), counts.sum((2, 3))
     policy = greedy_policy(q, visits)
-    np.testing.assert_allclose(q, plain_q(counts, allowed, paid, 0.7, 0.5, H, 0.9), atol=1e-6)
+    np.testing.assert_allclose(q, plain_q(counts, allowed, rewards, 0.7, 0.5, H, 0.9), atol=1e-6)
     tried = np.where(q == q.max(2, keepdims=True), visits.reshape(S, A), np.inf)
     np.testing.assert_array_equal(
         np.take_along_axis(tried, policy[..., None], 2)[..., 0], tried.min(2)

@@ -24,7 +24,9 @@ def optimistic_backup(
 
 def only_allowed(rewards: Floats, allowed: Bools) -> Floats:
     """The rewards, with -inf for the actions that are not allowed."""
-    return rewards if allowed.all() else np.where(allowed[..., None], rewards, -np.inf)
+    if np.count_nonzero(allowed) == allowed.size:
+        return rewards
+    return np.where(allowed[..., None], rewards, -np.inf)
 
 
 @compiled
@@ -43,11 +45,12 @@ def backward_induction(
             at_end += restart[s] * values[s]
         future, _ = moments(counts, values, at_end)
         for s in range(n_states):  # line 30
-            values[s] = -np.inf
+            best = -np.inf
             for a in range(n_actions):
                 value = rewards[s, a, min(h, steps - 1)] + gamma * future[s * n_actions + a]
                 q[h, s, a] = min(value, cap)  # lines 31 and 32
-                values[s] = max(values[s], q[h, s, a])  # line 33
+                best = max(best, q[h, s, a])
+            values[s] = best  # line 33
     return q
 
 
@@ -81,12 +84,12 @@ def greedy_policy(q: Floats, visits: Ints) -> Ints:
     for h in range(horizon):
         first = -h % n_actions
         for s in range(n_states):
-            best = a = first
-            for _ in range(n_actions - 1):
-                a = a + 1 if a + 1 < n_actions else 0
-                tied = q[h, s, a] == q[h, s, best]
-                if q[h, s, a] > q[h, s, best] or (tied and visits[s, a] < visits[s, best]):
-                    best = a
+            best, most, fewest = first, -np.inf, 0
+            for turn in range(first, first + n_actions):
+                a = turn if turn < n_actions else turn - n_actions
+                value, n = q[h, s, a], visits[s, a]
+                if (value > most) | ((value == most) & (n < fewest)):
+                    best, most, fewest = a, value, n
             policy[h, s] = best
     return policy
 
@@ -99,7 +102,8 @@ def ceilings(rewards: Floats, high: float, horizon: int, gamma: float, may_end: 
     for s in range(n_states):
         for a in range(n_actions):
             for h in range(steps):
-                best[h] = max(best[h], rewards[s, a, h])
+                if rewards[s, a, h] > best[h]:
+                    best[h] = rewards[s, a, h]
     for h in range(horizon - 1, -1, -1):
         most[h] = best[min(h, steps - 1)] + gamma * most[h + 1]
         if may_end:  # Ending the episode beats going on where every step costs.

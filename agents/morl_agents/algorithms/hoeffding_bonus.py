@@ -27,9 +27,9 @@ class HoeffdingBonus(NamedTuple):
         """b = 2/√T + H √(min(d, S) ι / 2N), of Algorithms 2 and 4."""
         dimension = min(experience.n_objectives, experience.n_states)
         width = self.horizon * math.sqrt(dimension * self._iota(experience) / 2)
-        visits = experience.visits
-        b = 2 / math.sqrt(self._steps) + width / np.sqrt(np.maximum(visits, 1))
-        return np.where(visits, self.scale * b, np.inf)
+        with np.errstate(divide="ignore"):
+            b: Floats = 2 / math.sqrt(self._steps) + width / np.sqrt(experience.visits)
+        return self.scale * b if self.scale else np.where(experience.visits, 0.0, np.inf)
 
     def for_exploration(self, experience: Experience) -> Floats:
         """c = H² S ι / 2N + 2b, of Algorithm 3."""
@@ -54,7 +54,8 @@ def ucb_q_values(
     low, high = min(rewards.low, 0.0), max(rewards.high, 1.0)
     optimistic = rewards.unseen_as(rewards.high)
     if rewards.samples is None:  # Known rewards may lie outside what has been seen.
-        low, high = optimistic.min(initial=low), optimistic.max(initial=high)
+        low = min(low, optimistic.item(optimistic.argmin()))
+        high = max(high, optimistic.item(optimistic.argmax()))
     widened = (high - low) * bonus
     return optimistic_backup(experience, optimistic, widened, horizon, gamma, horizon * high)
 

@@ -76,10 +76,10 @@ class MOUCBVI(OnlineAgent):
 
     def plan_episode(self, w: Floats) -> Ints:
         """Act greedily on the optimistic values (line 9)."""
-        return greedy_policy(self.optimistic_q(w), self.experience.visits)
+        return greedy_policy(self._q_values(w), self.experience.visits)
 
     def optimistic_q(self, w: ArrayLike) -> Floats:
-        """The optimistic values that an episode would act on now (lines 3 to 6).
+        """The optimistic values that an episode would act on now.
 
         Args:
             w: the episode's preference.
@@ -87,8 +87,11 @@ class MOUCBVI(OnlineAgent):
         Returns:
             Q (H, S, A), with -inf for an action that is not allowed.
         """
+        return self._q_values(check_preference(w, len(self.objectives)))
+
+    def _q_values(self, w: Floats) -> Floats:
         history, horizon, gamma, scale = self.experience, self.horizon, self.gamma, self.bonus_scale
-        rewards = self.scalar_rewards(check_preference(w, history.n_objectives))  # <w, r_h(x, a)>
+        rewards = self.scalar_rewards(w)  # <w, r_h(x, a)>
         if callable(self.bonus):
             return own_q_values(history, rewards, self.bonus, scale, horizon, gamma)
         if self.bonus == "variance":

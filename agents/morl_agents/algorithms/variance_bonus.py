@@ -1,18 +1,21 @@
 """MO-UCBVI's default bonus, a heuristic in the manner of Bernstein's inequality.
 
-    Q = r + γ min(G, P̂V + c √(Var V / N) + c (U - P̂V) / (N + 1)),    Q = r + γ G where N = 0
+    Q = r + γ min(G, P̂V + c √(L Var V / N) + c L (U - P̂V) / (N + 1)),   Q = r + γ G where N = 0
 
 G is the most that the remaining steps can pay. The last term allows for a successor that has not
-been seen, worth U: the best state's value, moved c / (N + 1) of the way to G. G itself would be
+been seen, worth U: the best state's value, moved c L / (N + 1) of the way to G. G itself would be
 far too high where a prize ends the episode.
+
+L = max(1, 2 log(N(s) / N(s, a))) grows while an action is neglected. Without it, a best action
+whose first samples were unlucky would be dropped for ever.
 """
 
 import numpy as np
 
 from morl_agents.algorithms.backup import ceilings, moments, only_allowed
 from morl_agents.core.scalarization import ScalarRewards
-from morl_envs._support.arrays import Bools, Floats
-from morl_envs._support.compiled import compiled
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.compiled import compiled, internal
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Counts
 
@@ -21,52 +24,83 @@ def variance_q_values(
     experience: Experience, rewards: ScalarRewards, c: float, horizon: int, gamma: float
 ) -> Floats:
     """The optimistic Q (H, S, A)."""
-    visits, counts = experience.visits, experience.counts
-    on_deviation = c / np.sqrt(np.maximum(visits, 1))
-    on_unseen = np.where(visits, c / (visits + 1), 1.0)
-    optimistic = only_allowed(_optimistic_rewards(rewards, c), experience.allowed)
-    # A state that has only ever ended episodes has no value to speak of.
-    final = np.zeros(len(visits), np.bool_)
-    if may_end := bool(counts.terminated.any()):
-        final[counts.next_state[counts.terminated]] = True
-        final &= ~visits.any(axis=1)
-    most = ceilings(optimistic, rewards.high, horizon, gamma, may_end)
-    return _backward_induction(counts, optimistic, on_deviation, on_unseen, most, final, gamma)
-
-
-def _optimistic_rewards(rewards: ScalarRewards, c: float) -> Floats:
-    """A learned reward gets the same two terms as the future, and the most where it is unseen."""
-    mean, n, variance, _, high = rewards
-    if n is None or variance is None:
-        return mean
-    room = np.maximum(high - mean, 0.0)
-    bonus = c * (np.sqrt(variance / np.maximum(n, 1)) + room / (n + 1))
-    return np.where(n, mean + np.minimum(bonus, room), high)
+    visits, (mean, samples, variance, _, high) = experience.visits, rewards
+    neglect = _neglect(visits)
+    if samples is not None and variance is not None:
+        mean = _optimistic_rewards(mean, samples, variance, high, c, neglect)
+    optimistic = only_allowed(mean, experience.allowed)
+    return _q_values(experience.counts, visits, optimistic, high, c, neglect, horizon, gamma)
 
 
 @compiled
-def _backward_induction(
-    counts: Counts,
-    rewards: Floats,
-    on_deviation: Floats,
-    on_unseen: Floats,
-    most: Floats,
-    final: Bools,
-    gamma: float,
+def _neglect(visits: Ints) -> Floats:
+    """L (S, A)."""
+    neglect = np.ones(visits.shape)
+    for s in range(len(visits)):
+        in_state = 0
+        for n in visits[s]:
+            in_state += n
+        for a, n in enumerate(visits[s]):
+            if n:
+                neglect[s, a] = max(1.0, 2 * np.log(in_state / n))
+    return neglect
+
+
+@internal
+def _weights(n: int, c: float, neglect: float) -> tuple[float, float]:
+    """What multiplies the deviation, and what multiplies the distance to an unseen outcome."""
+    return (c * np.sqrt(neglect / n), min(c * neglect / (n + 1), 1.0)) if n else (0.0, 1.0)
+
+
+@compiled
+def _optimistic_rewards(
+    mean: Floats, samples: Ints, variance: Floats, high: float, c: float, neglect: Floats
 ) -> Floats:
-    (n_states, n_actions, steps), horizon = rewards.shape, len(most) - 1
+    """A learned reward gets the same two terms as the future, and is `high` where it is unseen."""
+    optimistic = np.empty(mean.shape)
+    for s, a, h in np.ndindex(mean.shape):
+        on_deviation, on_unseen = _weights(samples[s, a, h], c, neglect[s, a])
+        room = max(high - mean[s, a, h], 0.0) if samples[s, a, h] else high
+        bonus = on_deviation * np.sqrt(variance[s, a, h]) + on_unseen * room
+        optimistic[s, a, h] = mean[s, a, h] + min(bonus, room)
+    return optimistic
+
+
+@compiled
+def _q_values(
+    counts: Counts, visits: Ints, rewards: Floats, high: float, c: float, neglect: Floats,
+    horizon: int, gamma: float,
+) -> Floats:  # fmt: skip
+    n_states, n_actions, steps = rewards.shape
+    on_deviation, on_unseen = np.empty(visits.shape), np.empty(visits.shape)
+    for s, a in np.ndindex(visits.shape):
+        on_deviation[s, a], on_unseen[s, a] = _weights(visits[s, a], c, neglect[s, a])
+    final, may_end = _final_states(counts, n_states, n_actions)
+    most = ceilings(rewards, high, horizon, gamma, may_end)
     q, values, best = np.empty((horizon, n_states, n_actions)), np.zeros(n_states), 0.0
     for h in range(horizon - 1, -1, -1):
         means, variances = moments(counts, values, 0.0)
-        best_later, best = best, -np.inf
+        best_later, best, step = best, -np.inf, min(h, steps - 1)
         for s in range(n_states):
-            values[s] = -np.inf
+            value = -np.inf
             for a in range(n_actions):
                 mean, variance = means[s * n_actions + a], variances[s * n_actions + a]
                 unseen = best_later + on_unseen[s, a] * (most[h + 1] - best_later)
                 bonus = on_deviation[s, a] * np.sqrt(variance) + on_unseen[s, a] * (unseen - mean)
-                future = min(mean + bonus, most[h + 1])
-                q[h, s, a] = rewards[s, a, min(h, steps - 1)] + gamma * future
-                values[s] = max(values[s], q[h, s, a])
-            best = best if final[s] else max(best, values[s])
+                q[h, s, a] = rewards[s, a, step] + gamma * min(mean + bonus, most[h + 1])
+                value = max(value, q[h, s, a])
+            values[s], best = value, best if final[s] else max(best, value)
     return q
+
+
+@internal
+def _final_states(counts: Counts, n_states: int, n_actions: int) -> tuple[Floats, bool]:
+    """1 for the states that have only ever ended episodes, whose values mean nothing; and
+    whether any episode has terminated."""
+    final, may_end = np.zeros(n_states), False
+    for k, terminated in enumerate(counts.terminated):
+        if terminated:
+            first = counts.next_state[k] * n_actions
+            final[counts.next_state[k]] = counts.offsets[first] == counts.offsets[first + n_actions]
+            may_end = True
+    return final, may_end

@@ -59,8 +59,9 @@ class Episode:
         self._state = self._add_state(observation, True, action_mask)
         self._plan()
         self._experience.add_starts(self._state)
-        self._taken: list[tuple[int, int, int, int, bool]] = []
-        """The first five fields of `Transitions`, for each step."""
+        self._states = [self._state]
+        self._actions: list[int] = []
+        self._terminated: list[bool] = []
         self._rewards: list[bytes] = []
         self._observed = 0
 
@@ -122,6 +123,7 @@ class Episode:
         An error leaves the episode open, and what came before it learned.
         """
         actions = self._experience.actions
+        actions = actions.keys if actions.fixed else actions  # A range is quicker to index.
         try:
             while self.steps < steps:
                 action = self._choose()
@@ -162,10 +164,11 @@ class Episode:
         self, action: int, observation: Any, reward: Any, terminated: bool, mask: Any
     ) -> None:
         packed = packed_reward(reward, self._experience.n_objectives)
-        next_state = self._add_state(observation, not terminated, mask)
-        self._taken.append((self.steps, self._state, action, next_state, bool(terminated)))
+        self._state = self._add_state(observation, not terminated, mask)
+        self._states.append(self._state)
+        self._actions.append(action)
+        self._terminated.append(terminated)
         self._rewards.append(packed)
-        self._state = next_state
         self.steps += 1
 
     def _add_state(self, observation: Any, live: bool, mask: Any) -> int:
@@ -179,10 +182,15 @@ class Episode:
         return state >= 0 and bool(self._experience.live[state])
 
     def _transitions(self, first: int) -> Transitions:
-        columns = np.array(self._taken[first:], np.int64).reshape(-1, 5).T.copy()
         rewards = np.frombuffer(bytearray().join(self._rewards[first:]))
-        by_step = rewards.reshape(-1, self._experience.n_objectives)
-        return Transitions(columns[0], columns[1], columns[2], columns[3], columns[4] > 0, by_step)
+        return Transitions(
+            np.arange(first, self.steps),
+            np.array(self._states[first:-1], np.int64),
+            np.array(self._actions[first:], np.int64),
+            np.array(self._states[first + 1 :], np.int64),
+            np.array(self._terminated[first:], np.bool_),
+            rewards.reshape(-1, self._experience.n_objectives),
+        )
 
     def _hand_over(self) -> None:
         """Let the agent observe the steps that it has not yet."""

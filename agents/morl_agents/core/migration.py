@@ -45,7 +45,8 @@ def from_version_1(
         "starts": starts * (not declared),
         "declared_start": declared * starts / max(starts.sum(), 1),
         "drew_nothing": np.zeros_like(arrays["allowed"]),
-        "flags": np.array([declared, False, scalarized]),
+        "start_flags": np.array([declared, False]),
+        "most_rewards": np.array(np.inf if scalarized else 0.0),
     }
     if scalarized:
         tally = old["agent.tally"].reshape(-1, len(header["objectives"]) + 3)

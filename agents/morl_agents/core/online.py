@@ -130,8 +130,10 @@ class OnlineAgent(Agent):
         if self.scalarize is not None:
             return scalarization.nonlinear(experience, table, self.scalarize, w)
         if known is not None and known.complete:  # No step can pay what the table does not list.
-            mean = scalarization.weighted(known.table, w)
-            return ScalarRewards(mean, None, None, mean.min(), mean.max())
+            mean = known.weighted(w)
+            return ScalarRewards(
+                mean, None, None, mean.item(mean.argmin()), mean.item(mean.argmax())
+            )
         return scalarization.linear(experience, table, self.assumptions.reward_bounds, w)
 
     def learn(

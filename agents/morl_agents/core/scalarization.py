@@ -33,9 +33,10 @@ class ScalarRewards(NamedTuple):
         return self.mean if self.samples is None else np.where(self.samples, self.mean, reward)
 
 
-def weighted(rewards: Floats, w: Floats) -> Floats:
+def _weighted(rewards: Floats, w: Floats) -> Floats:
     """w·r over the last axis, as one product and not one for each state."""
-    return rewards.reshape(-1, len(w)).dot(w).reshape(rewards.shape[:-1])  # type: ignore[no-any-return]
+    product: Floats = rewards.reshape(-1, len(w)).dot(w)
+    return product.reshape(rewards.shape[:-1])
 
 
 def linear(
@@ -55,12 +56,12 @@ def linear(
         low += weight * (least if weight > 0 else most)
         high += weight * (most if weight > 0 else least)
     if known is not None:
-        return ScalarRewards(weighted(known, w), None, None, low, high)
-    samples, mean = experience.reward_count, weighted(experience.reward_mean, w)
+        return ScalarRewards(_weighted(known, w), None, None, low, high)
+    samples, mean = experience.reward_count, _weighted(experience.reward_mean, w)
     variance = np.zeros(mean.shape)
     if experience.rewards_vary:
         # Adding deviations is safe however the objectives are correlated.
-        deviation = weighted(np.sqrt(experience.reward_spread), np.abs(w))
+        deviation = _weighted(np.sqrt(experience.reward_spread), np.abs(w))
         variance = deviation**2 / np.maximum(samples, 1)
     return ScalarRewards(mean, samples, variance, low, high)
 
