@@ -25,8 +25,8 @@ from .evaluation.metrics import hypervolume as hypervolume
 from .evaluation.metrics import played_returns as played_returns
 from .evaluation.metrics import utility_loss as utility_loss
 from .loading import load as load
-from .offline.coverage import LogCoverage as LogCoverage
-from .offline.logs import LogAgent as LogAgent
+from .offline.agent import LogAgent as LogAgent
+from .offline.agent import LogCoverage as LogCoverage
 from .offline.logs import add_log as add_log
 from .offline.logs import fit as fit
 from .policy import Policy as Policy

@@ -7,7 +7,7 @@ import gymnasium as gym
 # A class can be loaded once it has been defined.
 import morl_agents.algorithms.registry
 import morl_agents.evaluation.best_fixed
-import morl_agents.offline.logs  # noqa: F401
+import morl_agents.offline.agent  # noqa: F401
 from morl_agents.core.agent import Agent
 from morl_envs._support.archive import PathLike
 from morl_envs.counts.known_rewards import Rewards

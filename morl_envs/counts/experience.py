@@ -14,6 +14,8 @@ from morl_envs.counts.distribution import FEW_REWARDS, RewardDistribution
 from morl_envs.counts.transitions import NO_COUNTS, Counts, Transitions
 from morl_envs.model.index import Index
 
+_TALLIED = "live", "visits", "reward_count", "reward_mean", "reward_spread"
+
 
 class Experience:
     """What an agent has seen of S states and A actions, with d objectives.
@@ -51,6 +53,7 @@ class Experience:
         self._n_states, self._n_actions = 0, len(actions)
         self._arrays = self._blank(0)
         """By state, with spare rows so that a new state seldom moves them."""
+        self._live_states: dict[Any, int] = {}
         self._reward_range = np.outer([np.inf, -np.inf], np.ones(n_objectives))
         self._counts = NO_COUNTS
         self._distribution = RewardDistribution(n_objectives, reward_steps, most_rewards)
@@ -138,11 +141,13 @@ class Experience:
         Raises:
             ValueError: the state's action mask is not the one that it had before.
         """
+        if mask is None and (state := self._live_states.get(key)) is not None:
+            return state  # Nearly every step of an episode ends here.
         state = self.states.add_key(key)
         if state >= self._n_states:
             self._make_room()
-        if live and not self._arrays["live"][state]:
-            self._arrays["live"][state] = True
+        if live and key not in self._live_states:
+            self._arrays["live"][state], self._live_states[key] = True, state
             self.version += 1
         if live and mask is not None:
             allowed = self._arrays["allowed"][state]
@@ -201,9 +206,8 @@ class Experience:
         ):
             raise ValueError("a transition names a state or an action that does not exist")
         self._counts = tallying.merged(self.counts, new, repeats, self.n_actions)
-        tallying.add_visits(new, repeats, arrays["visits"], arrays["live"])
-        moments = arrays["reward_count"], arrays["reward_mean"], arrays["reward_spread"]
-        self.rewards_vary |= tallying.add_rewards(new, repeats, *moments, self._reward_range)
+        tallied = [arrays[name] for name in _TALLIED]
+        self.rewards_vary |= tallying.add_to_pairs(new, repeats, *tallied, self._reward_range)
         self._distribution.add(new, repeats)
         self.version += 1
 
@@ -269,6 +273,7 @@ class Experience:
         ):
             raise ValueError("the counts do not add up")
         self._arrays = {name: given[name] for name in self._arrays}
+        self._live_states = {}
         self._make_room()
         self._counts, self._reward_range = counts.frozen(), given["reward_range"]
         self.start_is_declared, self.start_drew_nothing = given["start_flags"].tolist()

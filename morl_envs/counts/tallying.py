@@ -22,7 +22,7 @@ def merged(old: Counts, new: Transitions, times: Ints, n_actions: int) -> Counts
     order = np.lexsort((new.terminated, new.next_state, new.action, new.state))
     room = len(old.count) + len(order)
     columns = np.empty(room, np.int32), np.empty(room, np.bool_), np.empty(room, np.int64)
-    offsets = old.offsets.copy()
+    offsets = np.zeros(len(old.offsets), np.int64)
     size = _merge(old, new, times, order, n_actions, Counts(offsets, *columns))
     return Counts(offsets, columns[0][:size], columns[1][:size], columns[2][:size]).frozen()
 
@@ -32,58 +32,60 @@ def _merge(
     old: Counts, new: Transitions, times: Ints, order: Ints, n_actions: int, out: Counts
 ) -> int:
     """Walk through both in order, as a merge sort does. Returns the number of entries."""
-    taken = added = 0
-    for pair in range(len(old.offsets) - 1):
-        entry, end = old.offsets[pair], old.offsets[pair + 1]
-        while taken < len(order):
-            k = order[taken]
-            if new.state[k] * n_actions + new.action[k] != pair:
-                break
-            taken, y, ends = taken + 1, new.next_state[k], new.terminated[k]
-            stop = entry
-            while stop < end and (
-                old.next_state[stop] < y
-                or (old.next_state[stop] == y and old.terminated[stop] <= ends)
-            ):
-                stop += 1
-            _copy(old, entry, stop, out, added)
-            entry, last = stop, stop + added - 1
-            same = last >= out.offsets[pair] and out.next_state[last] == y
-            if same and out.terminated[last] == ends:
-                out.count[last] += times[k]
-            elif y != UNSEEN:
-                added, last = added + 1, last + 1
-                out.next_state[last], out.terminated[last], out.count[last] = y, ends, times[k]
-        _copy(old, entry, end, out, added)
-        out.offsets[pair + 1] = end + added
+    entry = added = row = 0
+    for k in order:
+        pair, y, ends = (
+            new.state[k] * n_actions + new.action[k],
+            new.next_state[k],
+            new.terminated[k],
+        )
+        while row < pair:
+            row += 1
+            out.offsets[row] = old.offsets[row] + added
+        stop = max(entry, old.offsets[pair])
+        while stop < old.offsets[pair + 1] and (
+            old.next_state[stop] < y or (old.next_state[stop] == y and old.terminated[stop] <= ends)
+        ):
+            stop += 1
+        _copy(old, entry, stop, out, added)
+        entry, last = stop, stop + added - 1
+        if last >= out.offsets[pair] and out.next_state[last] == y and out.terminated[last] == ends:
+            out.count[last] += times[k]
+        elif y != UNSEEN:
+            added, last = added + 1, last + 1
+            out.next_state[last], out.terminated[last], out.count[last] = y, ends, times[k]
+    _copy(old, entry, len(old.count), out, added)
+    for later in range(row + 1, len(old.offsets)):
+        out.offsets[later] = old.offsets[later] + added
     return len(old.count) + added
 
 
 @internal
 def _copy(old: Counts, first: int, end: int, out: Counts, shift: int) -> None:
-    for entry in range(np.uint64(first), np.uint64(end)):
-        place = entry + np.uint64(shift)
-        out.next_state[place], out.terminated[place] = old.next_state[entry], old.terminated[entry]
-        out.count[place] = old.count[entry]
+    """A loop for each array, with unsigned indices, compiles to a block copy."""
+    entries, moved = range(np.uint64(first), np.uint64(end)), np.uint64(shift)
+    for k in entries:
+        out.next_state[k + moved] = old.next_state[k]
+    for k in entries:
+        out.terminated[k + moved] = old.terminated[k]
+    for k in entries:
+        out.count[k + moved] = old.count[k]
 
 
 @compiled
-def add_visits(new: Transitions, times: Ints, visits: Ints, live: Bools) -> None:
-    for k in range(len(times)):
-        live[new.state[k]] = True
-        if new.next_state[k] != UNSEEN:
-            visits[new.state[k], new.action[k]] += times[k]
-            live[new.next_state[k]] |= not new.terminated[k]
-
-
-@compiled
-def add_rewards(
-    new: Transitions, times: Ints, count: Ints, mean: Floats, spread: Floats, extremes: Floats
-) -> bool:
-    """Welford's update, which keeps a spread of exactly 0 for equal rewards. True if any differ."""
+def add_to_pairs(
+    new: Transitions, times: Ints, live: Bools, visits: Ints,
+    count: Ints, mean: Floats, spread: Floats, extremes: Floats,
+) -> bool:  # fmt: skip
+    """Update the visits and the rewards' statistics. True if a pair has paid different rewards."""
     varied = False
     for k in range(len(times)):
         s, a, h = new.state[k], new.action[k], min(new.step[k], count.shape[2] - 1)
+        live[s] = True
+        if new.next_state[k] != UNSEEN:
+            visits[s, a] += times[k]
+            live[new.next_state[k]] |= not new.terminated[k]
+        # Welford's update, under which equal rewards keep a spread of exactly 0.
         before = count[s, a, h]
         count[s, a, h] += times[k]
         share = times[k] / count[s, a, h]

@@ -7,7 +7,7 @@ Rewards are (S, A, steps), with one step where they are the same at all. Q is (H
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled
+from morl_envs._support.compiled import compiled, internal
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Counts
 
@@ -37,21 +37,31 @@ def backward_induction(
 
     Termination is worth 0, unless `restart` gives a distribution (S,) to which it leads back.
     """
-    n_states, n_actions, steps = rewards.shape
+    n_states, n_actions, _ = rewards.shape
     q, values = np.empty((horizon, n_states, n_actions)), np.zeros(n_states)  # line 28
     for h in range(horizon - 1, -1, -1):  # line 29
         at_end = 0.0
         for s in range(len(restart)):
             at_end += restart[s] * values[s]
         future, _ = moments(counts, values, at_end)
-        for s in range(n_states):  # line 30
-            best = -np.inf
-            for a in range(n_actions):
-                value = rewards[s, a, min(h, steps - 1)] + gamma * future[s * n_actions + a]
-                q[h, s, a] = min(value, cap)  # lines 31 and 32
-                best = max(best, q[h, s, a])
-            values[s] = best  # line 33
+        backup(rewards, h, gamma, future, cap, q[h], values)
     return q
+
+
+@internal
+def backup(
+    rewards: Floats, h: int, gamma: float, future: Floats, cap: float, q: Floats, values: Floats
+) -> None:
+    """Fill one step's `q` (S, A) and `values` (S,), given what each pair leads to."""
+    n_states, n_actions, steps = rewards.shape
+    step = np.uint64(min(h, steps - 1))
+    for s in range(n_states):  # line 30
+        best = -np.inf
+        for a in range(n_actions):
+            value = rewards[s, a, step] + gamma * future[s * n_actions + a]  # line 31
+            q[s, a] = value = min(value, cap)  # line 32
+            best = max(best, value)
+        values[s] = best  # line 33
 
 
 @compiled
@@ -87,9 +97,9 @@ def greedy_policy(q: Floats, visits: Ints) -> Ints:
             best, most, fewest = first, -np.inf, 0
             for turn in range(first, first + n_actions):
                 a = turn if turn < n_actions else turn - n_actions
-                value, n = q[h, s, a], visits[s, a]
-                if (value > most) | ((value == most) & (n < fewest)):
-                    best, most, fewest = a, value, n
+                value, n = q[h, s, np.uint64(a)], visits[s, np.uint64(a)]
+                wins = (value > most) | ((value == most) & (n < fewest))
+                best, most, fewest = a if wins else best, max(most, value), n if wins else fewest
             policy[h, s] = best
     return policy
 

@@ -6,13 +6,16 @@ G is the most that the remaining steps can pay. The last term allows for a succe
 been seen, worth U: the best state's value, moved c L / (N + 1) of the way to G. G itself would be
 far too high where a prize ends the episode.
 
-L = max(1, 2 log(N(s) / N(s, a))) grows while an action is neglected. Without it, a best action
-whose first samples were unlucky would be dropped for ever.
+L = max(1, k log(N(s) / N(s, a))) grows while an action is neglected. Without it, a best action
+whose first samples were unlucky would be dropped for ever. k is 2 where outcomes vary, and falls
+to 1/2 where hardly any has, since no sample there is likely to have been unlucky.
 """
+
+from typing import Any
 
 import numpy as np
 
-from morl_agents.algorithms.backup import ceilings, moments, only_allowed
+from morl_agents.algorithms.backup import backup, ceilings, moments, only_allowed
 from morl_agents.core.scalarization import ScalarRewards
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.compiled import compiled, internal
@@ -25,15 +28,17 @@ def variance_q_values(
 ) -> Floats:
     """The optimistic Q (H, S, A)."""
     visits, (mean, samples, variance, _, high) = experience.visits, rewards
-    neglect = _neglect(visits)
+    counts, tried = experience.counts, np.count_nonzero(visits)
+    varied = len(counts.count) - tried + (0 if variance is None else np.count_nonzero(variance))
+    neglect = _neglect(visits, min(max(4 * varied / max(tried, 1), 0.5), 2.0))
     if samples is not None and variance is not None:
         mean = _optimistic_rewards(mean, samples, variance, high, c, neglect)
     optimistic = only_allowed(mean, experience.allowed)
-    return _q_values(experience.counts, visits, optimistic, high, c, neglect, horizon, gamma)
+    return _q_values(counts, visits, optimistic, high, c, neglect, horizon, gamma)
 
 
 @compiled
-def _neglect(visits: Ints) -> Floats:
+def _neglect(visits: Ints, k: float) -> Floats:
     """L (S, A)."""
     neglect = np.ones(visits.shape)
     for s in range(len(visits)):
@@ -42,12 +47,12 @@ def _neglect(visits: Ints) -> Floats:
             in_state += n
         for a, n in enumerate(visits[s]):
             if n:
-                neglect[s, a] = max(1.0, 2 * np.log(in_state / n))
+                neglect[s, a] = max(1.0, k * np.log(in_state / n))
     return neglect
 
 
 @internal
-def _weights(n: int, c: float, neglect: float) -> tuple[float, float]:
+def _weights(n: Any, c: float, neglect: float) -> tuple[float, float]:
     """What multiplies the deviation, and what multiplies the distance to an unseen outcome."""
     return (c * np.sqrt(neglect / n), min(c * neglect / (n + 1), 1.0)) if n else (0.0, 1.0)
 
@@ -58,9 +63,10 @@ def _optimistic_rewards(
 ) -> Floats:
     """A learned reward gets the same two terms as the future, and is `high` where it is unseen."""
     optimistic = np.empty(mean.shape)
-    for s, a, h in np.ndindex(mean.shape):
+    n_states, n_actions, steps = mean.shape
+    for s, a, h in np.ndindex(n_states, n_actions, steps):
         on_deviation, on_unseen = _weights(samples[s, a, h], c, neglect[s, a])
-        room = max(high - mean[s, a, h], 0.0) if samples[s, a, h] else high
+        room = max(high - float(mean[s, a, h]), 0.0) if samples[s, a, h] else high
         bonus = on_deviation * np.sqrt(variance[s, a, h]) + on_unseen * room
         optimistic[s, a, h] = mean[s, a, h] + min(bonus, room)
     return optimistic
@@ -71,25 +77,24 @@ def _q_values(
     counts: Counts, visits: Ints, rewards: Floats, high: float, c: float, neglect: Floats,
     horizon: int, gamma: float,
 ) -> Floats:  # fmt: skip
-    n_states, n_actions, steps = rewards.shape
-    on_deviation, on_unseen = np.empty(visits.shape), np.empty(visits.shape)
-    for s, a in np.ndindex(visits.shape):
-        on_deviation[s, a], on_unseen[s, a] = _weights(visits[s, a], c, neglect[s, a])
+    n_states, n_actions, _ = rewards.shape
+    on_deviation, on_unseen = np.empty(visits.size), np.empty(visits.size)
+    for pair in range(visits.size):
+        on_deviation[pair], on_unseen[pair] = _weights(visits.flat[pair], c, neglect.flat[pair])
     final, may_end = _final_states(counts, n_states, n_actions)
     most = ceilings(rewards, high, horizon, gamma, may_end)
-    q, values, best = np.empty((horizon, n_states, n_actions)), np.zeros(n_states), 0.0
+    q, values = np.empty((horizon, n_states, n_actions)), np.zeros(n_states)
     for h in range(horizon - 1, -1, -1):
-        means, variances = moments(counts, values, 0.0)
-        best_later, best, step = best, -np.inf, min(h, steps - 1)
+        future, variance = moments(counts, values, 0.0)
+        best, ceiling = -np.inf, most[h + 1]
         for s in range(n_states):
-            value = -np.inf
-            for a in range(n_actions):
-                mean, variance = means[s * n_actions + a], variances[s * n_actions + a]
-                unseen = best_later + on_unseen[s, a] * (most[h + 1] - best_later)
-                bonus = on_deviation[s, a] * np.sqrt(variance) + on_unseen[s, a] * (unseen - mean)
-                q[h, s, a] = rewards[s, a, step] + gamma * min(mean + bonus, most[h + 1])
-                value = max(value, q[h, s, a])
-            values[s], best = value, best if final[s] else max(best, value)
+            best = best if final[s] else max(best, values[s])
+        for pair in range(len(future)):
+            unseen = best + on_unseen[pair] * (ceiling - best)
+            bonus = on_deviation[pair] * np.sqrt(variance[pair])
+            bonus += on_unseen[pair] * (unseen - future[pair])
+            future[pair] = min(future[pair] + bonus, ceiling)
+        backup(rewards, h, gamma, future, np.inf, q[h], values)
     return q
 
 

@@ -1,3 +1,0 @@
-"""The earlier home of `LogCoverage`."""
-
-from morl_agents.offline.agent import LogCoverage as LogCoverage
