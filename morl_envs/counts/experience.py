@@ -14,8 +14,6 @@ from morl_envs.counts.distribution import FEW_REWARDS, RewardDistribution
 from morl_envs.counts.transitions import NO_COUNTS, Counts, Transitions
 from morl_envs.model.index import Index
 
-_TALLIED = "live", "visits", "reward_count", "reward_mean", "reward_spread"
-
 
 class Experience:
     """What an agent has seen of S states and A actions, with d objectives.
@@ -206,8 +204,10 @@ class Experience:
         ):
             raise ValueError("a transition names a state or an action that does not exist")
         self._counts = tallying.merged(self.counts, new, repeats, self.n_actions)
-        tallied = [arrays[name] for name in _TALLIED]
-        self.rewards_vary |= tallying.add_to_pairs(new, repeats, *tallied, self._reward_range)
+        self.rewards_vary |= tallying.add_to_pairs(
+            new, repeats, arrays["live"], arrays["visits"], arrays["reward_count"],
+            arrays["reward_mean"], arrays["reward_spread"], self._reward_range,
+        )  # fmt: skip
         self._distribution.add(new, repeats)
         self.version += 1
 

@@ -28,8 +28,10 @@ def variance_q_values(
 ) -> Floats:
     """The optimistic Q (H, S, A)."""
     visits, (mean, samples, variance, _, high) = experience.visits, rewards
-    counts, tried = experience.counts, np.count_nonzero(visits)
-    varied = len(counts.count) - tried + (0 if variance is None else np.count_nonzero(variance))
+    counts, tried = experience.counts, int(np.count_nonzero(visits))
+    varied = (
+        len(counts.count) - tried + (0 if variance is None else int(np.count_nonzero(variance)))
+    )
     neglect = _neglect(visits, min(max(4 * varied / max(tried, 1), 0.5), 2.0))
     if samples is not None and variance is not None:
         mean = _optimistic_rewards(mean, samples, variance, high, c, neglect)
@@ -64,11 +66,13 @@ def _optimistic_rewards(
     """A learned reward gets the same two terms as the future, and is `high` where it is unseen."""
     optimistic = np.empty(mean.shape)
     n_states, n_actions, steps = mean.shape
-    for s, a, h in np.ndindex(n_states, n_actions, steps):
-        on_deviation, on_unseen = _weights(samples[s, a, h], c, neglect[s, a])
-        room = max(high - float(mean[s, a, h]), 0.0) if samples[s, a, h] else high
-        bonus = on_deviation * np.sqrt(variance[s, a, h]) + on_unseen * room
-        optimistic[s, a, h] = mean[s, a, h] + min(bonus, room)
+    for s in range(n_states):
+        for a in range(n_actions):
+            for h in range(steps):
+                on_deviation, on_unseen = _weights(samples[s, a, h], c, neglect[s, a])
+                room = max(high - mean[s, a, h], 0.0) if samples[s, a, h] else high
+                bonus = on_deviation * np.sqrt(variance[s, a, h]) + on_unseen * room
+                optimistic[s, a, h] = mean[s, a, h] + min(bonus, room)
     return optimistic
 
 
