@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints, row_of_each
-from morl_envs._support.text import label_text, listing, quoted
+from morl_envs._support.text import canonical, label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
-from morl_envs.tables.columns import REQUIRED, role_of
+from morl_envs.tables.columns import REQUIRED, checked_mapping, role_of
+from morl_envs.tables.matrices import holds_matrices, read_matrices
 from morl_envs.tables.probabilities import outcomes_of_table
-from morl_envs.tables.reading import read_table
+from morl_envs.tables.reading import listed, read_table
 from morl_envs.tables.table import Table
 from morl_envs.tables.writing import write_csv
 
@@ -25,24 +26,31 @@ def read_model(
     objectives: Iterable[str] | None = None,
     columns: Mapping[str, str | None] | None = None,
     start: Any = None,
+    terminal_states: Iterable[Any] = (),
+    rewards: Any = None,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> MOMDP:
-    """The model in a table that has a row for each outcome of each allowed action.
+    """The model in a table with a row for each outcome, or in a matrix for each action.
 
     The columns are `state`, `action`, `next_state`, `probability`, one for each objective, and
     optionally `terminal`, `initial` and `step`. What was assumed comes as a `TableWarning`.
 
     Args:
-        source: a CSV file or workbook, a data frame, or a mapping from names to arrays.
+        source: a CSV or Parquet file, a workbook, a data frame, or a mapping from names to arrays.
+            For matrices: a workbook with a sheet for each action, a folder with a file for each,
+            or a mapping from actions to paths or data frames.
         gamma: the discount.
         horizon: the most steps in an episode. A `step` column sets it.
         minimize: objectives of which less is better. Returns keep the table's own signs.
         objectives: the columns to use, in order. By default, all others that hold numbers.
         columns: the table's own headers, as `{"state": "from"}`. None leaves a column unused.
         start: a state, or weights by state, for a table with no `initial` column. By default,
-            the first row's state.
+            the first row's state. `model.sources["start"]` says which it was.
+        terminal_states: states such as "Dead", where episodes end. They need no rows.
+        rewards: for matrices, a table of `state`, `action` and the objectives, or its sheet's
+            title. By default, the sheet, file or key called "rewards".
         decimal: "." or ",", where no number in the table settles it.
         encoding: of a text file, where it is not found by itself.
         sheet: of a workbook. By default, the first that has the columns.
@@ -54,19 +62,25 @@ def read_model(
         ValueError: for a faulty table, naming the line, the column and the cure.
         TooLargeError: for a table past the limits on size, or past the free memory.
     """
-    table = read_table(
-        source, objectives=objectives, minimize=minimize, columns=columns,
-        decimal=decimal, encoding=encoding, sheet=sheet,
-    )  # fmt: skip
+    mapping = checked_mapping(columns)
+    if rewards is not None or holds_matrices(source, mapping, sheet):
+        table = read_matrices(
+            source, rewards, objectives=None if objectives is None else listed(objectives),
+            minimize=listed(minimize), mapping=mapping, terminal_states=listed(terminal_states),
+            decimal=decimal, encoding=encoding,
+        )  # fmt: skip
+    else:
+        table = read_table(
+            source, objectives=objectives, minimize=minimize, columns=columns,
+            terminal_states=terminal_states, decimal=decimal, encoding=encoding, sheet=sheet,
+        )  # fmt: skip
     if table.probability is None:
         raise ValueError(
             f"{table.name}: there is no column 'probability' beside {listing(table.objectives)}; "
             "add it, say which it is with the columns option, or use fit if the table is a log"
         )
     outcomes = outcomes_of_table(table, table.probability)
-    initial = table.declared_start(start)
-    if initial is None:
-        initial = np.eye(1, len(table.states), table.state[0])[0]
+    initial = table.start(start).weights
     _check_dead_ends(table, table.probability, initial)
     state_index, states = _renumbered(table.states, table.state)
     action_index, actions = _renumbered(table.actions, table.action)
@@ -104,7 +118,7 @@ def write_model(model: MOMDP, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, MOMDP):
         raise TypeError(f"model must be a MOMDP, not {type(model).__name__}")
     for name in model.objectives:
-        if role := role_of(name):
+        if (role := role_of(name)) and _would_take_role(role, name):
             raise ValueError(
                 f"objective {quoted(name)} would be read back as the {role} column; rename it "
                 "with model.replace(objectives=...)"
@@ -120,6 +134,15 @@ def write_model(model: MOMDP, path: str | os.PathLike[str]) -> None:
     write_csv(path, header, _rows(model, header, states, actions))
 
 
+def _would_take_role(role: str, name: str) -> bool:
+    """A model's rows are not counted or cut off, and its labels come under their proper names."""
+    return (
+        canonical(name) == canonical(role)
+        if role in REQUIRED
+        else role not in ("count", "truncated")
+    )
+
+
 def _check_dead_ends(table: Table, probability: Floats, initial: Floats) -> None:
     rowless = np.bincount(table.state, minlength=len(table.states)) == 0
     for row in np.flatnonzero(rowless[table.next_state] & ~table.terminal & (probability > 0))[:1]:
@@ -127,7 +150,7 @@ def _check_dead_ends(table: Table, probability: Floats, initial: Floats) -> None
             row,
             "next_state",
             f"state {quoted(table.states[table.next_state[row]])} is entered but has no rows; "
-            "check its spelling, add its rows, or mark this row in a terminal column",
+            "check its spelling, add its rows, or name it in the terminal_states option",
         )
     for state in np.flatnonzero(rowless & (initial > 0))[:1]:
         raise ValueError(f"start: state {quoted(table.states[state])} has no rows; choose another")

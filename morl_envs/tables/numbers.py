@@ -9,20 +9,36 @@ import pyarrow.compute as pc
 
 from morl_envs._support.arrays import Bools, Floats
 from morl_envs._support.text import quoted
-from morl_envs.tables.sheet import Cells, Column, Sheet, is_numeric, mask_of, text_of
+from morl_envs.tables.sheet import (
+    SPREADSHEET_ERRORS,
+    Cells,
+    Column,
+    Sheet,
+    is_numeric,
+    mask_of,
+    text_of,
+)
 
 _YES = ("true", "yes", "y", "t", "x", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero")
 _NO = ("false", "no", "n", "f", "falsch", "nein", "faux", "non", "falso")
 _MARK_NAMES = {".": "point", ",": "comma"}
+_CURRENCY = r"((us|ca?|au?|nz|hk|r)?\p{Sc}|usd|eur|gbp|chf|jpy|cad|aud|sek|nok|dkk|pln|kr\.?|zł)"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
 def holds_numbers(column: Column) -> bool:
-    """Whether any cell near the top is a number, even with a unit beside it."""
+    """Whether any cell near the top is a number, even with a unit, or a failed formula."""
     cells = column[0].dictionary
     if not pa.types.is_string(cells.type):
         return is_numeric(cells) and cells.null_count < len(cells)
-    return bool(_matches(_tidied(cells), r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?( ?%| [\pL/]+)?").any())
+    number = r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?( ?%| [\pL/]+)?"
+    return bool(_matches(_tidied(cells), f"{number}|#div/0!|#num!").any())
+
+
+def holds_flags(column: Column) -> bool:
+    """Whether every cell near the top is yes, no or empty."""
+    words = "|".join((*_YES, *_NO))
+    return bool(_matches(_tidied(column[0].dictionary), f"{words}|[01]([.,]0*)?|").all())
 
 
 class NumberReader:
@@ -37,19 +53,24 @@ class NumberReader:
         self._mark_is_known = mark is not None
         self._mark = mark or ("," if sheet.delimiter == ";" else ".")
 
-    def numbers(self, column: int, *, optional: bool = False, cure: str = "") -> Floats:
+    def values(self, column: int) -> Floats:
+        """Every row's number, or NaN."""
+        values: Floats = self._sheet.per_row(column, self.parse)
+        return values
+
+    def numbers(self, column: int, *, optional: bool = False) -> Floats:
         """Finite numbers. An `optional` cell may also be empty, as NaN, or yes or no."""
-        values: Floats = self._sheet.per_row(column, partial(self._values, words=optional))
+        values: Floats = self._sheet.per_row(column, partial(self.parse, words=optional))
         wrong = ~np.isfinite(values)
         if optional:
             wrong &= ~self._sheet.blank(column)
         for row in np.flatnonzero(wrong)[:1]:
-            raise self._sheet.error(row, column, self._fault(self._sheet.cell(row, column)) + cure)
+            raise self._sheet.error(row, column, self.fault(self._sheet.cell(row, column)))
         return values
 
     def flags(self, column: int) -> Bools:
         """Yes or no; an empty cell is no."""
-        values = self._sheet.per_row(column, partial(self._values, words=True))
+        values = self._sheet.per_row(column, partial(self.parse, words=True))
         for row in np.flatnonzero((values != 0) & (values != 1) & ~self._sheet.blank(column))[:1]:
             cell = quoted(self._sheet.cell(row, column))
             cause = f"{cell} is neither yes nor no; write TRUE or FALSE"
@@ -57,8 +78,8 @@ class NumberReader:
         flags: Bools = values == 1
         return flags
 
-    def _values(self, cells: Cells, words: bool) -> Floats:
-        """The value of each cell, or NaN."""
+    def parse(self, cells: Cells, words: bool = False) -> Floats:
+        """The value of each cell, or NaN. With `words`, yes is 1 and no is 0."""
         if self._mark == "." or not pa.types.is_string(cells.type):
             try:  # The quick way, for numbers as programs write them.
                 return np.array(cells.cast(pa.float64(), safe=False))
@@ -78,11 +99,13 @@ class NumberReader:
             values[mask_of(pc.is_in(text, pa.array(_NO)))] = 0.0
         return values
 
-    def _fault(self, cell: object) -> str:
+    def fault(self, cell: object) -> str:
         """Why a cell has no value, and the cure."""
         text, other = _tidied(pa.array([cell])), _OTHER_MARK[self._mark]
         if not str(cell or "").strip():
             return "the cell is empty; write a plain number"
+        if cell in SPREADSHEET_ERRORS:
+            return f"{quoted(cell)} is a spreadsheet's error; correct the cell's formula"
         if not _is_number(text, other)[0] or other not in str(cell):
             return f"{quoted(cell)} is not a finite number; write a plain number"
         if _is_number(text, self._mark)[0]:
@@ -113,11 +136,15 @@ def _is_number(text: Cells, mark: str) -> Bools:
 def _tidied(cells: Cells) -> Cells:
     """Text without what a spreadsheet's number formats add."""
     text = pc.utf8_lower(text_of(cells))
-    if not mask_of(pc.match_substring_regex(text, r"[^-+.,%a-z0-9]")).any():
+    if not mask_of(pc.match_substring_regex(text, r"[^-+.,%e0-9]|-$")).any():
         return text
-    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), r"\s*\p{Sc}\s*", "")
-    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), "^[−–]", "-")
-    text = pc.replace_substring_regex(text, r"^\((\d[^()]*)\)$", r"-\1")
+    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), "[−–—]", "-")
+    # Accounting formats show zero as a dash, with a currency sign or padded by two or more spaces.
+    zero = rf"^\s*({_CURRENCY}\s*-|-\s*{_CURRENCY}|-\s\s)\s*$"
+    text = pc.replace_substring_regex(text, zero, "0")
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, rf"\s*{_CURRENCY}\s*", ""))
+    text = pc.replace_substring_regex(text, r"^\(([\d.,][^()]*)\)$", r"-\1")
+    text = pc.replace_substring_regex(text, r"^(\d[\d.,]*\d|\d)-$", r"-\1")
     for _ in range(2):  # Neighbouring groups share a digit, so one pass finds every other one.
         text = pc.replace_substring_regex(text, r"(\d)[ '\x{2019}](\d{3})\b", r"\1\2")
     return text

@@ -1,27 +1,27 @@
-"""The one reader of tables, for models and logs alike."""
+"""The one reader of tables, for models, logs and panels alike."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from morl_envs._support import checks
-from morl_envs._support.arrays import Ints
-from morl_envs._support.errors import TooLargeError
-from morl_envs._support.text import canonical, listing, quoted
-from morl_envs.tables.columns import ROLES, assign_roles, checked_mapping, require_column, role_of
-from morl_envs.tables.labels import lookalikes, read_labels
-from morl_envs.tables.numbers import NumberReader, holds_numbers
-from morl_envs.tables.sheet import Sheet
+from morl_envs._support.arrays import Bools
+from morl_envs.tables.columns import checked_mapping, expected_names
+from morl_envs.tables.dates import read_steps
+from morl_envs.tables.finishing import check_filled, finish_labels
+from morl_envs.tables.layout import Layout, find_layout, note_unlikely_objectives
+from morl_envs.tables.logs import check_terminal_states, close_rows
+from morl_envs.tables.numbers import NumberReader
+from morl_envs.tables.panels import link_rows
+from morl_envs.tables.periods import checked_period
+from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.sheet import MISSING, Sheet
 from morl_envs.tables.sources import load_sheet
+from morl_envs.tables.states import Bands, make_scheme, scheme_columns
 from morl_envs.tables.table import Table
-
-MAX_PAIRS = 50_000_000
-
-# A saved data frame's index, and Gymnasium's flag, hold numbers but are no objectives.
-_NO_OBJECTIVE = re.compile(r"(unnamed\d+|truncated)?")
+from morl_envs.tables.transitions import read_transitions
 
 
 def read_table(
@@ -30,126 +30,90 @@ def read_table(
     objectives: Iterable[str] | None = None,
     minimize: Iterable[int | str] = (),
     columns: Mapping[str, str | None] | None = None,
+    state: Iterable[str] | StateScheme | None = None,
+    bands: Bands | None = None,
+    terminal_states: Iterable[Any] = (),
+    period: str | float | None = None,
+    dayfirst: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
-    """Read and check every cell. The arguments are those of `read_model`."""
+    """Read and check every cell. Arguments that are not listed are those of `read_model`.
+
+    A table with no next states is a panel, in which `episode` is the unit and `step` the period.
+
+    Args:
+        state: the columns that together make the state, or an earlier table's `scheme`.
+        bands: for a state's column of numbers, its edges, or how many bands of equal size.
+        period: the time between a panel's rows, such as "month", "2 weeks" or 5; or "any". By
+            default, the usual time between a unit's rows.
+        dayfirst: whether 01/02/2024 is in February, where no date in the table shows it.
+    """
     mapping = checked_mapping(columns)
-    loaded = load_sheet(source, [*ROLES, *filter(None, mapping.values())], encoding, sheet)
-    header, minimize = loaded.header, _listed(minimize)
+    objectives = None if objectives is None else [str(name) for name in listed(objectives)]
+    terminal_states = listed(terminal_states)
+    spacing = None if period is None else checked_period(period)
+    earlier = state if isinstance(state, StateScheme) else None
+    names = [str(name) for name in (earlier.columns if earlier else listed(state))]
 
-    chosen = [] if objectives is None else _named_objectives(loaded, _listed(objectives))
-    roles = assign_roles(header, mapping, chosen, loaded.header_place)
-    loaded.drop_blank_rows(range(len(header)))
-    costs = {x: _column(loaded, "minimize", x) for x in minimize if isinstance(x, str)}
-    chosen = chosen or _other_numeric_columns(loaded, roles, mapping, list(costs.values()))
-    names = tuple(header[i] for i in chosen)
-    minimize = [header[costs[x]] if isinstance(x, str) else x for x in minimize]
-    minimized = {checks.objective_index("minimize", x, names) for x in minimize}
-    loaded.drop_blank_rows([*roles.values(), *chosen])
+    cells = load_sheet(source, [*expected_names(mapping), *names], encoding, sheet)
+    cells.drop_blank_rows(range(len(cells.header)))
+    if earlier:
+        renamed = "state" in mapping and len(names) == 1
+        names = [] if renamed else [cells.header[i] for i in scheme_columns(cells, earlier)]
+    layout = find_layout(cells, mapping, names, objectives, listed(minimize))
+    cells.drop_blank_rows(layout.used)
+    numeric = [layout.roles[r] for r in ("probability", "initial", "count") if r in layout.roles]
+    banded = layout.state if bands or (earlier and earlier.edges) else []
+    numbers = NumberReader(cells, [*numeric, *layout.objectives, *banded], decimal)
+    scheme = make_scheme(cells, layout.state, numbers, bands or {}, terminal_states)
+    if earlier:
+        scheme = _earlier_scheme(earlier, scheme)
 
-    numeric = {r: i for r, i in roles.items() if r in ("probability", "initial", "step")}
-    reader = NumberReader(loaded, [*numeric.values(), *chosen], decimal)
-    terminal = np.zeros(loaded.n_rows, np.bool_)
-    if "terminal" in roles:
-        terminal = reader.flags(roles["terminal"])
-    states, (state, next_state) = read_labels(loaded, roles["state"], roles["next_state"])
-    actions, (action,) = read_labels(loaded, roles["action"])
-    episode = read_labels(loaded, roles["episode"])[1][0] if "episode" in roles else None
-    # Nothing follows the end of an episode, so any state will do.
-    next_state = np.where(terminal & (next_state < 0), state, next_state)
-    _check_filled(loaded, roles, state=state, action=action, next_state=next_state, episode=episode)
-    _check_labels(loaded, states, actions)
-    values = {role: reader.numbers(i, optional=role == "initial") for role, i in numeric.items()}
-    reward = np.empty((loaded.n_rows, len(chosen)))
-    cure = ", or leave the column out with the objectives option"
-    for position, i in enumerate(chosen):
-        reward[:, position] = reader.numbers(i, cure=cure)
-    loaded.columns.clear()
+    table = read_transitions(cells, layout, numbers, scheme)
+    check_terminal_states(table, terminal_states)
+    if objectives is None:
+        note_unlikely_objectives(cells, layout, table.reward)
+    if layout.next_state:
+        _read_order(table, cells, layout, numbers, dayfirst)
+        rows = close_rows(table)
+    else:
+        steps = read_steps(cells, layout.roles["step"], numbers, dayfirst)
+        rows = link_rows(table, steps, _undecided(table, cells, layout), spacing)
+    check_filled(table, cells, layout, numbers, rows)
+    cells.columns.clear()
     pa.default_memory_pool().release_unused()
-
-    return Table(
-        name=loaded.name,
-        states=states,
-        actions=actions,
-        objectives=names,
-        minimize=tuple(names[i] for i in sorted(minimized)),
-        state=state,
-        action=action,
-        next_state=next_state,
-        reward=reward,
-        terminal=terminal,
-        probability=values.get("probability"),
-        initial=values.get("initial"),
-        episode=episode,
-        step=values.get("step"),
-        headers={role: header[i] for role, i in roles.items()},
-        place=loaded.place,
-        notices=loaded.notices,
-    )
+    finish_labels(table)
+    return table
 
 
-def _listed(names: Any) -> list[Any]:
-    return [names] if isinstance(names, str | int) else list(names)
+def listed(names: Any) -> list[Any]:
+    """One name or several, as a list."""
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
 
 
-def _column(sheet: Sheet, option: str, name: str) -> int:
-    return require_column(name, sheet.header, sheet.header_place, option)
+def _earlier_scheme(earlier: StateScheme, new: StateScheme) -> StateScheme:
+    if new.edges:
+        raise ValueError("bands: the states already have their bands; fit anew to change them")
+    terminal = tuple(dict.fromkeys((*earlier.terminal, *new.terminal)))
+    return msgspec.structs.replace(earlier, terminal=terminal)
 
 
-def _named_objectives(sheet: Sheet, names: list[str]) -> list[int]:
-    chosen = [_column(sheet, "objectives", str(name)) for name in names]
-    if len(set(chosen)) < max(len(names), 1):
-        raise ValueError(f"objectives must name distinct columns, not {names}")
-    return chosen
+def _read_order(
+    table: Table, sheet: Sheet, layout: Layout, numbers: NumberReader, dayfirst: bool | None
+) -> None:
+    """The steps of a table that has next states. Dates only put its rows in order."""
+    if "step" in layout.roles:
+        steps = read_steps(sheet, layout.roles["step"], numbers, dayfirst)
+        if steps.dtype.kind != "f":
+            steps = np.unique(steps, return_inverse=True)[1].astype(np.float64)
+        table.step = steps
 
 
-def _other_numeric_columns(
-    sheet: Sheet, roles: Mapping[str, int], mapping: Mapping[str, str | None], costs: list[int]
-) -> list[int]:
-    """The objectives where none were named: the columns that have no role and hold numbers."""
-    unused_roles = [role for role, name in mapping.items() if name is None]
-    chosen, ignored = [], []
-    for i, name in enumerate(sheet.header):
-        if i in roles.values() or role_of(name) in unused_roles:
-            continue
-        eligible = not _NO_OBJECTIVE.fullmatch(canonical(name))
-        if i in costs or (eligible and holds_numbers(sheet.columns[i])):
-            chosen.append(_column(sheet, "objectives", name))
-        elif name or not sheet.blank(i).all():
-            ignored.append(name or i + 1)
-    if not chosen:
-        raise ValueError(
-            f"{sheet.header_place}: no column among {listing(sheet.header)} holds an objective; "
-            "add a column of numbers for each"
-        )
-    if ignored:
-        sheet.notices.append(
-            f"{sheet.name}: left out column {listing(ignored)}; the objectives are "
-            f"{listing([sheet.header[i] for i in chosen])}"
-        )
-    return chosen
-
-
-def _check_filled(sheet: Sheet, roles: Mapping[str, int], **labels: Ints | None) -> None:
-    cause = "the cell is empty; fill it in, or delete the row"
-    if not sheet.is_file:
-        cause += " (pandas reads the label NA as missing unless keep_default_na=False)"
-    for role, indices in labels.items():
-        if indices is not None and indices.min() < 0:
-            raise sheet.error(indices.argmin(), roles[role], cause)
-
-
-def _check_labels(sheet: Sheet, states: tuple[Any, ...], actions: tuple[Any, ...]) -> None:
-    if len(states) * len(actions) > MAX_PAIRS:
-        raise TooLargeError(
-            f"{sheet.name} has {len(states):,} states and {len(actions):,} actions, and the limit "
-            f"is {MAX_PAIRS:,} pairs; group measurements into bands"
-        )
-    for kind, labels in (("states", states), ("actions", actions)):
-        if twins := lookalikes(labels):
-            sheet.notices.append(
-                f"{sheet.name}: {quoted(twins[0])} and {quoted(twins[1])} count as different "
-                f"{kind}; if they are one, spell them alike"
-            )
+def _undecided(table: Table, sheet: Sheet, layout: Layout) -> Bools:
+    """The rows that lack an action, or have no rewards at all."""
+    no_rewards = np.asarray(np.isnan(table.reward).all(axis=1))
+    for column in layout.objectives if no_rewards.any() else ():
+        no_rewards &= sheet.holds(column, *MISSING)
+    return no_rewards | (table.action < 0)

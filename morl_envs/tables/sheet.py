@@ -8,13 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from morl_envs._support.arrays import Bools, Ints
+from morl_envs._support.arrays import Bools
 from morl_envs._support.errors import TooLargeError
 from morl_envs._support.text import quoted
 
 MAX_COLUMNS = 1000
 HEADER_SEARCH_ROWS = 100
 CHUNK_ROWS = 1 << 16
+MISSING = ("", "NA", "NaN", "nan", "NULL", "null", "None", "<NA>", "N/A", "n/a")
+"""What R, pandas and databases write for a missing value."""
+SPREADSHEET_ERRORS = (
+    "#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!",
+)  # fmt: skip
 
 Cells = Any
 """A pyarrow array of text, numbers or booleans."""
@@ -38,7 +43,7 @@ class Sheet:
 
     @property
     def n_rows(self) -> int:
-        return sum(map(len, self.columns[0]))
+        return sum(map(len, self.columns[0])) if self.columns else 0
 
     def per_row(self, column: int, read: Callable[[Cells], Any]) -> Any:
         """A NumPy array with the value that `read` gives to each row's cell."""
@@ -49,8 +54,27 @@ class Sheet:
         mask: Bools = self.per_row(column, is_blank)
         return mask
 
+    def holds(self, column: int, *words: str) -> Bools:
+        """The rows whose cell is one of these words."""
+
+        def is_word(cells: Cells) -> Bools:
+            return mask_of(pc.is_in(pc.utf8_trim_whitespace(text_of(cells)), pa.array(words)))
+
+        mask: Bools = self.per_row(column, is_word)
+        return mask
+
     def cell(self, row: int | np.integer[Any], column: int) -> Any:
         return pa.chunked_array(self.columns[column])[int(row)].as_py()
+
+    def texts(self, column: int) -> Any:
+        """Every row's cell as text, in a NumPy array of objects."""
+        return self.per_row(column, lambda cells: np.array(text_of(cells).to_pylist(), object))
+
+    @property
+    def empty_cell(self) -> str:
+        """The cause and the cure, for a label that is missing."""
+        hint = " (pandas reads the label NA as missing unless keep_default_na=False)"
+        return "the cell is empty; fill it in, or delete the row" + hint * (not self.is_file)
 
     def error(self, row: int | np.integer[Any], column: int, cause: str) -> ValueError:
         return ValueError(f"{self.place(int(row))}, column {quoted(self.header[column])}: {cause}")
@@ -59,7 +83,8 @@ class Sheet:
         if rows.any():
             keep = pa.array(~rows)
             self.columns = [pa.chunked_array(c).filter(keep).chunks for c in self.columns]
-            self.place = place_among(self.place, np.flatnonzero(~rows))
+            place, kept = self.place, np.flatnonzero(~rows)
+            self.place = lambda row: place(int(kept[row]))
 
     def drop_blank_rows(self, columns: Iterable[int]) -> None:
         """Drop the rows that are blank in all of `columns`. Some row must be left."""
@@ -70,11 +95,6 @@ class Sheet:
         if blank.all():
             raise ValueError(f"{self.name} has no rows below its header; add some")
         self.drop_rows(blank)
-
-
-def place_among(place: Callable[[int], str], rows: Ints) -> Callable[[int], str]:
-    """`place` for a table that has only these `rows`, in this order."""
-    return lambda row: place(int(rows[row]))
 
 
 def check_width(place: str, width: int) -> None:
@@ -102,14 +122,20 @@ def column_of(values: Any) -> Column:
             cells = cells.combine_chunks()
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
+        if isinstance(cells.type, pa.BaseExtensionType):  # Such as pandas's periods.
+            raise TypeError
         return [chunk_of(cells[top : top + CHUNK_ROWS]) for top in range(0, len(cells), CHUNK_ROWS)]
     except (pa.ArrowException, TypeError, OverflowError):
-        return column_of(pa.array(map(_text, values), pa.string()))
+        return column_of(pa.array(map(cell_text, values), pa.string()))
 
 
 def text_of(cells: Cells) -> Cells:
     """Any cells as text, with missing values empty."""
-    return pc.fill_null(cells.cast(pa.string()), "")
+    text = cells.cast(pa.string())
+    if pa.types.is_floating(cells.type):  # A long id keeps its digits, and gets no exponent.
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+        text = pc.if_else(whole, cells.cast(pa.int64(), safe=False).cast(pa.string()), text)
+    return pc.fill_null(text, "")
 
 
 def is_numeric(cells: Cells) -> bool:
@@ -127,7 +153,9 @@ def mask_of(booleans: Cells) -> Bools:
     return mask
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
     if isinstance(value, float):
         # A spreadsheet keeps the label 7 as 7.0.
         return "" if value != value else str(float(value)).removesuffix(".0")

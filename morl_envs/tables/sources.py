@@ -1,8 +1,11 @@
 """Loading whatever holds a table: a file, a data frame, or arrays."""
 
+import gzip
 import io
 import os
-from collections.abc import Collection, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
@@ -14,13 +17,14 @@ from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs._support.text import label_text, quoted
 from morl_envs.tables.columns import role_of
-from morl_envs.tables.sheet import Sheet, check_width, column_of
+from morl_envs.tables.sheet import CHUNK_ROWS, Sheet, check_width, column_of
 from morl_envs.tables.text_files import text_sheet
-from morl_envs.tables.workbooks import SIGNATURES, workbook_sheet
+from morl_envs.tables.workbooks import SIGNATURES, best_sheet, workbook_sheets
 from morl_envs.tables.writing import unescaped
 
 MAX_FILE_BYTES = 4_000_000_000
 _BLOCK_BYTES = 1 << 24
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 
 
 def load_sheet(
@@ -39,29 +43,72 @@ def load_sheet(
     return loaded
 
 
+def load_workbook(path: str | os.PathLike[str], expected: Collection[str]) -> dict[str, Sheet]:
+    """Every sheet of a workbook that is not empty, by its title."""
+    with _opened(path, str(path)) as file:
+        return workbook_sheets(str(path), file, expected, None)
+
+
 def _file_sheet(
     source: Any, expected: Collection[str], encoding: str | None, sheet: str | None
 ) -> Sheet:
     name = str(getattr(source, "name", "the table") if isinstance(source, io.IOBase) else source)
+    with _opened(source, name) as file:
+        if _starts_with(file, *SIGNATURES):
+            return best_sheet(workbook_sheets(name, file, expected, sheet), expected)
+        if _starts_with(file, _PARQUET):
+            return _parquet_sheet(name, file)
+        return text_sheet(name, file, expected, encoding)
+
+
+@contextmanager
+def _opened(source: Any, name: str) -> Iterator[IO[bytes]]:
+    """The bytes of a path or an open file, unpacked if need be, and within the limit on size."""
     try:
-        with _seekable(source) as file:
-            size = file.seek(0, os.SEEK_END)
-            cure = "drop unused columns, or split a log and add its parts one by one"
-            if size > MAX_FILE_BYTES:
-                raise TooLargeError(
-                    f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; {cure}"
-                )
-            require_memory(size, f"reading {name}", cure)
-            file.seek(0)
-            signature = file.read(4)
-            file.seek(0)
-            if signature in SIGNATURES:
-                return workbook_sheet(name, file, expected, sheet)
-            return text_sheet(name, file, expected, encoding)
+        with ExitStack() as files:
+            file = files.enter_context(_seekable(source))
+            if _starts_with(file, _GZIP):
+                file = files.enter_context(_seekable(gzip.GzipFile(fileobj=file, mode="rb")))
+            _check_size(name, file.seek(0, os.SEEK_END))
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{name} cannot be unpacked ({error}); compress it again") from None
     except OSError as error:
         raise ValueError(
             f"cannot read {name}: {error.strerror or error}; check the path"
         ) from error
+
+
+def _starts_with(file: IO[bytes], *signatures: bytes) -> bool:
+    file.seek(0)
+    start = file.read(4)
+    file.seek(0)
+    return start.startswith(signatures)
+
+
+def _check_size(name: str, size: int) -> None:
+    cure = "drop unused columns, or split a log and add its parts one by one"
+    if size > MAX_FILE_BYTES:
+        raise TooLargeError(
+            f"{name} is larger than the limit of {MAX_FILE_BYTES / 1e9:g} GB; {cure}"
+        )
+    require_memory(size, f"reading {name}", cure)
+
+
+def _parquet_sheet(name: str, file: IO[bytes]) -> Sheet:
+    import pyarrow.parquet
+
+    try:
+        parquet = pyarrow.parquet.ParquetFile(file)
+        # A column that repeats packs into almost nothing, and takes two bytes a cell here.
+        _check_size(name, 2 * parquet.metadata.num_rows * parquet.metadata.num_columns)
+        parts = [_memory_sheet(batch) for batch in parquet.iter_batches(CHUNK_ROWS)]
+    except pyarrow.ArrowException as error:
+        raise ValueError(f"{name} cannot be read as Parquet ({error}); save it again") from None
+    names = parts[0].header if parts else parquet.schema_arrow.names
+    header = ["" if name.startswith("__index_level_") else name for name in names]
+    columns = [[chunk for part in parts for chunk in part.columns[i]] for i in range(len(header))]
+    return Sheet(name, header, name, columns, lambda row: f"{name}, row {row + 1}", None, False)
 
 
 def _seekable(source: Any) -> IO[bytes]:

@@ -118,6 +118,8 @@ def test_flags(save):
     [
         (",", ['"1,234.5"', '"2,000"', "1.234"], None, [1234.5, 2000, 1.234]),
         (";", ["1.234", "0,5", "1 234 567,5"], None, [1234, 0.5, 1234567.5]),
+        (",", [" $-   ", " $1.50 ", "- €", " -   ", " $ (2.50)"], None, [0, 1.5, 0, 0, -2.5]),
+        (";", ["3,50-", "1.200,00 EUR", "CHF 1'000", "(5%)"], None, [-3.5, 1200, 1000, -0.05]),
         (";", ["1,234"], None, [1.234]),
         (";", ["1.234"], ".", [1.234]),
         (",", ['"1,234"'], ".", [1234]),
@@ -136,6 +138,8 @@ def test_numbers(save, delimiter, cells, decimal, expected):
         (TEXT.replace("4,14", "4,n/a"), "line 13, column 'cost': 'n/a' is not a finite number"),
         (TEXT.replace("4,14", "inf,14"), "line 13, column 'output': 'inf' is not a finite"),
         (TEXT.replace("4,14", "4,x"), "line 13, column 'cost': 'x' is not a finite number"),
+        (TEXT.replace("4,14", "4,-"), "line 13, column 'cost': '-' is not a finite number"),
+        (TEXT.replace("4,14", "4,#DIV/0!"), "column 'cost': '#DIV/0!' is a spreadsheet's error"),
         (TEXT.replace("4,14", "4,"), "line 13, column 'cost': the cell is empty"),
         ("Title\n\n" + TEXT.replace("failing,replace", ",,\n\nx,"), "line 17, column 'action'"),
         (TEXT.replace("4,14", "4,14,5"), "line 13, column 7: the row has 7 cells"),

@@ -1,0 +1,66 @@
+"""Today's file: every row gets its state, and every cell comes back as it was."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from morl_envs.tables.rows import read_rows
+from morl_envs.tables.scheme import StateScheme
+
+SCHEME = StateScheme(("plan", "use"), {"use": (10.0, 50.0)}, ("Dead",))
+
+
+def states_of(rows):
+    return [rows.states[i] if i >= 0 else None for i in rows.state]
+
+
+def test_states_and_reasons():
+    text = "Title\nUse,Plan\n9.9,plus\n10,plus\n\n50,basic\n,plus\nn/a,plus\n3,\n,Dead\n"
+    rows = read_rows(io.StringIO(text), SCHEME)
+    assert states_of(rows) == ["plus/<10", "plus/10 to <50", "basic/>=50", None, None, None, "Dead"]
+    assert rows.problems == {
+        3: "column 'Use': the cell is empty",
+        4: "column 'Use': 'n/a' is not a finite number",
+        5: "column 'Plan': the cell is empty",
+    }
+    assert "line 7" in rows.notices[0]
+    with pytest.raises(ValueError, match="line 1: there is no column 'use'"):
+        read_rows(io.StringIO("plan,x\nplus,1"), SCHEME)
+
+
+def test_a_data_frame_keeps_every_row_and_finds_known_labels():
+    frame = pd.DataFrame({"state": [2, None, 7]})
+    rows = read_rows(frame, StateScheme(("from",)), known=["1.0", "2.0"])
+    assert states_of(rows) == ["2.0", None, 7]
+
+
+def test_cells_come_back_as_typed(tmp_path):
+    cells = [
+        "007",
+        "1e3",
+        "NA",
+        "-3,5",
+        " padded ",
+        "'=A1",
+        '"a;""b""\nc"',
+        "2,50",
+        "01/02/24",
+        "-",
+    ]
+    lines = [f"{cell};plus;2,5" for cell in [*cells, "=1+1", "@x"]]
+    rows = read_rows(io.StringIO("\n".join(["note;plan;use", *lines])), SCHEME)
+    rows.write(tmp_path / "out.csv", {"action": ["=call"] * 12, "margin": [0.5] * 11 + [None]})
+    expected = [f"{cell};plus;2,5;'=call;0,5" for cell in [*cells, "'=1+1"]]
+    assert (tmp_path / "out.csv").read_bytes().decode().split("\r\n") == [
+        "note;plan;use;action;margin", *expected, "'@x;plus;2,5;'=call;", ""
+    ]  # fmt: skip
+    with pytest.raises(ValueError, match=r"ends in \.csv"):
+        rows.write(tmp_path / "out.xlsx", {})
+
+
+def test_a_workbooks_long_ids_and_dates(tmp_path):
+    frame = pd.DataFrame({"id": [123456789012], "on": pd.Timestamp("2024-01-31"), "state": "007"})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    read_rows(tmp_path / "t.xlsx", StateScheme()).write(tmp_path / "out.csv", {})
+    assert (tmp_path / "out.csv").read_text() == "id,on,state\n123456789012,2024-01-31,007\n"
