@@ -1,6 +1,8 @@
 """A step column's cells as numbers or as moments, however they are spelt."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -25,6 +27,7 @@ _MONTHS = (rf"{_YEAR}(\W|\W?m)(?P<n>\d\d?)", rf"(?P<n>\d\d?)\W{_YEAR}")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _COUNTED = r"(?i)^(t|m|w|d|p|v|day|week|month|quarter|year|period|cycle|wave|visit|step)[ _]?(\d+)$"
 _SPREADSHEET_EPOCH = np.datetime64("1899-12-30", "ms")
+_MANY_STAMPS = 50_000
 _DAY_MS = 86_400_000
 
 
@@ -38,38 +41,41 @@ def read_steps(sheet: Sheet, column: int, numbers: NumberReader, dayfirst: bool 
         for row in np.flatnonzero(~np.isfinite(values)[index])[:1]:
             raise sheet.error(row, column, numbers.fault(sheet.cell(row, column)))
         return values[index]
-    try:
-        return np.asarray(texts.cast(pa.timestamp("us")), "datetime64[ms]")[index]
-    except pa.ArrowInvalid:  # Not all are plain ISO dates.
-        pass
-
-    cells = texts.to_pylist()
+    # Many distinct stamps differ in their time of day, so those with a zone are compared in UTC.
+    for zone in (None, "UTC") if len(texts) > _MANY_STAMPS else (None,):
+        with suppress(pa.ArrowInvalid):  # The quick way, for ISO dates.
+            return np.asarray(texts.cast(pa.timestamp("ns", zone)), "datetime64[ms]")[index]
 
     def error(position: int, cause: str) -> ValueError:
         row = (index == position).argmax()
-        return sheet.error(row, column, f"{quoted(cells[position])} {cause}")
+        return sheet.error(row, column, f"{quoted(texts[position].as_py())} {cause}")
 
+    return _read_dates(texts.to_pylist(), dayfirst, error)[index]
+
+
+def _read_dates(
+    cells: list[str], dayfirst: bool | None, error: Callable[[int, str], ValueError]
+) -> Steps:
+    """Dates as people spell them. `error` makes the error for the cell at a position."""
     numeric = {i: found for i, cell in enumerate(cells) if (found := _DAY_AND_MONTH.match(cell))}
-    if numeric and dayfirst is None:
-        dayfirst = _order_shown(list(numeric.values()))
-        if dayfirst is None:
-            example = next((i for i, found in numeric.items() if found[1] != found[3]), None)
-            if example is not None:
-                raise error(
-                    example,
-                    "is ambiguous: its day or its month may come first; say which with the "
-                    "dayfirst option (--day-first or --month-first), or write dates as 2024-01-31",
-                )
+    dayfirst = _order_shown(list(numeric.values())) if dayfirst is None else dayfirst
+    for position, found in numeric.items():
+        if dayfirst is None and int(found[1]) != int(found[3]):
+            raise error(
+                position,
+                "is ambiguous: its day or its month may come first; say which with the dayfirst "
+                "option, or write dates as 2024-01-31",
+            )
     moments = []
     for position, cell in enumerate(cells):
         try:
             moments.append(_moment(cell.lower(), bool(dayfirst)))
         except (ValueError, OverflowError):
             raise error(position, "is not a date; write dates as 2024-01-31") from None
-    # Local midnights are a day apart when the clocks change. Other times are compared in UTC.
+    # Local midnights stay whole days apart when the clocks change. Other times are compared in UTC.
     if len({moment.time() for moment in moments}) > 1:
         moments = [moment - (moment.utcoffset() or timedelta()) for moment in moments]
-    return np.array([moment.replace(tzinfo=None) for moment in moments], "datetime64[ms]")[index]
+    return np.array([moment.replace(tzinfo=None) for moment in moments], "datetime64[ms]")
 
 
 def dates_in_numbers(steps: Floats) -> Steps:

@@ -4,7 +4,6 @@ import numpy as np
 
 from morl_envs._support.arrays import Ints
 from morl_envs._support.errors import TooLargeError
-from morl_envs._support.text import quoted
 from morl_envs.tables.labels import in_order_of_appearance, lookalikes
 from morl_envs.tables.layout import Layout
 from morl_envs.tables.numbers import NumberReader
@@ -50,9 +49,6 @@ def finish_labels(table: Table) -> None:
             f"{table.name} has {len(table.states):,} states and {len(table.actions):,} actions, "
             f"and the limit is {MAX_PAIRS:,} pairs; group measurements into bands"
         )
-    for role, labels in (("state", table.states), ("action", table.actions)):
-        if twins := lookalikes(labels):
-            table.notices.append(
-                f"{table.name}: {quoted(twins[0])} and {quoted(twins[1])} count as different "
-                f"{role}s; if they are one, spell them alike"
-            )
+    for notice in (lookalikes(table.states, "states"), lookalikes(table.actions, "actions")):
+        if notice:
+            table.notices.append(f"{table.name}: {notice}")

@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from morl_envs._support.arrays import Ints
-from morl_envs._support.text import label_text
-from morl_envs.tables.scheme import plain_label
+from morl_envs._support.text import label_text, quoted
+from morl_envs.tables.scheme import SEPARATOR, plain_label
 from morl_envs.tables.sheet import MISSING, Cells, Sheet, is_numeric, text_of
 from morl_envs.tables.writing import unescaped
+
+_STRAY_END = re.compile(rf"[.\0]+(?={SEPARATOR}|$)")
 
 
 def encode(sheet: Sheet, *columns: int) -> tuple[Cells, list[Ints]]:
@@ -66,14 +68,17 @@ def in_order_of_appearance(
     return tuple(labels[i] for i in order.tolist()), [renumbered[column] for column in columns]
 
 
-def lookalikes(labels: Sequence[Any]) -> tuple[str, str] | None:
-    """Two labels that differ only as a slip of the hand would make them, if there are any."""
+def lookalikes(labels: Sequence[Any], kind: str) -> str | None:
+    """A notice of two labels that differ only as a slip of the hand would make them, if any do."""
     seen: dict[str, str] = {}
     for label in labels:
         if isinstance(label, str):
-            key = plain_label(unicodedata.normalize("NFKC", label)).casefold().rstrip(".\0")
+            key = _STRAY_END.sub("", plain_label(unicodedata.normalize("NFKC", label)).casefold())
             if seen.setdefault(key, label) != label:
-                return seen[key], label
+                return (
+                    f"{quoted(seen[key])} and {quoted(label)} count as different {kind}; if they "
+                    "are one, spell them alike"
+                )
     return None
 
 

@@ -68,7 +68,9 @@ def find_layout(
     if "probability" in roles:
         roles.pop("truncated", None)
     used = {*roles.values(), *state, *next_state}
-    used |= {i for i, name in enumerate(sheet.header) if role_of(name) in unwanted}
+    for i, name in enumerate(sheet.header):
+        if role_of(name) in unwanted or _is_spare_flag(sheet, i, is_log="probability" not in roles):
+            used.add(i)
     if "count" in roles and "count" not in mapping and not objectives:
         rest = set(range(len(sheet.header))) - used
         if not any(_may_be_objective(sheet, i) for i in rest):
@@ -168,7 +170,8 @@ def _find_units_and_periods(
         if role not in roles and role not in mapping and len(found) == 1:
             roles[role] = found[0]
     if "probability" in roles:
-        raise missing_column("next_state", sheet.header, sheet.header_place, _SAY_WHICH)
+        cure = f"{_SAY_WHICH}; only a panel, which has no probabilities, does without"
+        raise missing_column("next_state", sheet.header, sheet.header_place, cure)
     if not {"episode", "step"} <= roles.keys():
         cure = f"{_SAY_WHICH}; for a panel, name its units as episode and its periods as step there"
         raise missing_column("next_state", sheet.header, sheet.header_place, cure)
@@ -196,8 +199,13 @@ def _numeric_columns(sheet: Sheet, used: set[int], costs: list[int]) -> list[int
     return chosen
 
 
+def _is_spare_flag(sheet: Sheet, column: int, *, is_log: bool) -> bool:
+    """Such as `done` beside `terminated`. A model's "timeouts" can only be an objective."""
+    name = sheet.header[column]
+    is_named_so = role_of(name) in _FLAGS if is_log else canonical(name) == "truncated"
+    return is_named_so and holds_flags(sheet.columns[column])
+
+
 def _may_be_objective(sheet: Sheet, column: int) -> bool:
-    """A saved data frame's index and a spare flag hold numbers, but are no objectives."""
-    name, cells = sheet.header[column], sheet.columns[column]
-    is_flag = role_of(name) in _FLAGS and holds_flags(cells)
-    return not (is_flag or _FRAME_INDEX.fullmatch(canonical(name))) and holds_numbers(cells)
+    is_index = _FRAME_INDEX.fullmatch(canonical(sheet.header[column]))
+    return not is_index and holds_numbers(sheet.columns[column])

@@ -3,49 +3,37 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.text import canonical, listing, quoted
 from morl_envs.tables.columns import expected_names, header_score
 from morl_envs.tables.finishing import finish_labels
-from morl_envs.tables.labels import read_labels
 from morl_envs.tables.logs import check_terminal_states, close_rows
-from morl_envs.tables.numbers import NumberReader
+from morl_envs.tables.matrix import Matrix, load_matrix, read_matrix
 from morl_envs.tables.rewards import RewardTable, read_rewards
 from morl_envs.tables.scheme import StateScheme, find_labels, plain_label
 from morl_envs.tables.sheet import Sheet
-from morl_envs.tables.sources import load_sheet, load_workbook
+from morl_envs.tables.sources import load_sheet, load_workbook, workbook_titles
 from morl_envs.tables.table import Table
 
 _REWARDS = ("rewards", "reward", "payoffs")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *_WORKBOOKS)
-_SUMS = ("sum", "total", "rowsum", "rowtotal", "check")
-
-
-class _Matrix(NamedTuple):
-    sheet: Sheet
-    rows: list[Any]
-    columns: list[Any]
-    probability: Floats
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def holds_matrices(source: Any, mapping: Mapping[str, str | None], sheet: str | None) -> bool:
     """Whether `source` is a folder, a mapping of tables, or a workbook with a sheet of rewards."""
     if isinstance(source, Mapping):
         return bool(source) and all(map(_is_table, source.values()))
-    if not isinstance(source, str | os.PathLike) or sheet is not None:
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
+        return True
+    if sheet is not None or not any(canonical(t) in _REWARDS for t in workbook_titles(source)):
         return False
-    if not _is_workbook(source):
-        return Path(source).expanduser().is_dir()
-    sheets = load_workbook(source, expected_names(mapping))
+    sheets = load_workbook(source, expected_names(mapping)).values()
     names = [mapping.get("next_state") or "next_state"]
-    return any(canonical(title) in _REWARDS for title in sheets) and not any(
-        header_score(cells.header, names) for cells in sheets.values()
-    )
+    return not any(header_score(cells.header, names) for cells in sheets)
 
 
 def read_matrices(
@@ -69,15 +57,15 @@ def read_matrices(
 
     # A matrix's header is the row that names the most states.
     known = [str(label) for label in payoffs.states]
-    if _is_workbook(source):
+    if workbook_titles(source):
         sheets = {t: cells for t, cells in load_workbook(source, known).items() if t in parts}
     else:
-        sheets = {a: _load_matrix(a, part, known, encoding) for a, part in parts.items()}
+        sheets = {a: load_matrix(a, part, known, encoding) for a, part in parts.items()}
     notices = reward_part.notices
     matrices = {}
     for action, cells in sheets.items():
-        if max(find_labels(cells.header, known), default=-1) >= 0:
-            matrices[action] = _read_matrix(cells, known, decimal)
+        if header_score(cells.header, known) or isinstance(source, Mapping):
+            matrices[action] = read_matrix(cells, known, decimal)
             notices += cells.notices
         else:
             notices.append(f"left out {cells.name}: its header has no state of {listing(known)}")
@@ -102,15 +90,11 @@ def _is_table(value: Any) -> bool:
     return is_frame or isinstance(value, os.PathLike) or (isinstance(value, str) and "." in value)
 
 
-def _is_workbook(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _WORKBOOKS
-
-
 def _parts(source: Any, expected: list[str]) -> dict[Any, Any]:
     """What holds each action's matrix, and perhaps the rewards, by name."""
     if isinstance(source, Mapping):
         return dict(source)
-    if _is_workbook(source):
+    if workbook_titles(source):
         return dict(load_workbook(source, expected))
     if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_dir():
         raise ValueError(
@@ -142,61 +126,9 @@ def _take_rewards(name: str, parts: dict[Any, Any], rewards: Any) -> Any:
     return called[0] if rewards is None else rewards
 
 
-def _load_matrix(action: Any, source: Any, known: list[str], encoding: str | None) -> Sheet:
-    if hasattr(source, "iloc") and list(source.index) != list(range(len(source))):
-        source = source.rename_axis(source.index.name or "from")  # The index holds the states.
-    sheet = load_sheet(source, known, encoding, None)
-    if sheet.name == "the table":
-        name = sheet.name = sheet.header_place = f"the matrix of {quoted(action)}"
-        sheet.place = lambda row: f"{name}, row {row}"
-    return sheet
-
-
-def _read_matrix(sheet: Sheet, known: list[str], decimal: str | None) -> _Matrix:
-    """A state for each row and column. An empty cell is 0, and totals are left out."""
-    sheet.drop_blank_rows(range(len(sheet.header)))
-    is_state = np.array(find_labels(sheet.header, known)) >= 0
-    columns = [
-        i
-        for i, name in enumerate(sheet.header)
-        if is_state[i] or (canonical(name) not in _SUMS and (name or not sheet.blank(i).all()))
-    ]
-    others = {i: read_labels(sheet, i) for i in columns if not is_state[i]}
-    matches = {i: np.sum(np.array(find_labels(others[i][0], known)) >= 0) for i in others}
-    heading = max(others, key=matches.__getitem__, default=None)
-    if heading is not None and (len(columns) != sheet.n_rows or matches[heading] > 2):
-        labels, (index,) = others[heading]
-        if index.min() < 0:
-            raise sheet.error(index.argmin(), heading, sheet.empty_cell)
-        columns.remove(heading)
-        rows = [labels[i] for i in index]
-    elif len(columns) == sheet.n_rows:
-        rows = [sheet.header[i] for i in columns]
-    else:
-        raise ValueError(f"{sheet.header_place}: no column names the rows' states; add one")
-    names = [sheet.header[i] for i in columns]
-    for labels_seen, what in ((rows, "rows"), (names, "columns")):
-        if len(set(labels_seen)) < len(labels_seen):
-            twice = next(x for i, x in enumerate(labels_seen) if x in labels_seen[:i])
-            raise ValueError(f"{sheet.name}: state {quoted(twice)} has two {what}; delete one")
-
-    numbers = NumberReader(sheet, columns, decimal)
-    probability = np.column_stack([numbers.values(i) for i in columns])
-    for position, column in enumerate(columns):
-        probability[sheet.holds(column, "", "-", "–"), position] = 0
-        for row in np.flatnonzero(~np.isfinite(probability[:, position]))[:1]:
-            raise sheet.error(row, column, numbers.fault(sheet.cell(row, column)))
-    if np.allclose(probability.sum(axis=0), 1) and np.abs(probability.sum(axis=1) - 1).max() > 0.05:
-        raise ValueError(
-            f"{sheet.name}: its columns sum to 1 and its rows do not; transpose it, so that a row "
-            "holds the chances of leaving its state"
-        )
-    return _Matrix(sheet, rows, names, probability)
-
-
 def _outcomes(
     name: str,
-    matrices: dict[Any, _Matrix],
+    matrices: dict[Any, Matrix],
     payoffs: RewardTable,
     terminal_states: Sequence[Any],
     notices: list[str],
@@ -219,24 +151,8 @@ def _outcomes(
     sheets = [matrix.sheet for matrix in matrices.values()]
     reward, initial = payoffs.by_pair(states, list(matrices))
 
-    # A state that is never left and pays nothing, such as Dead, is where episodes end.
     leaves = np.bincount(state, state != next_state, len(states)) > 0
-    ends = ~leaves & ~np.nan_to_num(reward).any(axis=(1, 2))
-    assumed = ends & np.isnan(reward).all(axis=(1, 2))
-    for matrix in matrices.values():
-        for i in set(np.flatnonzero(assumed)) - set(find_labels(matrix.columns, states)):
-            raise ValueError(
-                f"{name}: state {quoted(states[i])} is in some matrices, but has no rewards and is "
-                f"not in {matrix.sheet.name}; check its spelling"
-            )
-    terminal = {plain_label(label) for label in terminal_states}
-    if unnamed := [
-        states[i] for i in np.flatnonzero(assumed) if plain_label(states[i]) not in terminal
-    ]:
-        notices.append(
-            f"{name}: episodes end in {listing(unnamed)}, which has no rewards and no way out"
-        )
-    terminal |= {plain_label(states[i]) for i in np.flatnonzero(ends)}
+    terminal = _terminal_states(name, matrices, states, leaves, reward, terminal_states, notices)
     return Table(
         name=name,
         states=tuple(states),
@@ -253,5 +169,33 @@ def _outcomes(
         notices=notices,
         probability=probability,
         initial=None if initial is None else initial[state],
-        scheme=StateScheme(terminal=tuple(sorted(terminal))),
+        scheme=StateScheme(terminal=terminal),
     )
+
+
+def _terminal_states(
+    name: str,
+    matrices: dict[Any, Matrix],
+    states: list[Any],
+    leaves: Bools,
+    reward: Floats,
+    named: Sequence[Any],
+    notices: list[str],
+) -> tuple[str, ...]:
+    """Those that are `named`, and those that are never left and pay nothing, such as Dead."""
+    ends = ~leaves & ~np.nan_to_num(reward).any(axis=(1, 2))
+    terminal = list(map(plain_label, named))
+    unlisted = [states[i] for i in np.flatnonzero(ends & np.isnan(reward).all(axis=(1, 2)))]
+    assumed = [state for state in unlisted if plain_label(state) not in terminal]
+    for matrix in matrices.values():
+        for state, column in zip(assumed, find_labels(assumed, matrix.columns), strict=True):
+            if column < 0:
+                raise ValueError(
+                    f"{name}: state {quoted(state)} is in some matrices, but has no rewards and no "
+                    f"column in {matrix.sheet.name}; check its spelling"
+                )
+    if assumed:
+        notices.append(
+            f"{name}: episodes end in {listing(assumed)}, with no rewards and no way out"
+        )
+    return (*terminal, *(plain_label(states[i]) for i in np.flatnonzero(ends)))

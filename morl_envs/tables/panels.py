@@ -24,7 +24,7 @@ def link_rows(table: Table, steps: Steps, undecided: Bools, period: Period | Non
     Returns:
         The position that each remaining row had before.
     """
-    order = np.lexsort((steps, np.asarray(table.episode)))
+    order = _by_unit_and_step(np.asarray(table.episode), steps)
     table.keep_rows(order)
     steps, undecided = steps[order], undecided[order]
     same_unit = np.diff(np.asarray(table.episode)) == 0
@@ -69,6 +69,12 @@ def link_rows(table: Table, steps: Steps, undecided: Bools, period: Period | Non
     table.keep_rows(np.flatnonzero(~final))
     kept: Ints = order[~final]
     return kept
+
+
+def _by_unit_and_step(unit: Ints, steps: Steps) -> Ints:
+    """The rows in order. One key sorts several times faster than two."""
+    distinct = np.unique(steps)
+    return np.argsort(unit * np.int64(len(distinct)) + distinct.searchsorted(steps), kind="stable")
 
 
 def _link(table: Table, follows: Bools, final: Bools, ends: Bools) -> None:

@@ -66,7 +66,8 @@ def read_table(
     cells.drop_blank_rows(layout.used)
     numeric = [layout.roles[r] for r in ("probability", "initial", "count") if r in layout.roles]
     banded = layout.state if bands or (earlier and earlier.edges) else []
-    numbers = NumberReader(cells, [*numeric, *layout.objectives, *banded], decimal)
+    steps = [layout.roles["step"]] if "step" in layout.roles else []
+    numbers = NumberReader(cells, [*numeric, *layout.objectives, *banded, *steps], decimal)
     scheme = make_scheme(cells, layout.state, numbers, bands or {}, terminal_states)
     if earlier:
         scheme = _earlier_scheme(earlier, scheme)
@@ -79,8 +80,8 @@ def read_table(
         _read_order(table, cells, layout, numbers, dayfirst)
         rows = close_rows(table)
     else:
-        steps = read_steps(cells, layout.roles["step"], numbers, dayfirst)
-        rows = link_rows(table, steps, _undecided(table, cells, layout), spacing)
+        times = read_steps(cells, layout.roles["step"], numbers, dayfirst)
+        rows = link_rows(table, times, _undecided(table, cells, layout), spacing)
     check_filled(table, cells, layout, numbers, rows)
     cells.columns.clear()
     pa.default_memory_pool().release_unused()

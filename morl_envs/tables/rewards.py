@@ -61,11 +61,9 @@ class RewardTable(NamedTuple):
 
     def _matched(self, role: str, labels: Sequence[Any], index: Ints, known: Sequence[Any]) -> Ints:
         """Each row's position among the `known` labels, or -1 for an empty cell."""
-        found = find_labels(labels, known)
-        # The names of files and sheets are often in another letter case.
-        loose = find_labels([str(x).casefold() for x in labels], [str(x).casefold() for x in known])
+        # The names of files and sheets, and so of actions, are often in another letter case.
+        found = find_labels(labels, known, any_case=role == "action")
         for i, label in enumerate(labels):
-            found[i] = loose[i] if found[i] < 0 and role == "action" else found[i]
             if found[i] < 0:
                 cause = (
                     f"{quoted(label)} is no {role} of the matrices; choose from {listing(known)}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import quoted
+from morl_envs.tables.labels import lookalikes
 from morl_envs.tables.numbers import NumberReader
 from morl_envs.tables.scheme import StateScheme, find_labels
 from morl_envs.tables.sheet import Cells, Sheet, text_of
@@ -91,6 +92,9 @@ def read_rows(
     labels, (state,) = read_states(loaded, numbers, scheme, columns)
     found = find_labels(labels, known)
     labels = tuple(known[i] if i >= 0 else label for i, label in zip(found, labels, strict=True))
+    unknown = [label for i, label in zip(found, labels, strict=True) if i < 0]
+    if unknown and (notice := lookalikes([*known, *unknown], "states")):
+        loaded.notices.append(f"{loaded.name}: {notice}")
     faults = state_faults(loaded, numbers, scheme, columns, np.flatnonzero(state < 0))
     problems = {
         row: f"column {quoted(loaded.header[column])}: {cause.partition(';')[0]}"

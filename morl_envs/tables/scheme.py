@@ -45,8 +45,14 @@ def plain_label(label: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def find_labels(labels: Iterable[Any], known: Sequence[Any]) -> list[int]:
+def find_labels(
+    labels: Iterable[Any], known: Sequence[Any], *, any_case: bool = False
+) -> list[int]:
     """Each label's position among the `known` ones, or -1. 2.0 finds 2 if it is not known."""
+
+    def key(label: Any) -> str:
+        return plain_label(label).casefold() if any_case else plain_label(label)
+
     exact = {label_text(label): i for i, label in enumerate(known)}
-    plain = {plain_label(text): i for text, i in exact.items()}
-    return [exact.get(label_text(label), plain.get(plain_label(label), -1)) for label in labels]
+    loose = {key(text): i for text, i in exact.items()}
+    return [exact.get(label_text(label), loose.get(key(label), -1)) for label in labels]

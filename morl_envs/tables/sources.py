@@ -19,7 +19,7 @@ from morl_envs._support.text import label_text, quoted
 from morl_envs.tables.columns import role_of
 from morl_envs.tables.sheet import CHUNK_ROWS, Sheet, check_width, column_of
 from morl_envs.tables.text_files import text_sheet
-from morl_envs.tables.workbooks import SIGNATURES, best_sheet, workbook_sheets
+from morl_envs.tables.workbooks import SIGNATURES, best_sheet, sheet_titles, workbook_sheets
 from morl_envs.tables.writing import unescaped
 
 MAX_FILE_BYTES = 4_000_000_000
@@ -39,8 +39,18 @@ def load_sheet(
     else:
         loaded = _memory_sheet(source)
     check_width(loaded.header_place, len(loaded.header))
-    loaded.header = [unescaped(name) for name in loaded.header]
     return loaded
+
+
+def workbook_titles(source: Any) -> list[str]:
+    """The titles of the sheets, if `source` is the path of a workbook."""
+    if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_file():
+        return []
+    try:
+        with Path(source).expanduser().open("rb") as file:
+            return sheet_titles(str(source), file) if _starts_with(file, *SIGNATURES) else []
+    except OSError:  # Reading it will say why.
+        return []
 
 
 def load_workbook(path: str | os.PathLike[str], expected: Collection[str]) -> dict[str, Sheet]:
@@ -147,6 +157,7 @@ def _memory_sheet(source: Any) -> Sheet:
                 f"column {quoted(name)} has {length:,} values and {quoted(header[0])} has "
                 f"{lengths[0]:,}; give every column one value a row"
             )
+    header = list(map(unescaped, header))
     return Sheet("the table", header, "the table", columns, "the table, row {}".format, None, False)
 
 

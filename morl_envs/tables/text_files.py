@@ -22,9 +22,11 @@ from morl_envs.tables.sheet import (
     check_width,
     chunk_of,
 )
+from morl_envs.tables.writing import unescaped
 
 _SAMPLE_BYTES = 1 << 22
 _HEAD_CHARACTERS = 1 << 18
+_MOST_CELLS = 1 << 21
 # One code page for each alphabet: a few accents cannot tell the Latin ones apart.
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le",
@@ -39,17 +41,19 @@ def text_sheet(name: str, file: IO[bytes], expected: Collection[str], given: str
     file.seek(0)
     try:
         text = io.TextIOWrapper(file, encoding, newline="")
-        sheet = _parse(name, text, expected)
     except LookupError:
         raise ValueError(f"encoding: {encoding!r} is unknown; try utf-8 or cp1252") from None
-    except UnicodeError:
-        text.seek(0)
-        text.reconfigure(errors="replace")
-        line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
-        raise ValueError(
-            f"{name}, line {line}: the text is not {encoding}; save the file as UTF-8, or give "
-            "the encoding option"
-        ) from None
+    with text:
+        try:
+            sheet = _parse(name, text, expected)
+        except UnicodeError:
+            text.seek(0)
+            text.reconfigure(errors="replace")
+            line = next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+            raise ValueError(
+                f"{name}, line {line}: the text is not {encoding}; save the file as UTF-8, or give "
+                "the encoding option"
+            ) from None
     if not given and not encoding.lower().startswith(("utf", "ascii")):
         sheet.notices.append(f"{name} was read as {encoding}, which is a guess; check its labels")
     return sheet
@@ -71,7 +75,7 @@ def _parse(name: str, text: IO[str], expected: Collection[str]) -> Sheet:
     if not head.strip():
         raise ValueError(f"{name} is empty; it needs a header and at least one row")
     delimiter, top, header = _find_header(head, expected)
-    width = len(header)
+    header, width = list(map(unescaped, header)), len(header)
     check_width(f"{name}, line {top}", width)
     text.seek(0)
     padded = re.search(rf'(?m)(^|[{delimiter}]) +"', head) is not None
@@ -87,7 +91,7 @@ def _parse(name: str, text: IO[str], expected: Collection[str]) -> Sheet:
     while True:
         cells: list[str] = []
         try:
-            for row in islice(rows, CHUNK_ROWS):
+            for row in islice(rows, min(CHUNK_ROWS, _MOST_CELLS // width)):
                 cells += row if len(row) == width else _fitted(row, width, delimiter, place(-1))
                 lines_before.append(rows.line_num)
         except csv.Error as error:

@@ -2,7 +2,9 @@
 
 import re
 import zipfile
-from collections.abc import Collection, Iterable
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -14,6 +16,7 @@ from morl_envs._support.memory import require_memory
 from morl_envs._support.text import listing, quoted
 from morl_envs.tables.columns import REQUIRED, header_score
 from morl_envs.tables.sheet import HEADER_SEARCH_ROWS, Sheet, cell_text, column_of
+from morl_envs.tables.writing import unescaped
 
 MAX_WORKBOOK_BYTES = 500_000_000
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -22,7 +25,9 @@ _BYTES_A_CELL = 48
 # The library gives no way to see these in an .xlsx file without loading it, or at all.
 _CELL = rb'[<:]c (?=[^>]*\br="([A-Z]{1,3})(\d{1,9})")'
 _FILLED_CELL = re.compile(_CELL + rb"[^>]*[^/]>")
-_ERROR_CELL = re.compile(_CELL + rb'[^>]*\bt="e"[^>]*[^/]?>[^#]{0,8192}?v>(#[^<]*)<')
+_ERROR_CELL = re.compile(
+    _CELL + rb'[^>]*\bt="e"[^>/]*>(?:(?![/:]c>).){0,9000}?v>(#[^<]*)<', re.DOTALL
+)
 _SHARED_CELL = re.compile(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 _SHARED_TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
 
@@ -33,10 +38,8 @@ def workbook_sheets(
     name: str, file: IO[bytes], expected: Collection[str], wanted: str | None
 ) -> dict[str, Sheet]:
     """The `wanted` sheet or else all that are not empty, by title."""
-    try:
+    with _opened_book(name, file) as book:
         errors = _inspect(name, file) if zipfile.is_zipfile(file) else {}
-        file.seek(0)
-        book = CalamineWorkbook.from_filelike(file)
         if wanted is not None and wanted not in book.sheet_names:
             raise ValueError(
                 f"{name} has no sheet {quoted(wanted)}; choose from {listing(book.sheet_names)}"
@@ -49,13 +52,14 @@ def workbook_sheets(
                     rows[row][column] = error
                 _fill_merged(name, rows, cells.merged_cell_ranges or ())
                 sheets[title] = _sheet(f"{name}, sheet {quoted(title)}", rows, expected)
-    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
-        raise ValueError(
-            f"{name} cannot be read as a workbook ({error}); save it again as .xlsx or CSV"
-        ) from None
     if not sheets:
         raise ValueError(f"{name} is empty; it needs a header and at least one row")
     return sheets
+
+
+def sheet_titles(name: str, file: IO[bytes]) -> list[str]:
+    with _opened_book(name, file) as book:
+        return book.sheet_names
 
 
 def best_sheet(sheets: dict[str, Sheet], expected: Collection[str]) -> Sheet:
@@ -71,6 +75,27 @@ def best_sheet(sheets: dict[str, Sheet], expected: Collection[str]) -> Sheet:
     return sheets[best]
 
 
+@contextmanager
+def _opened_book(name: str, file: IO[bytes]) -> Iterator[CalamineWorkbook]:
+    """A workbook whose sheets are not loaded yet."""
+    try:
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                _check_unpacked(name, sum(member.file_size for member in archive.infolist()))
+        file.seek(0)
+        yield CalamineWorkbook.from_filelike(file)
+    except (
+        CalamineError,
+        zipfile.BadZipFile,
+        zlib.error,
+        ElementTree.ParseError,
+        KeyError,
+    ) as error:
+        raise ValueError(
+            f"{name} cannot be read as a workbook ({error}); save it again as .xlsx or CSV"
+        ) from None
+
+
 def _sheet(name: str, rows: Rows, expected: Collection[str]) -> Sheet:
     texts = [list(map(cell_text, row)) for row in rows[:HEADER_SEARCH_ROWS]]
     widths = [max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in texts]
@@ -82,7 +107,7 @@ def _sheet(name: str, rows: Rows, expected: Collection[str]) -> Sheet:
         column_of([None if c == "" else str(c) if isinstance(c, date) else c for c in cells[1:]])
         for cells in zip(*rows[top:], strict=True)
     ]
-    header = list(map(cell_text, rows[top]))
+    header = [unescaped(cell_text(cell)) for cell in rows[top]]
     return Sheet(
         name,
         header,
@@ -109,7 +134,6 @@ def _inspect(name: str, file: IO[bytes]) -> dict[str, list[tuple[int, int, str]]
     errors = {}
     with zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        _check_unpacked(name, size)
         shared = [part for part in archive.namelist() if part.lower().endswith("sharedstrings.xml")]
         lengths = [len(text) for p in shared for text in _SHARED_TEXT_END.split(archive.read(p))]
         for title, part in _sheet_parts(archive).items():

@@ -47,6 +47,8 @@ def assert_is_sick_sicker(source, **options):
         lambda m: m.reset_index(drop=True),
         lambda m: m.replace(0, np.nan),
         lambda m: m.assign(Sum=1),
+        lambda m: pd.concat([m, m.sum().to_frame("Total").T]),
+        lambda m: m.rename(columns=str.upper),
         lambda m: m[STATES[::-1]],
         lambda m: m.drop(index="Dead"),
         lambda m: m.map("{:.2%}".format).replace("0.00%", "-"),

@@ -35,6 +35,11 @@ def test_a_data_frame_keeps_every_row_and_finds_known_labels():
     assert states_of(rows) == ["2.0", None, 7]
 
 
+def test_a_state_that_looks_like_a_known_one_gets_a_notice():
+    rows = read_rows(io.StringIO("plan,use\nPlus.,1"), SCHEME, known=["plus/<10"])
+    assert "'plus/<10' and 'Plus./<10' count as different" in rows.notices[0]
+
+
 def test_cells_come_back_as_typed(tmp_path):
     cells = [
         "007",

@@ -52,6 +52,12 @@ def test_an_error_is_named(tmp_path, cell, column, error):
         read_table(saved(tmp_path, {cell: error}))
 
 
+def test_an_error_may_stand_in_its_own_formula(tmp_path):
+    path = rewritten(saved(tmp_path, {"F3": "#REF!"}), "<v>#", "<f>#REF!*2</f><v>#")
+    with pytest.raises(ValueError, match="line 3, column 'cost': '#REF!'"):
+        read_table(path)
+
+
 def test_the_size_is_that_of_the_cells_and_not_of_the_tag(tmp_path):
     assert len(read_table(rewritten(saved(tmp_path), "A1:F15", "A1:XFD1048576")).state) == 14
     stray = rewritten(saved(tmp_path, {"XFD1048576": 1}), "A1:XFD1048576", "A1:F15")
