@@ -1,0 +1,158 @@
+"""Deterministic policies whose action depends on what has happened so far."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.text import label_text
+from morl_envs.model.momdp import MOMDP
+
+
+class Controller(NamedTuple):
+    """A finite-state controller. Each node is a state, with a step and a memory, and its action.
+
+    The nodes that can follow node i are `children[offsets[i]:offsets[i + 1]]`.
+    """
+
+    step: Ints
+    state: Ints
+    action: Ints
+    memory: Floats
+    offsets: Ints
+    children: Ints
+
+    def following(self, node: int) -> Ints:
+        return self.children[self.offsets[node] : self.offsets[node + 1]]
+
+
+class Decision(NamedTuple):
+    """A node that a policy can reach. States and actions are the model's indices."""
+
+    node: int
+    step: int | None
+    """None where the model has no horizon."""
+    state: int
+    action: int
+    memory: Floats
+    next: dict[int, int]
+    """The nodes that can follow, each with its state."""
+
+
+class MemoryPolicy:
+    """A policy that carries a vector through the episode. `rollout` and `Player` play it.
+
+    Where something happens that the model holds impossible, as it can with a learned model, the
+    policy goes on from the node of that state whose memory fits best.
+
+    Attributes:
+        model: the model that it was planned on.
+        remembers: "return aimed for" on a Pareto front, and "return so far" for ESR.
+        controller: its nodes, which the policies of one front share.
+        starts: the first node for each start state.
+    """
+
+    def __init__(
+        self,
+        model: MOMDP,
+        remembers: Literal["return aimed for", "return so far"],
+        controller: Controller,
+        starts: Ints,
+    ) -> None:
+        self.model, self.remembers = model, remembers
+        self.controller, self.starts = controller, starts
+
+    def begin(self) -> Callable[[int, int, Floats | None], int]:
+        """Start an episode.
+
+        Returns:
+            A function from the state's index, the step and the last reward (None at first) to
+            the action's index, which is -1 in a state that the policy knows nothing of.
+        """
+        nodes, gamma = self.controller, self.model.gamma
+        aims = self.remembers == "return aimed for"
+        expected = self.starts
+        memory = self.model.initial[nodes.state[expected]] @ nodes.memory[expected]
+
+        def act(state: int, step: int, reward: Floats | None) -> int:
+            nonlocal expected, memory
+            if reward is not None and aims:
+                memory = (memory - reward) / (gamma or 1.0)
+            elif reward is not None:
+                memory = memory + gamma ** (step - 1) * reward
+            node = self._best_fit(expected, state, step, memory)
+            if node < 0:
+                expected = expected[:0]
+                return -1
+            expected = nodes.following(node)
+            if aims:
+                memory = nodes.memory[node]
+            return int(nodes.action[node])
+
+        return act
+
+    def decisions(self, limit: int | None = None) -> list[Decision]:
+        """The decisions that the policy can come to, breadth first from the start.
+
+        Args:
+            limit: list no more than this many.
+
+        Returns:
+            The nodes, numbered from 0 in this order.
+        """
+        return list(islice(self._walk(), limit))
+
+    def table(self, limit: int | None = None) -> list[list[Any]]:
+        """`decisions` with the model's labels, to print or to write as CSV.
+
+        Args:
+            limit: list no more than this many.
+
+        Returns:
+            A header, and then a row for each decision.
+        """
+        model, timed = self.model, self.model.horizon is not None
+        memory = [f"{name} {self.remembers.removeprefix('return ')}" for name in model.objectives]
+        rows: list[list[Any]] = [["node", *["step"] * timed, "state", *memory, "action", "next"]]
+        for row in self.decisions(limit):
+            state, action = label_text(model.states[row.state]), model.actions[row.action]
+            after = [f"{label_text(model.states[s])}: node {n}" for n, s in row.next.items()]
+            place = [row.node, *[row.step] * timed, state, *row.memory.tolist()]
+            rows.append([*place, label_text(action), "; ".join(after) or "end"])
+        return rows
+
+    def _walk(self) -> Iterator[Decision]:
+        nodes, queue = self.controller, self.starts.tolist()
+        numbers = {node: i for i, node in enumerate(queue)}
+        for number, node in enumerate(queue):
+            children = nodes.following(node).tolist()
+            for child in children:
+                if child not in numbers:
+                    numbers[child] = len(queue)
+                    queue.append(child)
+            yield Decision(
+                number,
+                None if self.model.horizon is None else int(nodes.step[node]),
+                int(nodes.state[node]),
+                int(nodes.action[node]),
+                nodes.memory[node].copy(),
+                {numbers[child]: int(nodes.state[child]) for child in children},
+            )
+
+    def _best_fit(self, expected: Ints, state: int, step: int, memory: Floats) -> int:
+        nodes = self.controller
+        fitting = expected[nodes.state[expected] == state]
+        if not len(fitting):
+            fitting = np.flatnonzero(nodes.state == state)
+            delay = np.abs(nodes.step[fitting] - step)
+            fitting = fitting[delay == delay.min()] if len(fitting) else fitting
+        if len(fitting) < 2:
+            return int(fitting[0]) if len(fitting) else -1
+        shortfall = (memory - nodes.memory[fitting]) * self.model.signs
+        misfit = shortfall if self.remembers == "return aimed for" else np.abs(shortfall)
+        return int(fitting[misfit.max(axis=1).argmin()])
+
+    def __repr__(self) -> str:
+        return f"MemoryPolicy(remembers={self.remembers!r})"
