@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from morl_envs._support.arrays import Floats
 from morl_envs.planning.fronts.front import Front
@@ -17,8 +18,12 @@ Marks = Mapping[str, Floats]
 Interval = Callable[[Floats], tuple[float, float]]
 _MOST_LABELS = 20
 _TRIANGLE = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, np.sqrt(0.75)]])
-# Users' names are text, even where they hold dollar signs.
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {
+    "text.parse_math": False,  # Users' names are text, even where they hold dollar signs.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-3, 5),  # So that tick labels fit the fixed margins.
+}
 # A letter for each panel: value, simplex, parallel coordinates, and a to c for pairs of objectives.
 _LAYOUTS = {1: "V", 2: "aV", 3: "abc;SVV"}
 
@@ -32,6 +37,8 @@ def plot_front(
 ) -> Figure:
     """The returns, and the best value for each preference. A policy keeps its colour and number.
 
+    On a Pareto front, the policies that no weights make best are hollow, or dotted lines.
+
     Args:
         front: what to draw.
         title: text to put before the count of trade-offs.
@@ -44,8 +51,12 @@ def plot_front(
     d, marks = len(front.objectives), marks or {}
     colours = matplotlib.colormaps["turbo"](np.linspace(0.08, 0.92, len(front)))
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(11, 4.4 if d < 3 else 7.2), layout="constrained")
-        panels = figure.subplot_mosaic(_LAYOUTS.get(d, "P;V"))
+        height = 4.4 if d < 3 else 7.6
+        figure = Figure(figsize=(11, height))
+        # Fixed margins, since a layout engine would double the time that drawing takes.
+        margins = {"left": 0.09, "right": 0.93, "wspace": 0.14 * d, "hspace": 0.32}
+        margins |= {"bottom": (0.8 if d < 8 else 1.3) / height, "top": 1 - 0.6 / height}
+        panels = figure.subplot_mosaic(_LAYOUTS.get(d, "P;V"), gridspec_kw=margins)
         if d > 3:
             _parallel_coordinates(panels["P"], front, colours, marks)
         else:
@@ -54,27 +65,52 @@ def plot_front(
         if d == 3:
             _simplex(panels["S"], front, colours)
         _best_value(panels["V"], front, colours, interval)
-        for axes in figure.axes:
-            if axes.get_legend_handles_labels()[0]:
-                axes.legend()
-        count = f"{len(front):,} optimal trade-off{'s' * (len(front) != 1)}"
-        within = f", within {front.gap:.3g} of the model's best" if front.gap else ""
-        figure.suptitle(f"{title}: {count}{within}" if title else count + within)
+        _legend(figure.axes[0], front)
+        figure.suptitle(f"{title}: {_caption(front)}" if title else _caption(front))
     return figure
+
+
+def _caption(front: Front) -> str:
+    count, plural = f"{len(front):,}", "s" * (len(front) != 1)
+    within = f", within {front.gap:.3g} of the model's best" if front.gap else ""
+    if front.kind == "pareto":
+        return f"{count} {'' if front.gap else 'Pareto-optimal '}trade-off{plural}{within}"
+    return f"{count} optimal trade-off{plural} for weighted sums{within}"
+
+
+def _legend(axes: Axes, front: Front) -> None:
+    """Name the marks, and the two kinds of point on a Pareto front."""
+    handles = axes.get_legend_handles_labels()[0]
+    if not front.supported.all():
+        reached = int(front.supported.sum())
+        lines = len(front.objectives) > 3
+        for label, style, face in (
+            (f"best for some weights ({reached:,})", "-", "0.3"),
+            (f"best for no weights ({len(front) - reached:,})", ":", "white"),
+        ):
+            look: Any = {"ls": style} if lines else {"ls": "", "marker": "o", "mfc": face}
+            handles.append(Line2D([], [], color="0.3", label=label, **look))
+    if handles:
+        axes.legend(handles=handles, fontsize=9)
 
 
 def _axis_label(front: Front, i: int) -> str:
     name = front.objectives[i]
-    name = name if len(name) < 40 else name[:38] + "…"
-    return name + " (less is better)" * bool(front.signs[i] < 0)
+    name = name if len(name) < 36 else name[:34] + "…"
+    return name + "\n(less is better)" * bool(front.signs[i] < 0)
 
 
 def _scatter(axes: Axes, front: Front, pair: list[int], colours: Any, marks: Marks) -> None:
     """The returns in two of the objectives."""
     points, few = front.returns[:, pair], len(front) <= _MOST_LABELS
     if len(front.objectives) == 2:
-        axes.plot(*points.T, color="0.7", linewidth=1, zorder=1)
-    axes.scatter(points[:, 0], points[:, 1], c=colours, s=45 if few else 10, zorder=2)
+        axes.plot(*points[front.supported].T, color="0.7", linewidth=1, zorder=1)
+    faces = np.where(front.supported[:, None], colours, 1.0)
+    order = front.supported.argsort(stable=True)  # The solid points go on top.
+    sizes = np.where(few, 45, np.where(front.supported, 18, 8))
+    x, y = points[order].T
+    axes.scatter(x, y, sizes[order], faces[order], edgecolors=colours[order], zorder=2)
+    axes.locator_params(axis="x", nbins=5)
     last = np.inf
     for j, point in enumerate(points if few else ()):
         if (np.abs(point - last) > 0.03 * np.ptp(points, axis=0)).any():  # Or they would overlap.
@@ -92,12 +128,14 @@ def _simplex(axes: Axes, front: Front, colours: Any) -> None:
     for j, region in enumerate(front.regions()):
         corners, centre = region @ _TRIANGLE, front.weights[j] @ _TRIANGLE
         cells.append(corners[np.argsort(np.arctan2(*(corners - centre).T))])
-        if len(front) <= _MOST_LABELS and len(corners) and np.ptp(corners, axis=0).min() > 0.05:
+        x, y = (cells[-1] - centre).T
+        area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
+        if len(front) <= _MOST_LABELS and area > 0.003:
             axes.text(centre[0], centre[1], str(j), ha="center", va="center", fontsize=8)
     width = 0.6 if len(front) < 100 else 0.1
     axes.add_collection(PolyCollection(cells, facecolors=colours, edgecolors="white", lw=width))
     for name, (x, y) in zip(front.objectives, _TRIANGLE, strict=True):
-        axes.text(x, y + (0.03 if y else -0.08), name[:24], ha="center")
+        axes.text(x, y + (0.03 if y else -0.08), name[:16], ha="center")
     axes.set(xlim=(-0.15, 1.15), ylim=(-0.12, 0.98), aspect=1, title="Best policy by preference")
     axes.set_axis_off()
 
@@ -110,14 +148,15 @@ def _parallel_coordinates(axes: Axes, front: Front, colours: Any, marks: Marks) 
     heights = np.where(span > 0, (gains - gains.min(axis=0)) / np.where(span > 0, span, 1), 0.5)
     lines = [np.column_stack([range(d), row]) for row in heights[: len(front)]]
     alpha = min(0.9, 0.15 + 25 / len(front))
-    axes.add_collection(LineCollection(lines, colors=colours, linewidths=1, alpha=alpha))
+    styles = np.where(front.supported, "-", ":").tolist()
+    axes.add_collection(LineCollection(lines, colors=colours, linestyles=styles, alpha=alpha, lw=1))
     for name, row in zip(marks, heights[len(front) :], strict=True):
         axes.plot(row, "k--", label=name)
     for i in range(d):
         axes.axvline(i, color="0.6", linewidth=0.8, zorder=0)
         for y, row in ((-0.07, gains[:, i].argmin()), (1.04, gains[:, i].argmax())):
             axes.text(i, y, f"{points[row, i]:.3g}", ha="center", fontsize=8, backgroundcolor="w")
-    axes.set_xticks(range(d), [name[:24] for name in front.objectives], rotation=30 * (d > 7))
+    axes.set_xticks(range(d), [name[:16] for name in front.objectives], rotation=30 * (d > 7))
     axes.set(xlim=(-0.3, d - 0.7), ylim=(-0.12, 1.12), yticks=[], ylabel="return (up is better)")
 
 
@@ -140,8 +179,9 @@ def _best_value(axes: Axes, front: Front, colours: Any, interval: Interval | Non
         places, weights = along_edges(max(2, 40 // len(stops)))
         lower, upper = np.array([interval(w) for w in weights]).T
         axes.fill_between(places, lower, upper, color="0.85", zorder=0, label="certified interval")
+        axes.legend(fontsize=9)
     axes.autoscale()
-    names = [("only " if d < 4 else "") + front.objectives[i][:24] for i in stops]
+    names = [("only " if d < 4 else "") + front.objectives[i][:16] for i in stops]
     axes.set_xticks(range(len(stops)), names, rotation=30 * (d > 7))
     axes.set(
         xlabel="preference" + ", from each objective to the next" * (d > 2), ylabel="best value"
