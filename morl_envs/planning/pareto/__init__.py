@@ -1,0 +1,1 @@
+"""The Pareto front of deterministic policies that may use memory."""

@@ -1,0 +1,1 @@
+"""The best policy for a utility that is not a weighted sum."""

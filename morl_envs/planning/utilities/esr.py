@@ -1,0 +1,141 @@
+"""ESR, the most expected utility: backward induction on (step, state, return so far)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from morl_envs._support.arrays import Floats, Ints, offsets_of, row_of_each
+from morl_envs._support.errors import TooLargeError
+from morl_envs._support.memory import require_memory
+from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.memory_policy import Controller, MemoryPolicy
+from morl_envs.planning.utilities.named import Utility
+
+MAX_OUTCOMES = 20_000_000
+_ROUNDING = 1e-12
+
+
+class _Layer(NamedTuple):
+    """The n nodes of one step. Node i and action a have row `i * A + a`."""
+
+    states: Ints
+    so_far: Floats
+    on_ending: Floats
+    """(n * A,): the expected utility from the outcomes that end the episode."""
+    onward: Any
+    """A CSR array (n * A, nodes of the next step) of the other outcomes' probabilities."""
+
+
+def solve_esr(
+    model: MOMDP, utility: Utility, max_outcomes: int
+) -> tuple[float, Floats, MemoryPolicy]:
+    """The optimal E[u(return)], the optimal policy's expected return, and that policy."""
+    if model.horizon is None:
+        raise ValueError(
+            "ESR needs a horizon, since it follows every return that an episode can have; use "
+            "model.replace(horizon=...), or criterion='ser'"
+        )
+    if model.rewards_are_means:
+        raise ValueError(
+            "ESR needs the distribution of rewards, and this model has only their means; give a "
+            "row for each reward with MOMDP.from_outcomes, round the rewards to a few values "
+            "and learn again, or use criterion='ser'"
+        )
+    starts = np.flatnonzero((model.initial > 0) & ~model.terminal)
+    layers = _unfold(model, utility, starts, max_outcomes)
+
+    # Among equally good actions, take the one with the most of all objectives together.
+    ties = model.signs / np.maximum(
+        np.abs(model.rewards).reshape(-1, model.n_objectives).max(0), 1e-300
+    )
+    values, returns = np.zeros(0), np.zeros((0, model.n_objectives))
+    firsts = offsets_of(np.array([len(layer.states) for layer in layers], int))
+    blocks = []
+    for step, layer in reversed(list(enumerate(layers))):
+        n, playable = len(layer.states), model.playable[layer.states]
+        q = np.where(playable, (layer.on_ending + layer.onward @ values).reshape(n, -1), -np.inf)
+        values = q.max(axis=1)
+        tied = playable & (q >= (values - _ROUNDING * np.abs(values))[:, None])
+        rewards = (model.rewards[step] if model.rewards.ndim == 4 else model.rewards)[layer.states]
+        q_returns = rewards + model.gamma * (layer.onward @ returns).reshape(rewards.shape)
+        actions = np.where(tied, q_returns @ ties, -np.inf).argmax(axis=1)
+        returns, taken = (
+            q_returns[np.arange(n), actions],
+            layer.onward[np.arange(n) * model.n_actions + actions],
+        )
+        columns = (
+            np.full(n, step),
+            layer.states,
+            actions,
+            np.diff(taken.indptr),
+            taken.indices + firsts[step + 1],
+        )
+        blocks.append((layer.so_far, *(column.astype(np.int32) for column in columns)))
+
+    value = float(model.initial[starts] @ values)
+    if (over_at_once := model.initial[model.terminal].sum()) > 0:
+        value += over_at_once * float(utility(np.zeros((1, model.n_objectives)))[0])
+    so_far, steps, states, actions, lengths, children = map(
+        np.concatenate, zip(*blocks[::-1], strict=True)
+    )
+    controller = Controller(steps, states, actions, so_far, offsets_of(lengths), children)
+    policy = MemoryPolicy(model, "return so far", controller, np.arange(len(starts)))
+    return value, model.initial[starts] @ returns, policy
+
+
+def _unfold(model: MOMDP, utility: Utility, starts: Ints, max_outcomes: int) -> list[_Layer]:
+    """Follow every action and outcome from the start, merging the histories that agree."""
+    outcomes, n_actions, d = model.outcomes, model.n_actions, model.n_objectives
+    states, so_far = starts, np.zeros((len(starts), d))
+    layers: list[_Layer] = []
+    followed = 0
+    for step in range(model.horizon or 0):
+        pairs = (states[:, None] * n_actions + np.arange(n_actions)).ravel()
+        offsets = offsets_of(outcomes.offsets[pairs + 1] - outcomes.offsets[pairs])
+        followed += max(offsets[-1], len(pairs))
+        if followed > max_outcomes:
+            raise TooLargeError(
+                f"ESR has {len(states):,} distinct states and returns at step {step} of "
+                f"{model.horizon}, past the limit of {max_outcomes:,} outcomes in all; use "
+                "a shorter horizon, gamma 1 with rewards of fewer values, or a larger max_outcomes"
+            )
+        require_memory(
+            offsets[-1] * (80.0 + 40 * d), f"step {step} of ESR", "use a shorter horizon"
+        )
+        row = row_of_each(offsets)
+        entry = outcomes.offsets[pairs[row]] + np.arange(len(row)) - offsets[row]
+        if outcomes.reward is None:
+            table, index = model.rewards.reshape(-1, model.playable.size, d), pairs[row]
+        else:
+            table, index = outcomes.reward.reshape(-1, len(outcomes.probability), d), entry
+        after = (
+            so_far[row // n_actions] + model.gamma**step * table[min(step, len(table) - 1)][index]
+        )
+
+        ends, chance = (
+            outcomes.terminated[entry] | (step + 1 == model.horizon),
+            outcomes.probability[entry],
+        )
+        earned = chance[ends] * utility(after[ends]) if ends.any() else np.zeros(0)
+        reached, after = outcomes.next_state[entry[~ends]].astype(np.int64), after[~ends]
+        first, node = _distinct(reached, after)
+        onward = sparse.csr_array((chance[~ends], (row[~ends], node)), (len(pairs), len(first)))
+        on_ending = np.bincount(row[ends], earned, len(pairs)).astype(np.float64)
+        layers.append(_Layer(states, so_far, on_ending, onward))
+        states, so_far = reached[first], after[first]
+        if not len(states):
+            break
+    return layers
+
+
+def _distinct(states: Ints, returns: Floats) -> tuple[Ints, Ints]:
+    """A row for each distinct state and return, up to rounding; and which of those each row is."""
+    key = states
+    for column in returns.T:
+        cell = _ROUNDING * np.abs(column).max(initial=0.0) or 1.0
+        levels, level = np.unique(np.rint(column / cell), return_inverse=True)
+        keys, key = np.unique(key * len(levels) + level, return_inverse=True)
+    rows = np.zeros(len(keys), np.int64)
+    rows[key] = np.arange(len(key))
+    return rows, key
