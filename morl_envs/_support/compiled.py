@@ -35,7 +35,7 @@ class _CompilingNotice(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _CompilingNotice())
 
 
-def compiled(function: _Function) -> _Function:
+def compiled(function: _Function, **options: bool) -> _Function:
     """Compile on first use and cache on disk; the result releases the GIL.
 
     numba notices edits to the kernel's own file only, although it builds in the functions and
@@ -45,7 +45,7 @@ def compiled(function: _Function) -> _Function:
     sources = [f"{module}\n{_source(module)}" for module in _dependencies(function.__module__)]
     function.__qualname__ += f"_{zlib.crc32(''.join(sources).encode()):08x}"
     try:
-        kernel = numba.njit(function, cache=True, **_OPTIONS)
+        kernel = numba.njit(function, cache=True, **_OPTIONS, **options)
     except RuntimeError:
         warnings.warn(
             "there is no folder in which to keep compiled code, so every run compiles it again; "
@@ -53,9 +53,14 @@ def compiled(function: _Function) -> _Function:
             RuntimeWarning,
             stacklevel=1,
         )
-        kernel = numba.njit(function, **_OPTIONS)
+        kernel = numba.njit(function, **_OPTIONS, **options)
     function.__qualname__ = name
     return cast(_Function, kernel)
+
+
+def lean(function: _Function) -> _Function:
+    """`compiled` for a kernel that allocates nothing. Counting no references, it compiles sooner."""
+    return compiled(function, _nrt=False)
 
 
 @cache

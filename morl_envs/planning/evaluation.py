@@ -40,7 +40,7 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
         pairs = _pairs_of(model, given)
         if model.horizon is not None or model.gamma < 1:
             pairs = np.array(np.broadcast_to(pairs, problem.policy_shape), order="C")
-            return planner_for(model).returns(pairs)[0]
+            return planner_for(model).returns(pairs)
         chances = np.zeros(problem.end + 1)
         chances[pairs] = 1.0
         return _stationary_return(model, chances[:-1].reshape(model.playable.shape))

@@ -59,7 +59,7 @@ class Solution:
         rows = []
         for policy in self._pairs:
             if (key := policy.tobytes()) not in found:
-                found[key] = self._planner.returns(policy)[0]
+                found[key] = self._planner.returns(policy)
             rows.append(found[key])
         return rows[0] if self._single else np.array(rows)
 

@@ -24,7 +24,8 @@ from morl_envs.planning.fronts.corners import (
     on_simplex,
 )
 from morl_envs.planning.fronts.front import Front
-from morl_envs.planning.planners.base import WarmStart
+from morl_envs.planning.planners.base import Optima, WarmStart
+from morl_envs.planning.planners.policy_evaluation import evaluate_policy
 from morl_envs.planning.solving import planner_for
 
 # The most array entries held for one batch of policies, and for warm starts.
@@ -81,6 +82,11 @@ class _Search:
     def __init__(self, model: MOMDP, epsilon: float) -> None:
         self.model, self.epsilon, self.planner = model, epsilon, planner_for(model)
         self.problem = self.planner.problem
+        # Backward induction and settling by components are as quick from nothing.
+        by_components = model.gamma < 1 and not model.horizon and self.problem.components
+        self.starts_warm = not (model.horizon or by_components)
+        # There, ties cost far more than values. An exact search overtakes dominated points anyway.
+        self.breaks_ties = epsilon > 0 or not by_components
         self.policy_size = math.prod(self.problem.policy_shape)
         require_memory(
             12.0 * self.policy_size * model.n_objectives,
@@ -96,7 +102,7 @@ class _Search:
 
         balanced = on_simplex(np.abs(self.problem.tie_weights))
         seeds = np.vstack([np.eye(model.n_objectives), balanced])
-        optima = self.planner.optimize(seeds * model.signs, np.full(len(seeds), epsilon / 16))
+        optima = self._optimize(seeds, np.full(len(seeds), epsilon / 16), None, None)
         candidates = [self._evaluate(policy) for policy in optima.policies]
         extremes = np.array([candidate.point for candidate in candidates])
         self.scale = natural_scale(extremes)
@@ -135,9 +141,7 @@ class _Search:
         promising: dict[bytes, list[tuple[float, int]]] = {}
         for rows, warm in self._batches(np.flatnonzero(known[:, 0] > threshold), nearest):
             tolerance = np.maximum(self.epsilon / 16, weights[rows] @ self.noise / 100)
-            optima = self.planner.optimize(
-                weights[rows] * self.model.signs, tolerance, warm, threshold[rows]
-            )
+            optima = self._optimize(weights[rows], tolerance, warm, threshold[rows])
             upper[rows] = optima.values + optima.error
             self.solved += int(np.isinf(known[rows, 0]).sum())
             for row, value, policy in zip(rows, optima.values, optima.policies, strict=True):
@@ -152,12 +156,18 @@ class _Search:
             for gain, row, policy in sorted(best, key=lambda entry: -entry[0])
         ]
 
+    def _optimize(
+        self, weights: Floats, tolerance: Floats, warm: WarmStart | None, threshold: Floats | None
+    ) -> Optima:
+        threshold = threshold if self.breaks_ties else np.full(len(weights), np.inf)
+        return self.planner.optimize(weights * self.model.signs, tolerance, warm, threshold)
+
     def _batches(self, rows: Ints, nearest: Ints) -> Iterator[tuple[Ints, WarmStart | None]]:
         """The rows in batches, each with the policies that are now best there as its start."""
         size = max(16, _BATCH_ENTRIES // (self.policy_size * self.model.n_objectives) // 16 * 16)
         for first in range(0, len(rows), size):
             batch = rows[first : first + size]
-            if self.model.horizon is not None:
+            if not self.starts_warm:
                 yield batch, None
                 continue
             # Policies found once memory was short keep no returns; the first stands in for them.
@@ -184,8 +194,10 @@ class _Search:
         return least
 
     def _evaluate(self, policy: Ints) -> _Candidate:
-        returns, everywhere = self.planner.returns(policy)
-        return _Candidate(returns * self.model.signs, policy, everywhere)
+        if not self.starts_warm:
+            return _Candidate(self.planner.returns(policy) * self.model.signs, policy, None)
+        everywhere = evaluate_policy(self.problem, policy).returns
+        return _Candidate(self.model.initial @ everywhere * self.model.signs, policy, everywhere)
 
     def _add_if_better(self, candidate: _Candidate, weights: Floats) -> None:
         if (

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs._support.compiled import compiled, inlined
-from morl_envs.planning.kernels.rows import ONE, Choices, Dynamics, entries
+from morl_envs._support.compiled import internal, lean
+from morl_envs.planning.kernels.lanes import larger, smaller
+from morl_envs.planning.kernels.rows import ONE, Choices, Dynamics
 
 _LONGEST_STAY = 0.99
 ROUNDING = 2e-14
@@ -14,7 +15,7 @@ ROUNDING = 2e-14
 _NEGLIGIBLE_GAIN = 1e-9
 
 
-@compiled
+@lean
 def improve(
     dynamics: Dynamics,
     choices: Choices,
@@ -50,33 +51,40 @@ def improve(
                 )
                 best, rival = (value if value > best else best), (pair if value > best else rival)
             # One huge penalty must not hide the gains in states that avoid it.
-            scale = max(scale, abs(best))
-            margin = max(noise * abs(best), ROUNDING * scale, min(noise * scale, _NEGLIGIBLE_GAIN))
+            scale = larger(scale, abs(best))
+            margin = larger(noise * abs(best), ROUNDING * scale)
+            margin = larger(margin, smaller(noise * scale, _NEGLIGIBLE_GAIN))
             if best > current + margin:
                 policy[state], current, changed = rival, best, True
             if current > values[state] + margin:
                 # Count all the stays in this state at once, so that values spread quickly.
-                stay, (entry, end) = 0.0, entries(dynamics, policy[state])
+                stay, (entry, end) = 0.0, _entries(dynamics, policy[state])
                 while entry < end:
                     if np.uint32(dynamics.successor[entry]) == state:
                         stay += dynamics.probability[entry]
                     entry += ONE
-                stay = min(dynamics.gamma * stay, _LONGEST_STAY)
+                stay = smaller(dynamics.gamma * stay, _LONGEST_STAY)
                 current += (current - values[state]) * stay / (1 - stay)
             values[state] = current
         if searching:
             idle = 0 if changed else idle + 1
-            if idle > min(sweep, 1):
+            if idle > 1 or (idle and not sweep):
                 return sweep > 0
     return True
 
 
-@inlined
+@internal
 def _action_value(dynamics: Dynamics, rewards: Floats, values: Floats, pair: Any) -> float:
     """Two sums, since with one each entry of a long row would wait for the last."""
-    (entry, end), even, odd = entries(dynamics, pair), 0.0, 0.0
+    (entry, end), even, odd = _entries(dynamics, pair), 0.0, 0.0
     while entry < end:
         successor = np.uint32(dynamics.successor[entry])
         even, odd = odd, even + dynamics.probability[entry] * values[successor]
         entry += ONE
     return float(rewards[np.uint32(pair)] + dynamics.gamma * (even + odd))
+
+
+@internal
+def _entries(dynamics: Dynamics, pair: Any) -> tuple[Any, Any]:
+    row = np.uint64(pair)
+    return np.uint64(dynamics.offsets[row]), np.uint64(dynamics.offsets[row + ONE])

@@ -3,22 +3,26 @@
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled
+from morl_envs._support.compiled import compiled, lean
+from morl_envs.planning.kernels.lanes import prefetch
 from morl_envs.planning.kernels.rows import Dynamics
 
 _NEW, _ON_PATH, _DONE = range(3)
+_AHEAD = 48
 
 
-@compiled
-def follow_paths(dynamics: Dynamics, policy: Ints, returns: Floats) -> None:
-    """Fill `returns` (S, d) for a policy under which each state has at most one successor.
+@lean
+def follow_paths(
+    dynamics: Dynamics, policy: Ints, starts: Ints, returns: Floats, discount: Floats, status: Ints,
+    path: Ints,
+) -> None:  # fmt: skip
+    """Fill `returns` (S, d) along the paths from `starts`, where a state has at most one successor.
 
-    It walks until the path ends, joins a known one or closes a cycle, and then walks back.
+    It walks until the path ends, joins a known one or closes a cycle, and then walks back. The
+    last three arguments are zeros (S,) to work in.
     """
-    n_states, d = returns.shape
-    status, path = np.zeros(n_states, np.int32), np.zeros(n_states, np.int32)
-    discount = np.zeros(n_states)
-    for start in range(n_states):
+    d = returns.shape[1]
+    for start in starts:
         state, length = start, 0
         while status[state] == _NEW:
             status[state], path[length], pair = _ON_PATH, state, policy[state]
@@ -45,6 +49,20 @@ def follow_paths(dynamics: Dynamics, policy: Ints, returns: Floats) -> None:
             for i in range(d if status[here] != _DONE else 0):
                 returns[here, i] += discount[here] * returns[state, i]
             status[here], state = _DONE, here
+
+
+@lean
+def push_mass(offsets: Ints, successor: Ints, chance: Floats, mass: Floats, moved: Floats) -> None:
+    """Pass each state's `mass` on to its successors, in turn, and note in `moved` how much it was."""
+    last = len(successor) - _AHEAD
+    for state in range(len(mass)):
+        moved[state], mass[state] = mass[state], 0.0
+        amount, entry = moved[state], offsets[state]
+        while entry < offsets[state + 1] and amount:
+            if entry < last:
+                prefetch(mass, successor[np.uint64(entry + _AHEAD)])
+            mass[np.uint32(successor[np.uint64(entry)])] += amount * chance[np.uint64(entry)]
+            entry += 1
 
 
 @compiled

@@ -1,301 +1,244 @@
-"""Value iteration with no horizon, on eight preferences at once."""
+"""Value iteration for a block of scalar problems that share their transitions.
+
+An array of values or rewards has a column for each of eight problems, or is flat for a single one.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_envs._support.arrays import Bools, Floats, Ints, frozen
-from morl_envs._support.compiled import compiled, inlined, internal
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.compiled import internal, lean
 from morl_envs.planning.kernels.lanes import (
-    LANES,
-    add,
-    add_scaled,
     any_above,
-    lanes_array,
+    filled,
+    greatest,
     larger,
     load,
     magnitude,
-    read_only,
+    prefetch,
     smaller,
-    spread,
     store,
-    subtract,
     where_above,
 )
-from morl_envs.planning.kernels.rows import (
-    ONE,
-    Choices,
-    Dynamics,
-    entries,
-    future_of,
-    kept,
-    lookahead,
-    reward_of,
-)
+from morl_envs.planning.kernels.rows import ONE
 
-# A shortlist holds the actions within this share of the last residual's span of the best, and
-# serves for at most so many sweeps. Both affect only the speed.
-_SHORTLIST_MARGIN, _SHORTLIST_SWEEPS = 0.3, 32
-_SHORTENING_AGES = (2, 3, 4, 6)
-# What a packed row costs beside one that is read where it lies.
-_PACKED_COST = 0.6
+# A shortlist holds the actions within this share of the last residual's span of the best. It is
+# shortened at these ages, and lasts until the last. They affect only the speed.
+_MARGIN, _SHORTENING_AGES, _OLDEST = 0.2, (3, 5), 32
 # A residual this small beside the values is rounding, and further sweeps cannot reduce it.
 _ROUNDING = 2e-15
-# The rows of a sweep's report: the least, most and total residual, the largest |value|, the least
-# lead of a best action over the runner-up, two inputs, and room for one state's action values.
-_LEAST, _MOST, _TOTAL, _SIZE, _LEAD, _DRIFT, _MARGIN, _OPTIONS = range(8)
+# Values that outgrow the processor's nearest caches are fetched this many entries before their use.
+_CACHED_BYTES, _AHEAD = 250_000, np.uint64(48)
+SHIFT, WIDTH, LEAD = range(3)
+"""The rows of the summary that `iterate` writes."""
+COLD, WARM, SETTLED = range(3)
+"""How it starts: from zeros, from other values, or from values that should be the answer."""
+_MOST_LOCAL_SWEEPS = 40
+
+
+class Rows(NamedTuple):
+    """State s has the rows `first[s]:first[s + 1]`, and row k the entries `begin[k]:end[k]`."""
+
+    first: Ints
+    begin: Ints
+    end: Ints
+    successor: Ints
+    probability: Floats
+    rewards: Floats
+
+
+class Scratch(NamedTuple):
+    """Room to work in. It is allocated once for many blocks."""
+
+    values: Floats
+    options: Floats
+    """The action values of one state."""
+    close: Bools
+    """The rows that came within the margin of their state's best."""
+    shortlist: Rows
+    read_only_shortlist: Rows
+    """The same arrays, typed as a model's are, so that one compiled sweep serves both."""
+
+
+@lean
+def scalarize(rewards: Floats, pairs: Ints, weights: Floats, scalar: Floats) -> None:
+    """Fill `scalar` with w·r for each of `pairs`."""
+    for row in range(len(pairs)):
+        total = filled(scalar, 0.0)
+        for i in range(len(weights)):
+            total += rewards[np.uint32(pairs[row]), i] * load(weights, i)
+        store(scalar, row, total)
 
 
 @internal
 def _sweep(
-    dynamics: Dynamics, choices: Choices, weights: Floats, rewards: Floats | None, old: Floats,
-    new: Floats, report: Floats, greedy: Floats, close: Bools, backward: bool,
-) -> None:  # fmt: skip
-    """One Bellman sweep, less the `report`'s drift, which it describes in the rest of `report`.
+    rows: Rows, gamma: float, states: Any, old: Floats, new: Floats, drift: Any,
+    options: Floats, margin: Any, close: Bools, greedy: Floats,
+) -> tuple[Any, Any, Any, Any, Any]:  # fmt: skip
+    """One Bellman sweep, less the `drift`. `new` may be `old`; `close` and `greedy` may be empty.
 
-    `new` may be `old`. Packed rows come with their `rewards`, and numba compiles a leaner sweep for
-    them. For other rows, `greedy` gets the best pairs and `close` marks the choices that come
-    within the `report`'s margin of the best in some lane; either may be empty.
+    Returns the least, the most and the total residual, the largest |value|, and the least lead of
+    a greedy row over the runner-up.
     """
-    zero, lead = spread(0.0), spread(np.inf)
-    drift, margin = load(report, _DRIFT), load(report, _MARGIN)
-    least = zero if dynamics.can_end else spread(1e300)
-    most, size, total = subtract(zero, least), zero, zero
-    end, options = len(dynamics.offsets) - 2, report[_OPTIONS:]
-    ahead, last = lookahead(dynamics), np.uint64(len(choices.pairs) - 1)
-    if backward:  # Unsigned, so a step back wraps around, and one too far is past `last`.
-        ahead = np.uint64(0) - ahead
-    for position in range(len(old)):
-        state = np.uint64(len(old) - 1 - position if backward else position)
-        begin, stop = np.uint64(choices.first[state]), np.uint64(choices.first[state + ONE])
-        if choices.pairs[begin] == end:
-            if rewards is None and len(close):
-                close[begin] = True
-            continue
-        best, k = spread(-np.inf), begin
-        while k < stop:
-            coming = min(k + ahead, last)
-            if rewards is None:
-                value = reward_of(dynamics, 0, choices.pairs[k], weights)
-                if dynamics.gamma:
-                    future = future_of(dynamics, choices.pairs[k], old, choices.pairs[coming])
-                    value = add_scaled(value, dynamics.gamma, future)
-                store(options, k - begin, value)
-            else:
-                future = future_of(dynamics, k, old, coming)
-                value = add_scaled(load(rewards, k), dynamics.gamma, future)
-            best, k = larger(value, best), k + ONE
-        residual = subtract(subtract(best, drift), load(old, state))
-        store(new, state, subtract(best, drift))
-        total = add(total, residual)
-        least, most = smaller(residual, least), larger(residual, most)
+    zero, lowest = filled(old, 0.0), filled(old, -np.inf)
+    least, most, total, size, lead = zero - lowest, lowest, zero, zero, zero - lowest
+    last_to_prefetch = len(rows.successor) if old.nbytes > _CACHED_BYTES else 0
+    for state in states:
+        first, stop = rows.first[np.uint64(state)], rows.first[np.uint64(state) + ONE]
+        best, row = lowest, first
+        # LLVM would unroll `for` loops, which is slower for so few turns.
+        while row < stop:
+            future, entry, end = zero, rows.begin[row], rows.end[row]
+            prefetches = end + _AHEAD < np.uint64(last_to_prefetch)
+            if prefetches:
+                prefetch(rows.probability, entry + _AHEAD + _AHEAD)
+                prefetch(rows.rewards, row + _AHEAD)
+            while entry < end and gamma:
+                if prefetches:
+                    prefetch(old, rows.successor[entry + _AHEAD])
+                future += rows.probability[entry] * load(old, rows.successor[entry])
+                entry += ONE
+            value = load(rows.rewards, row) + gamma * future
+            store(options, row - first, value)
+            best, row = larger(value, best), row + ONE
+        residual = best - drift - load(old, state)
+        store(new, state, best - drift)
+        least, most, total = smaller(residual, least), larger(residual, most), total + residual
         size = larger(magnitude(best), size)
-        if rewards is None and len(close):
-            k = begin
-            while k < stop:
-                close[k], k = any_above(margin, subtract(best, load(options, k - begin))), k + ONE
-        if rewards is None and len(greedy):
-            top, second, chosen = spread(-np.inf), spread(-np.inf), zero
-            for j in range(begin, stop):
-                value = load(options, j - begin)
-                chosen = where_above(value, top, spread(np.float64(choices.pairs[j])), chosen)
-                second, top = larger(smaller(value, top), second), larger(value, top)
+        if len(close):
+            row = first
+            while row < stop:
+                close[row] = any_above(margin, best - load(options, row - first))
+                row += ONE
+        if len(greedy):
+            top, second, chosen, row = lowest, lowest, zero, first
+            while row < stop:
+                value = load(options, row - first)
+                chosen = where_above(value, top, np.float64(np.int64(row)), chosen)
+                second, top, row = (
+                    larger(smaller(value, top), second),
+                    larger(value, top),
+                    row + ONE,
+                )
             store(greedy, state, chosen)
-            lead = smaller(subtract(best, second), lead)
-    store(report, _LEAST, least)
-    store(report, _MOST, most)
-    store(report, _TOTAL, total)
-    store(report, _SIZE, size)
-    store(report, _LEAD, lead)
+            lead = smaller(best - second, lead)
+    return least, most, total, size, lead
 
 
-@inlined
-def _sweep_as_stored(
-    dynamics: Dynamics, choices: Choices, weights: Floats, rewards: Floats, old: Floats,
-    new: Floats, report: Floats, greedy: Floats, close: Bools, backward: bool,
+@internal
+def _shorten(rows: Rows, close: Bools, shortlist: Rows) -> None:
+    """Copy the `close` rows, so that they are read in the order of memory. It works in place."""
+    row = n_rows = n_entries = np.uint64(0)
+    for state in range(1, len(rows.first)):
+        stop = rows.first[state]
+        while row < stop:
+            shortlist.begin[n_rows], shortlist.end[n_rows] = rows.begin[row], rows.end[row]
+            store(shortlist.rewards, n_rows, load(rows.rewards, row))
+            row, n_rows = row + ONE, n_rows + np.uint64(close[row])
+        shortlist.first[state] = n_rows
+    for row in range(n_rows):
+        entry, end, shortlist.begin[row] = shortlist.begin[row], shortlist.end[row], n_entries
+        while entry < end:
+            shortlist.successor[n_entries] = rows.successor[entry]
+            shortlist.probability[n_entries] = rows.probability[entry]
+            entry, n_entries = entry + ONE, n_entries + ONE
+        shortlist.end[row] = n_entries
+
+
+@lean
+def iterate(
+    model: Rows, gamma: float, can_end: bool, deterministic: bool, start: int, tolerance: Floats,
+    budget: float, values: Floats, greedy: Floats, summary: Floats, scratch: Scratch,
 ) -> None:  # fmt: skip
-    """Pick the form of `_sweep`. One preference has one column, an eighth of the cache's load."""
-    if old.shape[1] == 1:
-        one, other, best = old.ravel(), new.ravel(), greedy.ravel()
-        if len(rewards):
-            reward = rewards.ravel()
-            _sweep(dynamics, choices, weights, reward, one, other, report, best, close, backward)
-        else:
-            _sweep(dynamics, choices, weights, None, one, other, report, best, close, backward)
-    elif len(rewards):
-        _sweep(dynamics, choices, weights, rewards, old, new, report, greedy, close, backward)
-    else:
-        _sweep(dynamics, choices, weights, None, old, new, report, greedy, close, backward)
+    """Sweep `values` until MacQueen's bounds are `tolerance` apart, or for `budget` full sweeps.
 
+    `summary` gets the shift that centres the values between the bounds, the bounds' width
+    (infinite where it did not converge) and the lead. With γ = 1 only a fixed point converges.
+    It gives up early if its rate so far would overrun the budget, except on a `deterministic`
+    model, which converges abruptly.
 
-@internal
-def _packed(
-    dynamics: Dynamics, choices: Choices, weights: Floats, width: int
-) -> tuple[Dynamics, Choices, Floats]:
-    """A copy of only these choices' rows, to be read in the order of memory; and their pay."""
-    source, end = choices.pairs, len(dynamics.offsets) - 2
-    count, size = len(source), 0
-    for chosen in source:
-        size += dynamics.offsets[chosen + 1] - dynamics.offsets[chosen]
-    pairs, offsets = np.empty(count, np.int32), np.zeros(count + 2, np.int64)
-    successor, probability = np.empty(size, np.int32), np.empty(size)
-    rewards, filled = lanes_array(count, width), np.uint64(0)
-    alike = rewards.ravel()
-    for row in range(np.uint64(count)):
-        entry, stop = entries(dynamics, source[row])
-        while entry < stop:
-            successor[filled] = dynamics.successor[entry]
-            probability[filled] = dynamics.probability[entry]
-            entry, filled = entry + ONE, filled + ONE
-        reward = reward_of(dynamics, 0, source[row], weights)
-        if width == LANES:
-            store(rewards, row, reward)
-        else:
-            store(alike, row, reward)
-        pairs[row], offsets[row + ONE] = count if source[row] == end else np.int64(row), filled
-    offsets[-1] = size
-    packed = Dynamics(
-        read_only(offsets), read_only(successor), read_only(probability), dynamics.rewards,
-        dynamics.gamma, dynamics.can_end,
-    )  # fmt: skip
-    return packed, Choices(choices.first, pairs), rewards
-
-
-@internal
-def _iterate(
-    dynamics: Dynamics, choices: Choices, weights: Floats, values: Floats, cold: bool,
-    tolerance: Floats, budget: int, deterministic: bool, greedy: Floats,
-) -> tuple[Floats, Floats, Floats, Floats]:  # fmt: skip
-    """Sweep until MacQueen's bounds are `tolerance` apart, for the work of `budget` full sweeps.
-
-    Returns the last iterate, the shift that centres it between the bounds, the bounds' distance
-    (infinite in a lane that did not converge) and the lead. With γ = 1 only a fixed point
-    converges. Unless `deterministic`, it gives up once its rate so far would overrun the budget.
-
-    Only a *checking* sweep gives bounds and ends the loop: it tries every action, on old values.
+    Only a *checking* sweep gives bounds and ends the loop: it tries every row, on old values.
     The others take two short cuts, on which no guarantee rests. They try a shortlist of nearly
-    greedy actions. And while it helps they work in place, less a drift that follows the mean
+    greedy rows. And while it helps they work in place, less a drift that follows the mean
     residual, since an error that all states share would otherwise fade only at the rate γ.
     """
-    widest = 1
-    for state in range(len(values)):
-        widest = max(widest, choices.first[state + 1] - choices.first[state])
-    spare, report = lanes_array(len(values), values.shape[1]), lanes_array(_OPTIONS + widest, LANES)
-    shift, width, close = np.zeros(LANES), np.zeros(LANES), np.zeros(len(choices.pairs), np.bool_)
-    discounted = dynamics.gamma < 1
-    reach = dynamics.gamma / (1 - dynamics.gamma) if discounted else 0.0
-    shortens, drifts = (
-        discounted and not deterministic and widest > 1,
-        not (deterministic or dynamics.can_end),
-    )
-    all_rewards = values[:0]
-    if widest == 1 and not len(greedy):
-        dynamics, choices, all_rewards = _packed(dynamics, choices, weights, values.shape[1])
-    rows, listed, rewards, age, excess, earlier = dynamics, choices, all_rewards, 0, np.inf, np.inf
-    if cold:  # There is no future yet to look up.
-        rows = Dynamics(*dynamics[:4], 0.0, dynamics.can_end)
-    checking = hopeless = False
-    helps, sweep, spent = True, 0, 0.0
+    n_states, n_rows = len(values), len(model.begin)
+    states = range(n_states - 1, -1, -1) if deterministic else range(0, n_states, 1)
+    reach = gamma / (1 - gamma) if gamma < 1 else 0.0
+    allowed = load(tolerance, 0) / larger(reach, 1.0) * (1.0 if gamma < 1 else 0.0)
+    shortens = gamma < 1 and not deterministic and n_rows > n_states
+    drifts = not (deterministic or can_end)
+    rows, old, spare = model, values, scratch.values
+    zero = drift = margin = filled(values, 0.0)
+    excess = earlier = np.inf
+    checking = nearly = start == SETTLED
+    hopeless, in_place_helps = False, True
+    sweep, age, spent = 0, 0, 0.0
     while True:
-        cost = len(listed.pairs) / len(choices.pairs)
-        cost *= _PACKED_COST if shortens and len(rewards) else 1.0
+        cost = rows.first[n_states] / n_rows
         sweep, age, spent = sweep + 1, age + 1, spent + cost
-        shortening = shortens and (checking or age in _SHORTENING_AGES)
-        in_place = helps and not checking and sweep > 1
-        for lane in range(0 if in_place else LANES):
-            report[_DRIFT, lane] = 0.0
-        new = values if in_place else spare
-        picks, marks = greedy if checking else greedy[:0], close if shortening else close[:0]
-        _sweep_as_stored(
-            rows, listed, weights, rewards, values, new, report, picks, marks, deterministic
-        )
-        values, spare, previous, excess = new, spare if in_place else values, excess, 0.0
-        for lane in range(LANES):
-            span = max(report[_MOST, lane] - report[_LEAST, lane], 0.0)
-            enough = _ROUNDING * report[_SIZE, lane] + 1e-300
-            if discounted:
-                enough = max(enough, tolerance[lane] / max(reach, 1.0))
-            shift[lane] = reach * (report[_LEAST, lane] + report[_MOST, lane]) / 2
-            width[lane] = reach * span if span <= enough else np.inf
-            excess = max(excess, span / enough)
-            report[_MARGIN, lane] = _SHORTLIST_MARGIN * span + 1e-300
-            # A sweep in place passes about half of each change on within the same sweep.
-            carried = 0.5 if in_place else dynamics.gamma
-            report[_DRIFT, lane] += drifts * carried * report[_TOTAL, lane] / len(values)
+        shortening = shortens and (not nearly if checking else age in _SHORTENING_AGES)
+        in_place = in_place_helps and not checking and sweep > 1
+        new, drift = (old, drift) if in_place else (spare, zero)
+        least, most, total, size, lead = _sweep(
+            rows, 0.0 if start == COLD and sweep == 1 else gamma, states, old, new, drift, scratch.options,
+            margin, scratch.close[: n_rows * shortening], greedy[: n_states * checking],
+        )  # fmt: skip
+        old, spare = new, spare if in_place else old
+        if can_end:
+            least, most = smaller(least, 0.0), larger(most, 0.0)
+        span, enough = most - least, larger(_ROUNDING * size + 1e-300, allowed)
+        previous, excess = excess, greatest(span / enough)
         if checking and (excess <= 1 or hopeless):
             break
-        helps &= not (drifts and in_place and age > 2 and excess > previous)
+        margin = _MARGIN * span + 1e-300
+        if drifts:  # A sweep in place passes about half of each change on within the same sweep.
+            drift += (0.5 if in_place else gamma) / n_states * total
+            in_place_helps &= not (in_place and age > 2 and excess > previous)
         if checking:
             # After a surprise, the margin that this sweep marked by was too narrow.
             earlier, shortening = np.inf, shortening and excess <= 4 * previous
         elif age % 8 == 0 and not deterministic:
             # The rate is poor until the policy has settled, so it does not count at first.
             slow = np.log(excess) > np.log(earlier / excess) * (budget - spent) / cost / 8
-            hopeless = slow and (widest == 1 or 8 * spent > budget)
-            earlier = excess
+            hopeless, earlier = slow and (n_rows == n_states or 8 * spent > budget), excess
         hopeless |= spent >= budget
         nearly = excess <= 1 or excess * excess < previous < np.inf
-        checking = hopeless or nearly or (shortens and age == _SHORTLIST_SWEEPS)
-        if checking or sweep == 1:
-            rows, listed, rewards, age = dynamics, choices, all_rewards, 1
+        checking = hopeless or nearly or (shortens and age == _OLDEST)
+        if checking:
+            rows, age = model, 1
         elif shortening:
-            listed = kept(listed, close)
-            if age == _SHORTENING_AGES[-1]:
-                rows, listed, rewards = _packed(rows, listed, weights, values.shape[1])
-    return values, shift, width, report[_LEAD]
+            _shorten(rows, scratch.close, scratch.shortlist)
+            rows = scratch.read_only_shortlist
+    for state in range(n_states):
+        store(values, state, load(old, state))
+    store(summary, SHIFT, reach * (least + most) / 2.0)
+    store(summary, WIDTH, where_above(span, enough, np.inf, reach * span))
+    store(summary, LEAD, lead)
 
 
-@compiled
-def optimize_blocks(
-    dynamics: Dynamics, choices: Choices, initial: Floats, preferences: Floats, tolerance: Floats,
-    budget: int, deterministic: bool, known_values: Floats, nearest: Ints, summary: Floats,
-    policies: Ints, everywhere: Floats, rows: Ints,
-) -> None:  # fmt: skip
-    """Value iteration for these rows of preferences, from `known_values[nearest]` if there are any.
-
-    A row of `summary` gets the start's value, the width of its bounds, and the least lead of a
-    greedy action over the runner-up. Unless they are empty, a row of `policies` gets the greedy
-    pairs, and a column of `everywhere` gets each state's value.
-    """
-    n_states, end, cold = len(initial), len(dynamics.offsets) - 2, len(known_values) == 0
-    columns = 1 if len(rows) == 1 else LANES
-    weights = lanes_array(preferences.shape[1], LANES)
-    greedy = lanes_array(n_states if len(policies) else 0, columns)
-    block, block_tolerance = np.empty(LANES, np.int64), np.empty(LANES)
-    for first in range(0, len(rows), LANES):
-        used, values = min(LANES, len(rows) - first), lanes_array(n_states, columns)
-        for lane in range(LANES):
-            block[lane] = rows[first + min(lane, used - 1)]
-            block_tolerance[lane] = tolerance[block[lane]]
-            for i in range(len(weights)):
-                weights[i, lane] = preferences[block[lane], i]
-        for state in range(0 if cold else n_states):
-            for lane in range(columns):
-                for i in range(len(weights)):
-                    known = known_values[nearest[block[lane]], state, i]
-                    values[state, lane] += weights[i, lane] * known
-        values, shift, width, lead = _iterate(
-            dynamics, choices, weights, values, cold, block_tolerance, budget, deterministic, greedy
-        )
-        for lane in range(used):
-            summary[block[lane], 1], summary[block[lane], 2] = width[lane], lead[lane]
-        for state in range(n_states):
-            live = choices.pairs[choices.first[state]] != end
-            for lane in range(used if len(policies) else 0):
-                policies[block[lane], state] = np.int32(greedy[state, lane]) if live else end
-            for lane in range(used if live and initial[state] > 0 else 0):
-                summary[block[lane], 0] += initial[state] * (values[state, lane] + shift[lane])
-            for lane in range(used if len(everywhere) else 0):
-                value = values[state, lane] + shift[lane]
-                # The shift must not blur a value that is exactly 0.
-                everywhere[state, block[lane]] = value if live and abs(value) > width[lane] else 0.0
+@lean
+def settle_components(
+    model: Rows, gamma: float, order: Ints, bounds: Ints, values: Floats, scratch: Scratch
+) -> None:
+    """Sweep the states `order[bounds[k]:bounds[k + 1]]` to and fro until they settle, for each k."""
+    zero, nothing = filled(values, 0.0), values[:0]
+    for k in range(len(bounds) - 1):
+        states = order[bounds[k] : bounds[k + 1] : 1]
+        for _sweeps in range(_MOST_LOCAL_SWEEPS):
+            states = states[::-1]
+            least, most, _, size, _ = _sweep(
+                model, gamma, states, values, values, zero, scratch.options, zero,
+                scratch.close[:0], nothing,
+            )  # fmt: skip
+            if not any_above(larger(most, zero - least), _ROUNDING * size):
+                break
 
 
-def evaluate_by_sweeps(dynamics: Dynamics, policy: Choices, budget: int) -> Floats | None:
-    """The returns (S, d) to full precision, an objective a lane; None if over budget."""
-    n_states, d = len(policy.pairs), dynamics.rewards.shape[2]
-    returns, summary = np.empty((n_states, d)), np.zeros((d, 3))
-    optimize_blocks(
-        dynamics, policy, frozen(np.zeros(n_states)), np.eye(d), np.zeros(d), budget, False,
-        np.empty((0, 0, 0)), np.zeros(d, np.int64), summary, np.empty((0, 0), np.int32), returns,
-        np.arange(d),
-    )  # fmt: skip
-    return returns if np.isfinite(summary[:, 1]).all() else None
+@lean
+def write_policies(greedy: Floats, pairs: Ints, policies: Ints) -> None:
+    """Turn the greedy rows (S, lanes) into `policies` (n, S) of pairs."""
+    for state in range(len(greedy)):
+        for lane in range(len(policies)):
+            policies[lane, state] = pairs[np.uint64(greedy[state, lane])]

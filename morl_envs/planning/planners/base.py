@@ -8,6 +8,7 @@ import numpy as np
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.compiled import run_on_threads
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.planners.policy_evaluation import return_from_the_start
 from morl_envs.planning.planners.problem import WORK_PER_TASK, Problem
 
 
@@ -25,6 +26,11 @@ class WarmStart(NamedTuple):
     policies: Ints
     returns: Floats
     nearest: Ints
+
+    def values(self, rows: Ints, weights: Floats) -> Floats:
+        """The values (rows, S) from which these rows of `weights` start."""
+        values: Floats = (self.returns[self.nearest[rows]] @ weights[rows, :, None])[..., 0]
+        return values
 
 
 class Planner(ABC):
@@ -50,9 +56,9 @@ class Planner(ABC):
     ) -> Optima:
         """Solve for each row of `weights`. Below its `threshold`, only a row's value is of use."""
 
-    @abstractmethod
-    def returns(self, policy: Ints) -> tuple[Floats, Floats | None]:
-        """The return from the start (d,) and, where it can warm a start, from every state."""
+    def returns(self, policy: Ints) -> Floats:
+        """The return (d,) from the start."""
+        return return_from_the_start(self.problem, policy)
 
     def actions(self, policies: Ints) -> Ints:
         """Policies of pairs as policies of actions."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats
 from morl_envs.planning.planners.base import Optima, Planner, WarmStart
 from morl_envs.planning.planners.policy_evaluation import Evaluation, evaluate_policy
 from morl_envs.planning.planners.policy_iteration import make_exact, solve_exactly
@@ -40,7 +40,3 @@ class DiscountedPlanner(Planner):
 
         make_exact(problem, weights, optima, np.flatnonzero(failed | may_tie), solve_row)
         return optima
-
-    def returns(self, policy: Ints) -> tuple[Floats, Floats]:
-        everywhere = evaluate_policy(self.problem, policy).returns
-        return self.problem.initial @ everywhere, everywhere

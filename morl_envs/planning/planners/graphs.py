@@ -37,6 +37,12 @@ def reached_from(graph: Any, sources: Bools) -> Bools:
     return np.isfinite(steps_from(graph, sources))
 
 
+def ordered_components(graph: Any) -> tuple[Ints, Ints]:
+    """The states by strong component, each after those that it leads to; and where each begins."""
+    _, component = csgraph.connected_components(graph, connection="strong")
+    return np.argsort(component, kind="stable"), offsets_of(np.bincount(component))
+
+
 def closed_classes(chain: Any, can_end: Bools) -> Ints:
     """A label for each state of a class that the chain never leaves, and -1 for the others."""
     chain = chain.copy()

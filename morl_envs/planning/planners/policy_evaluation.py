@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints, frozen
-from morl_envs.planning.kernels.paths import follow_paths
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs.planning.kernels.improvement import ROUNDING
+from morl_envs.planning.kernels.paths import follow_paths, push_mass
 from morl_envs.planning.kernels.rows import Choices
-from morl_envs.planning.kernels.sweeps import evaluate_by_sweeps
 from morl_envs.planning.planners.linear import solve_chain
-from morl_envs.planning.planners.problem import Problem
+from morl_envs.planning.planners.problem import MANY_STATES, Problem
+from morl_envs.planning.planners.sweeper import Sweeper
 
 # Full precision takes up to about this many sweeps on a chain that mixes well.
 _SWEEPS_TO_EVALUATE = 64
@@ -27,22 +28,62 @@ class Evaluation(NamedTuple):
 
 def evaluate_policy(problem: Problem, policy: Ints) -> Evaluation:
     """With no discount, the policy must surely end."""
-    dynamics, n_states = problem.dynamics, problem.n_states
+    rewards, n_states, d = problem.dynamics.rewards[0], problem.n_states, len(problem.objectives)
     if problem.deterministic:
-        returns = np.empty((n_states, len(problem.objectives)))
-        follow_paths(dynamics, policy, returns)
-        return Evaluation(policy, returns)
-    sweep_work = 15 * n_states + problem.sweep_work * n_states // len(problem.choices.pairs)
-    if (budget := problem.solve_work // sweep_work) >= _SWEEPS_TO_EVALUATE:
-        rows, ends_soon = Choices(np.arange(n_states + 1), policy), True
-        if problem.gamma == 1:
-            # On a chain that barely ends the returns may stand still, but its steps keep counting.
-            steps = dynamics._replace(rewards=frozen(np.ones((1, problem.end + 1, 1))))
-            ends_soon = evaluate_by_sweeps(steps, rows, budget) is not None
-        if ends_soon and (swept := evaluate_by_sweeps(dynamics, rows, budget)) is not None:
+        return Evaluation(
+            policy, _returns_along_paths(problem, policy, np.arange(n_states)[::-1].copy())
+        )
+    if (budget := _sweeps_worth_trying(problem)) >= _SWEEPS_TO_EVALUATE:
+        sweeper = Sweeper(problem, Choices(np.arange(n_states + 1), policy), d, budget)
+        # On a chain that barely ends the returns may stand still, but its steps keep counting.
+        steps = np.ones((problem.end + 1, d)) if problem.gamma == 1 else None
+        if (steps is None or sweeper.returns(steps) is not None) and (
+            swept := sweeper.returns(rewards)
+        ) is not None:
             return Evaluation(policy, swept)
     chain = problem.continuation[policy]
-    return Evaluation(policy, *chain_returns(chain, dynamics.rewards[0][policy], problem.gamma))
+    return Evaluation(policy, *chain_returns(chain, rewards[policy], problem.gamma))
+
+
+def return_from_the_start(problem: Problem, policy: Ints) -> Floats:
+    """The return (d,). On a large model it follows the start's mass, one number for each state."""
+    if problem.deterministic:
+        starts = np.flatnonzero(problem.initial)
+        return problem.initial[starts] @ _returns_along_paths(problem, policy, starts)[starts]
+    large = problem.n_states > MANY_STATES and problem.gamma < 1
+    if large and _sweeps_worth_trying(problem) >= _SWEEPS_TO_EVALUATE:
+        chain = problem.continuation[policy]
+        chain.data *= problem.gamma
+        if (visits := _discounted_visits(chain, problem.initial)) is not None:
+            return visits @ problem.dynamics.rewards[0].take(policy, axis=0)
+    return problem.initial @ evaluate_policy(problem, policy).returns
+
+
+def _discounted_visits(chain: Any, initial: Floats) -> Floats | None:
+    """Once a sweep only shrinks the mass, the rest is a geometric series. None if none does."""
+    mass, moved, visits = initial.copy(), np.empty(len(initial)), np.zeros(len(initial))
+    for sweep in range(2 * _SWEEPS_TO_EVALUATE):
+        before = mass.copy() if sweep % 3 == 0 else None
+        push_mass(chain.indptr, chain.indices, chain.data, mass, moved)
+        visits += moved
+        if before is not None:
+            ratio = mass.sum() / (before.sum() or 1.0)
+            if np.abs(mass - ratio * before).sum() <= ROUNDING:
+                return visits + moved * (ratio / (1 - ratio))
+    return None
+
+
+def _sweeps_worth_trying(problem: Problem) -> int:
+    """How many sweeps of one policy cost as much as a linear solve."""
+    share = problem.sweep_work * problem.n_states // len(problem.choices.pairs)
+    return problem.solve_work // (15 * problem.n_states + share)
+
+
+def _returns_along_paths(problem: Problem, policy: Ints, starts: Ints) -> Floats:
+    returns, discount = np.empty((len(policy), len(problem.objectives))), np.zeros(len(policy))
+    status, path = np.zeros((2, len(policy)), np.int32)
+    follow_paths(problem.dynamics, policy, starts, returns, discount, status, path)
+    return returns
 
 
 def chain_returns(chain: Any, rewards: Floats, gamma: float) -> tuple[Floats, bool]:

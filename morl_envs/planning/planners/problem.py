@@ -14,6 +14,7 @@ from morl_envs.planning.planners.linear import solve_work
 
 WORK_PER_TASK = 1_000_000
 """The least worth giving to a thread. Work is counted in multiply-adds, of about a nanosecond."""
+MANY_STATES, _SMALL_COMPONENT = 20_000, 2_000
 # A weight this small beside the others could hide a dominated return within the tolerance.
 _NEGLIGIBLE_WEIGHT = 1e-4
 
@@ -35,11 +36,11 @@ class Problem:
         ongoing = self._outcomes.where(~model.outcomes.terminated)
         self._ongoing = ongoing._replace(offsets=np.append(ongoing.offsets, ongoing.offsets[-1]))
         given = model.rewards.reshape(-1, self.end, model.n_objectives)
-        rewards = np.zeros((len(given), self.end + 1, model.n_objectives))
-        rewards[:, :-1] = given
-        rewards[:, np.flatnonzero(~self.playable)] = 0.0
+        rewards = np.concatenate([given, np.zeros_like(given[:, :1])], axis=1)
+        if not self.playable.all():
+            rewards[:, np.flatnonzero(~self.playable)] = 0.0
         arrays = (self._ongoing.offsets, ongoing.next_state, ongoing.probability, rewards)
-        can_end = model.gamma == 1 or bool(model.outcomes.terminated.any())
+        can_end = bool(model.gamma == 1 or model.outcomes.terminated.any() or model.terminal.any())
         self.dynamics = Dynamics._make([*map(frozen, arrays), model.gamma, can_end])
         self.choices = self.choices_among(self.playable)
         self.sweep_work = len(ongoing.probability) + len(self.choices.pairs) * (2 + given.shape[2])
@@ -69,6 +70,18 @@ class Problem:
     @cached_property
     def deterministic(self) -> bool:
         return bool(np.diff(self.dynamics.offsets).max() <= 1)
+
+    @cached_property
+    def components(self) -> tuple[Ints, Ints] | None:
+        """`graphs.ordered_components` of a large deterministic model, where they are all small.
+
+        Values can then be settled one component at a time, within the processor's cache.
+        """
+        if self.n_states <= MANY_STATES or not self.deterministic:
+            return None
+        graph = graphs.state_graph(self.continuation, self.playable)
+        order, bounds = graphs.ordered_components(graph)
+        return (order, bounds) if np.diff(bounds).max() <= _SMALL_COMPONENT else None
 
     @cached_property
     def first_pair(self) -> Ints:

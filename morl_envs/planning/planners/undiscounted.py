@@ -85,10 +85,6 @@ class UndiscountedPlanner(Planner):
         make_exact(problem, weights, optima, rows, solve_row)
         return optima
 
-    def returns(self, policy: Ints) -> tuple[Floats, Floats]:
-        everywhere = evaluate_policy(self.problem, policy).returns
-        return self.problem.initial @ everywhere, everywhere
-
     @cached_property
     def _proper(self) -> Evaluation:
         return evaluate_policy(self.problem, self._proper_policy)

@@ -1,6 +1,6 @@
 """Value iteration for many preferences, for as long as it costs less than policy iteration."""
 
-from threading import Event
+from threading import Event, get_ident
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.compiled import run_on_threads
 from morl_envs.planning.kernels.lanes import LANES
 from morl_envs.planning.kernels.rows import Choices
-from morl_envs.planning.kernels.sweeps import optimize_blocks
 from morl_envs.planning.planners.base import Optima, WarmStart
 from morl_envs.planning.planners.problem import Problem
+from morl_envs.planning.planners.sweeper import Sweeper
 
 _SHORT_SWEEP = 5_000
 # Policy iteration takes about this many solves.
@@ -26,34 +26,35 @@ def value_iteration(
     The error is infinite where it did not converge. If the first block fails, no other is tried.
     """
     count = len(weights)
-    summary = np.tile([0.0, np.inf, 0.0], (count, 1))
+    values, error, lead = np.zeros(count), np.full(count, np.inf), np.zeros(count)
     policies = np.empty((count, problem.n_states), dtype=np.int32)
     budget = _SOLVES * min(count, LANES) * problem.solve_work // problem.sweep_work
-    known = np.empty((0, 0, 0)) if warm is None else warm.returns
-    nearest = np.zeros(count, np.int64) if warm is None else warm.nearest
     # Neighbours share their shortlists, which only pays where sweeps are long.
     order: Ints = np.arange(count)
-    if problem.sweep_work > _SHORT_SWEEP:
+    if problem.sweep_work > _SHORT_SWEEP and count > LANES:
         order = _by_neighbourhood(weights * problem.reward_scale)
-
     probe, failed = slice(0, min(count, LANES)), Event()
+    sweepers: dict[int, Sweeper] = {}
 
-    def iterate(rows: slice) -> None:
+    def solve_rows(task: slice) -> None:
         if failed.is_set():
             return
-        optimize_blocks(
-            problem.dynamics, choices, problem.initial, weights, tolerance,
-            max(_FEWEST_SWEEPS, budget), problem.deterministic, known, nearest, summary, policies,
-            np.empty((0, 0)), order[rows],
-        )  # fmt: skip
-        if rows is probe and np.isinf(summary[order[probe], 1]).all():
+        if get_ident() not in sweepers:
+            sweepers[get_ident()] = Sweeper(problem, choices, count, max(_FEWEST_SWEEPS, budget))
+        sweeper, rows = sweepers[get_ident()], order[task]
+        start = None if warm is None else warm.values(rows, weights)
+        swept = sweeper.run(problem.dynamics.rewards[0], weights[rows], tolerance[rows], start)
+        live_start = problem.initial * sweeper.live
+        values[rows] = swept.values @ live_start + swept.shift * live_start.sum()
+        error[rows], lead[rows], policies[rows] = swept.width / 2, swept.lead, swept.policies
+        if task is probe and np.isinf(swept.width).all():
             failed.set()
 
-    run_on_threads(iterate, [probe, *problem.tasks(range(probe.stop, count), 20)])
+    run_on_threads(solve_rows, [probe, *problem.tasks(range(probe.stop, count), 20)])
     if failed.is_set():  # What other threads did meanwhile must not change the result.
-        summary[order[probe.stop :]] = 0.0, np.inf, 0.0
-        policies[order[probe.stop :]] = policies[order[0]]
-    return Optima(summary[:, 0], summary[:, 1] / 2, policies), summary[:, 2]
+        others = order[probe.stop :]
+        values[others], error[others], policies[others] = 0.0, np.inf, policies[order[0]]
+    return Optima(values, error, policies), lead
 
 
 def _by_neighbourhood(weights: Floats) -> Ints:
