@@ -1,6 +1,6 @@
 """The sparse, immutable model of a finite decision problem with several objectives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -18,7 +18,8 @@ class MOMDP:
     """A multi-objective Markov decision process with S states, A actions and d objectives.
 
     Args:
-        transitions: (S, A, S), or SciPy-sparse (S * A, S) with row `s * A + a`.
+        transitions: (S, A, S), SciPy-sparse (S * A, S) with row `s * A + a`, or a list with a
+            sparse (S, S) matrix for each action.
         rewards: (S, A, d), or (H, S, A, d) where they depend on the step.
         initial: a state, or a distribution (S,).
         terminal: states that end an episode, as indices or a mask. Their rows are ignored.
@@ -31,6 +32,7 @@ class MOMDP:
         states, actions: labels, or observations, by index.
         rewards_are_means: the rewards are random and only their means are known. That is enough
             for every question about expected returns, and not for one about a single episode's.
+        sources: where settings came from, for results to quote, as `{"start": "the first row"}`.
 
     Raises:
         ValueError: a shape is wrong, a row is no distribution, or a reward is not finite.
@@ -49,6 +51,7 @@ class MOMDP:
     states: Sequence[Any]
     actions: Sequence[Any]
     rewards_are_means: bool
+    sources: Mapping[str, str]
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class MOMDP:
         states: Sequence[Any] | None = None,
         actions: Sequence[Any] | None = None,
         rewards_are_means: bool = False,
+        sources: Mapping[str, str] | None = None,
     ) -> None:
         table = checks.float_array("rewards", rewards)
         if table.ndim not in (3, 4) or not table.size:
@@ -77,6 +81,7 @@ class MOMDP:
         self.__dict__.update(
             rewards=table,
             rewards_are_means=bool(rewards_are_means),
+            sources={str(name): str(source) for name, source in (sources or {}).items()},
             objectives=names,
             signs=checks.objective_signs(minimize, names),
             gamma=checks.number("gamma", gamma, 0, 1),
@@ -120,6 +125,7 @@ class MOMDP:
         minimize: Iterable[int | str] = (),
         states: Sequence[Any] | None = None,
         actions: Sequence[Any] | None = None,
+        sources: Mapping[str, str] | None = None,
     ) -> Self:
         """The general form: a row for each outcome, whose reward and termination are its own.
 
@@ -188,7 +194,7 @@ class MOMDP:
         )
         model = cls(
             outcomes, np.zeros(shape), initial, terminal, allowed, gamma, horizon, objectives,
-            minimize=minimize, states=states, actions=actions,
+            minimize=minimize, states=states, actions=actions, sources=sources,
         )  # fmt: skip
         if (empty_starts := terminal & (model.initial > 0)).any():
             raise ValueError(
@@ -216,6 +222,10 @@ class MOMDP:
             given["rewards_are_means"] = self.rewards_are_means
         if np.shape(changes.get("rewards", self.rewards))[-1:] == (self.n_objectives,):
             given |= {"objectives": self.objectives, "minimize": np.flatnonzero(self.signs < 0)}
+        changed = {"start" if name == "initial" else name for name in changes}
+        given["sources"] = {
+            name: text for name, text in self.sources.items() if name not in changed
+        }
         return type(self)(**given | changes)
 
     @property

@@ -45,16 +45,21 @@ class Outcomes(NamedTuple):
 
 
 def outcomes_of_matrix(transitions: Any, n_states: int, n_actions: int) -> Outcomes:
-    """Copy dense (S, A, S) or sparse (S * A, S) transitions. Nothing terminates yet."""
+    """Copy transitions in any of `MOMDP`'s forms. Nothing terminates yet."""
     flat = (n_states * n_actions, n_states)
-    if not sparse.issparse(transitions):
+    if _lists_sparse_matrices(transitions):
+        transitions = _interleaved(transitions, n_states, n_actions)
+    elif not sparse.issparse(transitions):
         transitions = checks.float_array("transitions", transitions)
         if transitions.shape == (n_states, n_actions, n_states):
             transitions = transitions.reshape(flat)
     if transitions.shape != flat:
+        by_action = transitions.shape == (n_actions, n_states, n_states)
         raise ValueError(
             f"transitions has shape {transitions.shape}, but rewards has {n_states} states and "
             f"{n_actions} actions; give {(n_states, n_actions, n_states)}, or sparse {flat}"
+            + "; for a matrix for each action, pass np.stack(transitions, axis=1)"
+            * by_action
         )
     matrix = sparse.csr_array(transitions, dtype=np.float64, copy=True)
     matrix.check_format()
@@ -66,6 +71,25 @@ def outcomes_of_matrix(transitions: Any, n_states: int, n_actions: int) -> Outco
         np.zeros(matrix.nnz, dtype=np.bool_),
         None,
     )
+
+
+def _lists_sparse_matrices(transitions: Any) -> bool:
+    of_objects = isinstance(transitions, np.ndarray) and transitions.dtype == object
+    listed = isinstance(transitions, list | tuple) or (of_objects and transitions.ndim == 1)
+    return listed and any(map(sparse.issparse, transitions))
+
+
+def _interleaved(matrices: Any, n_states: int, n_actions: int) -> Any:
+    """A matrix (S, S) for each action, as pymdptoolbox holds a model, as one of (S * A, S)."""
+    shapes = [np.shape(matrix) for matrix in matrices]
+    if shapes != [(n_states, n_states)] * n_actions:
+        raise ValueError(
+            f"transitions lists {len(shapes)} matrices of shape {sorted(set(shapes))}, but rewards "
+            f"has {n_states} states and {n_actions} actions; give one of shape "
+            f"{(n_states, n_states)} for each action, and rewards of shape (S, A, d)"
+        )
+    stacked = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return stacked[np.arange(n_states * n_actions).reshape(n_actions, n_states).T.ravel()]
 
 
 def normalized(outcomes: Outcomes, playable: Bools, name_pair: Callable[[int], str]) -> Outcomes:

@@ -9,7 +9,8 @@ from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import Outcomes
 
-_MODEL_TERMS = ("gamma", "horizon", "objectives", "minimize", "rewards_are_means")
+_MODEL_TERMS = ("gamma", "horizon", "objectives", "minimize")
+_SINCE_VERSION_2 = ("rewards_are_means", "sources")
 _MODEL_ARRAYS = ("rewards", "initial", "terminal", "allowed")
 
 
@@ -23,7 +24,9 @@ def save_model(model: MOMDP, path: PathLike) -> None:
     Raises:
         OSError: the file cannot be written.
     """
-    header: dict[str, Any] = {name: getattr(model, name) for name in _MODEL_TERMS}
+    header: dict[str, Any] = {
+        name: getattr(model, name) for name in _MODEL_TERMS + _SINCE_VERSION_2
+    }
     arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS}
     arrays |= {name: array for name, array in model.outcomes._asdict().items() if array is not None}
     for name, labels in (("states", model.states), ("actions", model.actions)):
@@ -64,5 +67,6 @@ def load_model(path: PathLike) -> MOMDP:
         # Kernels trust the indices, so a file's must be checked.
         outcomes.matrix(len(arrays["initial"])).check_format()
         given: dict[str, Any] = {name: arrays[name] for name in _MODEL_ARRAYS}
-        header = {"rewards_are_means": False} | header  # Version 1 does not say.
-        return MOMDP(outcomes, **given | labels | {name: header[name] for name in _MODEL_TERMS})
+        given |= {name: header[name] for name in _MODEL_TERMS}
+        given |= {name: header[name] for name in _SINCE_VERSION_2 if name in header}
+        return MOMDP(outcomes, **given | labels)

@@ -34,6 +34,11 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
         InfiniteReturnError: with no discount and no horizon, the policy collects for ever.
     """
     problem, given = planner_for(model).problem, np.asarray(policy)
+    if given.dtype == object and given.ndim == 0:
+        raise TypeError(
+            f"policy must be an array of actions or probabilities, not a {type(policy).__name__}; "
+            "what the planners give has its exact return in .returns, and rollout plays any policy"
+        )
     by_step = [(), (model.horizon,)] if model.horizon else [()]
     action_shapes = [(*steps, model.n_states) for steps in by_step]
     if given.dtype.kind in "iu" and given.shape in action_shapes:

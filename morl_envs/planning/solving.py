@@ -18,6 +18,7 @@ from morl_envs.planning.planners.base import Optima, Planner
 from morl_envs.planning.planners.discounted import DiscountedPlanner
 from morl_envs.planning.planners.episodic import EpisodicPlanner
 from morl_envs.planning.planners.undiscounted import UndiscountedPlanner
+from morl_envs.planning.policies import PolicyArray
 
 _DEFAULT_TOLERANCE = 1e-6
 # Models with less work in a sweep than this get full precision, which costs them next to nothing.
@@ -46,9 +47,9 @@ class Solution:
     policy: Ints
     """Actions (S,), or (H, S) with a horizon."""
 
-    def __init__(self, planner: Planner, optima: Optima, single: bool) -> None:
-        self._planner, self._pairs, self._single = planner, optima.policies, single
-        actions = planner.actions(optima.policies)
+    def __init__(self, model: MOMDP, optima: Optima, single: bool) -> None:
+        self._planner, self._pairs, self._single = planner_for(model), optima.policies, single
+        actions = PolicyArray(self._planner.actions(optima.policies), model)
         self.value = float(optima.values[0]) if single else optima.values.copy()
         self.policy = actions[0] if single else actions
 
@@ -101,4 +102,4 @@ def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solu
         f"solving for {len(weights):,} preference(s) with policies of shape {problem.policy_shape}",
         "give fewer preferences at a time, or a shorter horizon",
     )
-    return Solution(planner, planner.optimize(weights, tolerances), given.ndim == 1)
+    return Solution(model, planner.optimize(weights, tolerances), given.ndim == 1)

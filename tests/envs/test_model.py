@@ -22,6 +22,9 @@ def test_dense_sparse_and_outcome_forms_agree():
     for model in (
         me.MOMDP(P, R),
         me.MOMDP(sparse.coo_matrix(P.reshape(8, 4)), R),
+        me.MOMDP([sparse.csr_matrix(P[:, 0]), sparse.coo_array(P[:, 1])], R),
+        me.MOMDP((P[:, 0], sparse.lil_matrix(P[:, 1])), R),
+        me.MOMDP(np.array([sparse.csr_matrix(P[:, k]) for k in (0, 1)], dtype=object), R),
         me.MOMDP.from_outcomes(s, a, y, P[s, a, y], R[s, a]),
     ):
         np.testing.assert_allclose(model.transitions.toarray(), P.reshape(8, 4))
@@ -64,6 +67,8 @@ def test_ignored_rows_may_hold_anything():
         ({"transitions": changed(P, (2, 1), [2, -1, 0, 0])}, "state 2, action 1 .*negative"),
         ({"transitions": changed(P, (1, 0, 0), np.nan)}, "state 1, action 0 .*NaN"),
         ({"transitions": P[:3]}, "shape"),
+        ({"transitions": [P[:, 0], P[:, 1]]}, r"np.stack\(transitions, axis=1\)"),
+        ({"transitions": [sparse.csr_array(P[:, 0])] * 3}, "lists 3 matrices .* 2 actions"),
         ({"rewards": changed(R, (3, 1, 0), np.nan)}, "state 3, action 1 pays NaN"),
         ({"rewards": R[..., 0]}, "rewards has shape"),
         ({"rewards": np.stack([R, R]), "horizon": 3}, "horizon is 3"),
@@ -85,3 +90,11 @@ def test_bad_arguments_name_the_place(arguments, message):
 def test_a_live_state_with_no_outcome_is_named():
     with pytest.raises(ValueError, match="'limbo' is entered but has no action"):
         me.MOMDP.from_outcomes(["here"], ["go"], ["limbo"], [1], [[0]])
+
+
+def test_a_setting_keeps_its_source_until_it_is_changed(tmp_path):
+    sources = {"start": "the first row", "gamma": "the file"}
+    me.save_model(me.MOMDP(P, R, sources=sources), tmp_path / "model.npz")
+    model = me.load_model(tmp_path / "model.npz")
+    assert model.sources == model.replace(horizon=3).sources == sources
+    assert model.replace(initial=1).sources == {"gamma": "the file"}

@@ -8,9 +8,18 @@ from scipy.sparse.linalg import spsolve
 
 import morl_envs as me
 from morl_envs.planning.evaluation import state_returns
+from morl_envs.planning.planners import problem
 from morl_envs.planning.planners.linear import solve_chain
+from morl_envs.planning.solving import planner_for
 from tests import reference
-from tests.models import all_policies, one_shot, random_arrays, random_model, toy_text_model
+from tests.models import (
+    all_policies,
+    one_shot,
+    random_arrays,
+    random_model,
+    same_points,
+    toy_text_model,
+)
 
 seeds = st.integers(0, 10**6)
 
@@ -288,3 +297,46 @@ def test_bad_policies_are_named(policy, message):
 def test_work_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(me.TooLargeError, match=r"needs about [\d,.]+ GB"):
         me.solve(random_model(0, horizon=10**12), [1, 1])
+
+
+def test_what_is_no_table_is_refused_with_the_cure():
+    model = random_model(0)
+    with pytest.raises(TypeError, match=r"not a Mixture; .*\.returns"):
+        me.evaluate(model, me.solve_constrained(model, 0))
+
+
+def test_a_large_models_return_matches_the_returns_of_its_states():
+    rng, S = np.random.default_rng(0), 21_000
+    rows = np.repeat(np.arange(S), 4)
+    P = sparse.csr_array((np.full(4 * S, 0.25), (rows, rng.integers(S, size=4 * S))), (S, S))
+    R = np.dstack([rng.normal(size=(S, 1)), np.zeros((S, 1))])
+    for gamma, terminal in ((0.9, ()), (0.9999, ()), (0.99, range(1, 500))):
+        model = me.MOMDP(P, R, terminal=list(terminal), gamma=gamma)
+        best = me.solve(model, [1, 1], tolerance=1e-9)
+        expected = state_returns(model, best.policy)[0]
+        np.testing.assert_allclose([*best.returns, best.value], [*expected, expected[0]], atol=1e-8)
+        assert best.returns[1] == 0
+
+
+@pytest.mark.parametrize("gamma", [0.9, 0.999, 1])
+def test_settling_by_components_changes_no_answer(monkeypatch, gamma):
+    """Rooms of 5 states with doors to later rooms, in a shuffled order, and many ties."""
+    rng, S, A = np.random.default_rng(0), 200, 3
+    state, action = np.divmod(np.arange(S * A), A)
+    target = state // 5 * 5 + np.where(action, rng.integers(5, size=S * A), rng.integers(5, 20))
+    rewards = rng.integers(-1, 2 + (gamma < 1), (S * A, 3)) - (action > 0)[:, None] * 1.0
+    name = rng.permutation(S)
+    rows = name[state], action, name[target % S], np.ones(S * A), rewards, target >= S
+
+    def answers():
+        model = me.MOMDP.from_outcomes(*rows, initial=name[0], gamma=gamma)
+        return me.coverage_set(model), me.solve(model, me.preference_lattice(3, 3)), model
+
+    front, best, model = answers()
+    monkeypatch.setattr(problem, "MANY_STATES", 100)
+    settled_front, settled, settled_model = answers()
+    assert planner_for(settled_model).problem.components is not None
+    assert same_points(settled_front.returns, front.returns)
+    np.testing.assert_allclose(settled.value, best.value, atol=1e-9)
+    earned = [me.evaluate(model, policy) for policy in settled_front.policies]
+    np.testing.assert_allclose(earned, settled_front.returns, atol=1e-9)

@@ -17,6 +17,7 @@ from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.constrained.loops import with_loops
 from morl_envs.planning.constrained.search import ColumnSearch, Limit
+from morl_envs.planning.policies import PolicyArray
 
 
 class InfeasibleError(ValueError):
@@ -95,7 +96,8 @@ def solve_constrained(
     prices = dict.fromkeys((model.objectives[limit.objective] for limit in limits), 0.0)
     for limit, dual in zip(limits, answer.duals, strict=True):
         prices[model.objectives[limit.objective]] -= float(goal.sum() * limit.side * dual)
-    return Mixture(weights @ returns, weights, policies, returns, prices, model.objectives)
+    tables = PolicyArray(policies, model)
+    return Mixture(weights @ returns, weights, tables, returns, prices, model.objectives)
 
 
 def _limits(name: str, given: Mapping[Any, float] | None, side: int, model: MOMDP) -> list[Limit]:

@@ -26,6 +26,7 @@ from morl_envs.planning.fronts.corners import (
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.planners.base import Optima, WarmStart
 from morl_envs.planning.planners.policy_evaluation import evaluate_policy
+from morl_envs.planning.policies import PolicyArray
 from morl_envs.planning.solving import planner_for
 
 # The most array entries held for one batch of policies, and for warm starts.
@@ -226,9 +227,10 @@ class _Search:
             keep[j] = values[j] > values[keep].max(initial=-np.inf) + centres[j] @ self.noise / 100
         returns = self.points * self.model.signs + 0.0
         order = [j for j in np.lexsort(returns.T[::-1]) if keep[j]]
+        actions = [self.planner.actions(self.candidates[j].policy) for j in order]
         return Front(
             returns[order],
-            np.array([self.planner.actions(self.candidates[j].policy) for j in order]),
+            PolicyArray(actions, self.model),
             centres[order],
             float(loss[real].max(initial=0.0)),
             complete,

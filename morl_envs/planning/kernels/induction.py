@@ -24,7 +24,7 @@ def backward_induction(
 
     `values` (2, 2 S, 8) starts as zeros. Step h writes to `values[h % 2]` each state's value, and
     after it the value for `tie_weights`, by which ties are broken. Any tie that remains goes to the
-    next step's action, which is the one that gets there soonest. `options` and `chosen` are scratch.
+    next step's action, which gets there soonest. `options` and `chosen` are room to work in.
     """
     n_policies, horizon, n_states = policies.shape
     zero, lowest = filled(chosen, 0.0), filled(chosen, -np.inf)

@@ -58,7 +58,7 @@ def _operand(context: Any, builder: Any, value: Any, kind: Any, wide: bool) -> A
 
 
 def _function(emit: Callable[..., Any], result: Any = None) -> Any:
-    """The function that `emit(builder, *operands)` compiles. By default it gives lanes or a float."""
+    """The function that `emit(builder, *operands)` compiles. By default its result is like them."""
 
     def typer(_: Any, *kinds: Any) -> Any:
         wide = any(map(_is_wide, kinds))

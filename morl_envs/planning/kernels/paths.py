@@ -53,7 +53,7 @@ def follow_paths(
 
 @lean
 def push_mass(offsets: Ints, successor: Ints, chance: Floats, mass: Floats, moved: Floats) -> None:
-    """Pass each state's `mass` on to its successors, in turn, and note in `moved` how much it was."""
+    """Pass each state's `mass` on to its successors in turn, and note it in `moved`."""
     last = len(successor) - _AHEAD
     for state in range(len(mass)):
         moved[state], mass[state] = mass[state], 0.0

@@ -137,13 +137,13 @@ def _shorten(rows: Rows, close: Bools, shortlist: Rows) -> None:
             store(shortlist.rewards, n_rows, load(rows.rewards, row))
             row, n_rows = row + ONE, n_rows + np.uint64(close[row])
         shortlist.first[state] = n_rows
-    for row in range(n_rows):
-        entry, end, shortlist.begin[row] = shortlist.begin[row], shortlist.end[row], n_entries
+    for k in range(n_rows):
+        entry, end, shortlist.begin[k] = shortlist.begin[k], shortlist.end[k], n_entries
         while entry < end:
             shortlist.successor[n_entries] = rows.successor[entry]
             shortlist.probability[n_entries] = rows.probability[entry]
             entry, n_entries = entry + ONE, n_entries + ONE
-        shortlist.end[row] = n_entries
+        shortlist.end[k] = n_entries
 
 
 @lean
@@ -181,9 +181,10 @@ def iterate(
         shortening = shortens and (not nearly if checking else age in _SHORTENING_AGES)
         in_place = in_place_helps and not checking and sweep > 1
         new, drift = (old, drift) if in_place else (spare, zero)
+        discount = 0.0 if start == COLD and sweep == 1 else gamma  # Zeros need no looking up.
         least, most, total, size, lead = _sweep(
-            rows, 0.0 if start == COLD and sweep == 1 else gamma, states, old, new, drift, scratch.options,
-            margin, scratch.close[: n_rows * shortening], greedy[: n_states * checking],
+            rows, discount, states, old, new, drift, scratch.options, margin,
+            scratch.close[: n_rows * shortening], greedy[: n_states * checking],
         )  # fmt: skip
         old, spare = new, spare if in_place else old
         if can_end:
@@ -222,7 +223,7 @@ def iterate(
 def settle_components(
     model: Rows, gamma: float, order: Ints, bounds: Ints, values: Floats, scratch: Scratch
 ) -> None:
-    """Sweep the states `order[bounds[k]:bounds[k + 1]]` to and fro until they settle, for each k."""
+    """For each k, sweep `order[bounds[k]:bounds[k + 1]]` to and fro until its values settle."""
     zero, nothing = filled(values, 0.0), values[:0]
     for k in range(len(bounds) - 1):
         states = order[bounds[k] : bounds[k + 1] : 1]

@@ -55,7 +55,7 @@ def return_from_the_start(problem: Problem, policy: Ints) -> Floats:
         chain = problem.continuation[policy]
         chain.data *= problem.gamma
         if (visits := _discounted_visits(chain, problem.initial)) is not None:
-            return visits @ problem.dynamics.rewards[0].take(policy, axis=0)
+            return np.asarray(visits @ problem.dynamics.rewards[0].take(policy, axis=0))
     return problem.initial @ evaluate_policy(problem, policy).returns
 
 
@@ -67,7 +67,7 @@ def _discounted_visits(chain: Any, initial: Floats) -> Floats | None:
         push_mass(chain.indptr, chain.indices, chain.data, mass, moved)
         visits += moved
         if before is not None:
-            ratio = mass.sum() / (before.sum() or 1.0)
+            ratio = float(mass.sum() / (before.sum() or 1.0))
             if np.abs(mass - ratio * before).sum() <= ROUNDING:
                 return visits + moved * (ratio / (1 - ratio))
     return None
@@ -76,7 +76,7 @@ def _discounted_visits(chain: Any, initial: Floats) -> Floats | None:
 def _sweeps_worth_trying(problem: Problem) -> int:
     """How many sweeps of one policy cost as much as a linear solve."""
     share = problem.sweep_work * problem.n_states // len(problem.choices.pairs)
-    return problem.solve_work // (15 * problem.n_states + share)
+    return int(problem.solve_work // (15 * problem.n_states + share))
 
 
 def _returns_along_paths(problem: Problem, policy: Ints, starts: Ints) -> Floats:

@@ -35,7 +35,8 @@ class Problem:
         self._outcomes = model.outcomes._replace(reward=None)
         ongoing = self._outcomes.where(~model.outcomes.terminated)
         self._ongoing = ongoing._replace(offsets=np.append(ongoing.offsets, ongoing.offsets[-1]))
-        given = model.rewards.reshape(-1, self.end, model.n_objectives)
+        d = model.n_objectives
+        given = model.rewards.reshape(-1, self.end, d)
         rewards = np.concatenate([given, np.zeros_like(given[:, :1])], axis=1)
         if not self.playable.all():
             rewards[:, np.flatnonzero(~self.playable)] = 0.0
@@ -43,7 +44,7 @@ class Problem:
         can_end = bool(model.gamma == 1 or model.outcomes.terminated.any() or model.terminal.any())
         self.dynamics = Dynamics._make([*map(frozen, arrays), model.gamma, can_end])
         self.choices = self.choices_among(self.playable)
-        self.sweep_work = len(ongoing.probability) + len(self.choices.pairs) * (2 + given.shape[2])
+        self.sweep_work = len(ongoing.probability) + len(self.choices.pairs) * (2 + d)
         self.reward_scale: Floats = np.array(
             [max(column.max(), -column.min()) for column in np.moveaxis(rewards, 2, 0)]
         )

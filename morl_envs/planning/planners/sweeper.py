@@ -27,7 +27,7 @@ class Swept(NamedTuple):
 
 
 class Sweeper:
-    """Value iteration among some choices, for `count` preferences in all. A thread needs its own."""
+    """Value iteration among some choices, for `count` preferences in all; one for each thread."""
 
     def __init__(self, problem: Problem, choices: Choices, count: int, budget: float) -> None:
         self.problem, self.choices, self.budget = problem, choices, float(budget)
@@ -50,7 +50,7 @@ class Sweeper:
     def run(
         self, rewards: Floats, weights: Floats, tolerance: Floats, start: Floats | None
     ) -> Swept:
-        """Solve for `rewards` (pairs, d) under each of `weights`, from the values `start` (n, S)."""
+        """Solve for `rewards` (pairs, d) under each of `weights`, from values `start` (n, S)."""
         problem, rows, pairs = self.problem, self._rows, self.choices.pairs
         gamma, count = problem.gamma, len(weights)
         blocks, tolerances = self._in_blocks(weights), self._in_blocks(tolerance[:, None])
