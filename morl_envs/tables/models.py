@@ -80,7 +80,7 @@ def read_model(
             "add it, say which it is with the columns option, or use fit if the table is a log"
         )
     outcomes = outcomes_of_table(table, table.probability)
-    initial = table.start(start).weights
+    initial, start_source = table.start(start)
     _check_dead_ends(table, table.probability, initial)
     state_index, states = _renumbered(table.states, table.state)
     action_index, actions = _renumbered(table.actions, table.action)
@@ -98,6 +98,10 @@ def read_model(
         minimize=table.minimize,
         states=states,
         actions=actions,
+        sources={
+            "start": start_source,
+            "objectives": "the objectives option" if objectives else "the columns of numbers",
+        },
     )
     table.warn()
     return model

@@ -39,6 +39,8 @@ def test_termination_belongs_to_the_row():
 def test_the_start():
     rows = "a,go,b,1,0,1 b,go,a,0.5,0,3 b,go,b,0.5,0,"
     assert model_of(rows, ",initial").initial.tolist() == [0.25, 0.75]
+    assert model_of(rows, ",initial").sources["start"] == "column 'initial'"
+    assert model_of("b,go,b,1,0").sources["start"] == "the first row"
     unused = {"columns": {"initial": None}}
     assert model_of(rows, ",initial", **unused).initial.tolist() == [1, 0]
     assert model_of(rows, ",initial", start="b", **unused).initial.tolist() == [0, 1]
