@@ -135,7 +135,10 @@ def _moment(text: str, dayfirst: bool) -> datetime:
         day, month = (numeric[1], numeric[3]) if dayfirst else (numeric[3], numeric[1])
         year = datetime.strptime(numeric[4], "%y" if len(numeric[4]) == 2 else "%Y").year
         text = f"{year}-{month}-{day}{text[numeric.end() :]}"
-    moment = dateutil.parser.parse(text.upper(), default=datetime(1, 1, 1))
+    # A zone counts only as an offset, since names such as EST mean several.
+    moment = dateutil.parser.parse(
+        text.upper(), default=datetime(1, 1, 1), tzinfos=lambda name, offset: offset or None
+    )
     # The library makes up a missing year, and swaps a day and a month that do not fit.
     if moment.year == 1 or re.match(r"\d{4}\W?(1[3-9]|[2-9]\d)", text):
         raise ValueError(text)

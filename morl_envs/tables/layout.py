@@ -39,6 +39,12 @@ class Layout(NamedTuple):
     def used(self) -> list[int]:
         return [*self.roles.values(), *self.state, *self.next_state, *self.objectives]
 
+    def numeric_columns(self, *, banded: bool) -> list[int]:
+        """Those that may show the decimal mark. The steps come last, since they may be dates."""
+        first = [self.roles[r] for r in ("probability", "initial", "count") if r in self.roles]
+        steps = [self.roles["step"]] if "step" in self.roles else []
+        return [*first, *self.objectives, *(self.state if banded else ()), *steps]
+
 
 def find_layout(
     sheet: Sheet,

@@ -98,5 +98,5 @@ def _refuse_close_rows(table: Table, close: Bools, cause: str) -> None:
             row + 1,
             "step",
             f"by column {quoted(table.headers['episode'])}, this {cause} {other}; keep one row for "
-            "each unit and period, or give the period option",
+            "each unit and period, or give the period option ('any' links rows however far apart)",
         )

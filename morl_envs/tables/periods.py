@@ -13,6 +13,8 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 _UNITS = (*_SECONDS, "day", "business day", "week", "month", "quarter", "year")
 # Calendar periods whose length varies, as so many months.
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_DAYS_A_MONTH = 365.25 / 12
+_NAMES = {(7.0, "day"): "week", (3.0, "month"): "quarter", (12.0, "month"): "year"}
 
 
 class Period(NamedTuple):
@@ -23,13 +25,8 @@ class Period(NamedTuple):
     def __str__(self) -> str:
         if self.unit in ("", "any"):
             return self.unit or f"{self.length:g}"
-        for unit, length, name in (
-            ("day", 7, "week"),
-            ("month", 3, "quarter"),
-            ("month", 12, "year"),
-        ):
-            if self == (length, unit):
-                return f"1 {name}"
+        if self in _NAMES:
+            return f"1 {_NAMES[self]}"
         return f"{self.length:g} {self.unit}{'s' * (self.length != 1)}"
 
 
@@ -62,6 +59,11 @@ def periods_between(steps: Steps, same_unit: Bools, period: Period | None) -> tu
         holds, example = ("numbers", "1") if unit else ("dates", "'month' or '7 days'")
         raise ValueError(f"period: the steps are {holds}, so give a period such as {example}")
     spacing = np.diff(_counted_in(unit, steps))
+    if unit == "month":
+        # Over several months the days are a better measure: 80 to 100 of them are a quarter.
+        by_days = np.diff(_counted_in("day", steps)) / _DAYS_A_MONTH
+        period = period or Period(_usual_spacing(np.rint(by_days[same_unit])), unit)
+        spacing = by_days if period.length > 1 else spacing
     period = period or Period(_usual_spacing(spacing[same_unit]), unit)
     return spacing / period.length, period
 

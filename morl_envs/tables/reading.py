@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from morl_envs._support.arrays import Bools
+from morl_envs._support.arrays import Bools, Floats
 from morl_envs.tables.columns import checked_mapping, expected_names
-from morl_envs.tables.dates import read_steps
+from morl_envs.tables.dates import Steps, read_steps
 from morl_envs.tables.finishing import check_filled, finish_labels
 from morl_envs.tables.layout import Layout, find_layout, note_unlikely_objectives
 from morl_envs.tables.logs import check_terminal_states, close_rows
@@ -64,10 +64,8 @@ def read_table(
         names = [] if renamed else [cells.header[i] for i in scheme_columns(cells, earlier)]
     layout = find_layout(cells, mapping, names, objectives, listed(minimize))
     cells.drop_blank_rows(layout.used)
-    numeric = [layout.roles[r] for r in ("probability", "initial", "count") if r in layout.roles]
-    banded = layout.state if bands or (earlier and earlier.edges) else []
-    steps = [layout.roles["step"]] if "step" in layout.roles else []
-    numbers = NumberReader(cells, [*numeric, *layout.objectives, *banded, *steps], decimal)
+    banded = bool(bands or (earlier and earlier.edges))
+    numbers = NumberReader(cells, layout.numeric_columns(banded=banded), decimal)
     scheme = make_scheme(cells, layout.state, numbers, bands or {}, terminal_states)
     if earlier:
         scheme = _earlier_scheme(earlier, scheme)
@@ -76,12 +74,16 @@ def read_table(
     check_terminal_states(table, terminal_states)
     if objectives is None:
         note_unlikely_objectives(cells, layout, table.reward)
+    steps = (
+        read_steps(cells, layout.roles["step"], numbers, dayfirst)
+        if "step" in layout.roles
+        else None
+    )
     if layout.next_state:
-        _read_order(table, cells, layout, numbers, dayfirst)
+        table.step = None if steps is None else _in_order(steps)
         rows = close_rows(table)
     else:
-        times = read_steps(cells, layout.roles["step"], numbers, dayfirst)
-        rows = link_rows(table, times, _undecided(table, cells, layout), spacing)
+        rows = link_rows(table, steps, _undecided(table, cells, layout), spacing)
     check_filled(table, cells, layout, numbers, rows)
     cells.columns.clear()
     pa.default_memory_pool().release_unused()
@@ -101,15 +103,10 @@ def _earlier_scheme(earlier: StateScheme, new: StateScheme) -> StateScheme:
     return msgspec.structs.replace(earlier, terminal=terminal)
 
 
-def _read_order(
-    table: Table, sheet: Sheet, layout: Layout, numbers: NumberReader, dayfirst: bool | None
-) -> None:
-    """The steps of a table that has next states. Dates only put its rows in order."""
-    if "step" in layout.roles:
-        steps = read_steps(sheet, layout.roles["step"], numbers, dayfirst)
-        if steps.dtype.kind != "f":
-            steps = np.unique(steps, return_inverse=True)[1].astype(np.float64)
-        table.step = steps
+def _in_order(steps: Steps) -> Floats:
+    """Where rows have their next states, dates only put them in order."""
+    numbers = steps if steps.dtype.kind == "f" else np.unique(steps, return_inverse=True)[1]
+    return np.asarray(numbers, np.float64)
 
 
 def _undecided(table: Table, sheet: Sheet, layout: Layout) -> Bools:

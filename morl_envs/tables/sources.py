@@ -16,7 +16,7 @@ from morl_envs._support import checks
 from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs._support.text import label_text, quoted
-from morl_envs.tables.columns import role_of
+from morl_envs.tables.columns import REQUIRED, role_of
 from morl_envs.tables.sheet import CHUNK_ROWS, Sheet, check_width, column_of
 from morl_envs.tables.text_files import text_sheet
 from morl_envs.tables.workbooks import SIGNATURES, best_sheet, sheet_titles, workbook_sheets
@@ -143,6 +143,9 @@ def _memory_sheet(source: Any) -> Sheet:
         if not isinstance(next(iter(values), None), list | np.ndarray):
             header.append(str(name))
             columns.append(column_of(values))
+        elif role_of(str(name)) not in (None, *REQUIRED):  # A replay buffer's flags are (n, 1).
+            header.append(str(name))
+            columns.append(column_of(np.ravel(list(values))))
         elif role_of(str(name)):  # Observations.
             header.append(str(name))
             columns.append(column_of([label_text(value) for value in values]))

@@ -39,6 +39,16 @@ def test_a_spare_flag_is_no_objective_but_a_tally_is():
     assert (table.terminal.tolist(), table.objectives) == ([False, True], ("timeouts",))
 
 
+def test_a_replay_buffers_arrays():
+    labels = {name: np.zeros((2, 1), int) for name in ("observations", "actions", "next_obs")}
+    flags = {"dones": np.ones((2, 1)), "timeouts": np.eye(2, 1)}
+    table = read_table(labels | flags | {"rewards": np.ones((2, 2))})
+    assert (table.terminal.tolist(), table.objectives) == (
+        [False, True],
+        ("rewards_0", "rewards_1"),
+    )
+
+
 def test_a_column_that_pandas_shifted():
     frame = pd.DataFrame(
         {"episode": [1, 1, 1, 2, 2], "state": [1, 2, 3, 2, 1], "action": 0, "x": 1}
