@@ -1,29 +1,113 @@
-"""The folder that `--out` names."""
+"""The folder that `--out` names: holding it, resuming from it, and saving samples to it."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import morl_agents as ma
+import morl_envs as me
+from morl_agents.cli.output import note
+from morl_agents.cli.waiting import shown
 
 if TYPE_CHECKING:
+    from morl_agents.runs.folder import RunFolder, Saved
+    from morl_agents.runs.notes import Notes
     from morl_agents.runs.run import Run
+
+CHECKPOINT_SECONDS = 5.0, 60.0
+"""The least and the most time between checkpoints."""
 
 
 @contextmanager
-def writing(out: Path | None) -> Iterator[Path | None]:
-    """Find out before the work, and not after it, that its results have nowhere to go."""
-    if out is not None:
-        place = next(place for place in (out, *out.absolute().parents) if place.exists())
-        if not (place.is_dir() and os.access(place, os.W_OK)):
-            raise ValueError(f"--out: {place} is not a folder that can be written to")
-    yield out
+def writing(out: Path | None) -> Iterator["RunFolder | None"]:
+    """Hold the folder for a whole command, which so learns early if it cannot write there."""
+    if out is None:
+        yield None
+        return
+    from morl_agents.runs.folder import locked
+
+    place = next(place for place in (out, *out.absolute().parents) if place.exists())
+    if not (place.is_dir() and os.access(place, os.W_OK)):
+        raise ValueError(f"--out: {place} is not a folder that can be written to; choose another")
+    if (out / "study.json").exists():
+        raise ValueError(f"--out: {out} holds a study of morl compare; choose another folder")
+    with ExitStack() as stack:
+        with shown(f"Waiting for another command that is writing to {out}"):
+            folder = stack.enter_context(locked(out))
+        try:
+            yield folder
+        finally:
+            for kept in folder.kept:
+                note(f"{out} held other results, which are kept in {kept}")
 
 
-def resumed(folder: Path | None) -> "Run":
-    """The run that `--resume` goes on from. Its source is an agent."""
-    from morl_agents.runs.run import open_run
+def saved_agents(folder: "RunFolder | None") -> list["Saved"]:
+    """The agents that `--resume` can go on from, the latest first."""
+    if folder is None or not (found := folder.saved_agents()):
+        empty = "" if folder is None else f"{folder.path} holds no agent; "
+        raise ValueError(f"{empty}--resume needs the --out of an earlier morl fit or morl train")
+    return found
 
-    if folder is None or (run := open_run(folder)).agent is None:
-        raise ValueError("--resume needs the --out of an earlier morl fit or morl train")
-    return run
+
+def resumed(folder: "RunFolder | None") -> "Run":
+    """The folder's result, with any samples that were added to it since. Its source is an agent."""
+    from morl_agents.runs.notes import AGENT_FILE
+    from morl_agents.runs.run import Run
+
+    found = saved_agents(folder)
+    saved = next((saved for saved in found if AGENT_FILE in saved.includes), found[0])
+    assert folder is not None
+    folder.go_on_from(saved)
+    saved.notes.title = saved.notes.title or saved.path.stem
+    return Run(ma.load(saved.path), saved.notes)
+
+
+class Checkpoints:
+    """Saves an agent's samples now and then, and when anything ends the command early."""
+
+    def __init__(self, folder: "RunFolder | None", agent: "ma.Agent", notes: "Notes") -> None:
+        self._folder, self._agent, self._notes = folder, agent, notes
+        self._saved_steps = agent.steps
+        self._began = time.monotonic()
+        self._due = self._began + CHECKPOINT_SECONDS[0]
+        self._path: Path | None = None
+        self._learned = False
+
+    def __call__(self, *_: Any) -> None:
+        """The callback for `learn`."""
+        if (now := time.monotonic()) < self._due:
+            return
+        try:
+            self.save()
+        except OSError as error:  # Learning goes on, since the disk may have room later.
+            note(f"no checkpoint was saved: {error.strerror}")
+        least, most = CHECKPOINT_SECONDS
+        interval = min(max((now - self._began) / 4, least), most)
+        # Saving takes at most a twentieth of the time, however large the agent is.
+        self._due = now + max(interval, 20 * (time.monotonic() - now))
+
+    def before_planning(self) -> None:
+        """Save the samples of a long run, since running out of memory gives no warning."""
+        self._learned, self._due = True, self._began + CHECKPOINT_SECONDS[0]
+        self()
+
+    def save(self) -> None:
+        if self._folder is not None and self._agent.steps != self._saved_steps:
+            self._path = self._folder.checkpoint(self._agent, self._notes)
+            self._saved_steps = self._agent.steps
+
+    def rescue(self, error: BaseException) -> None:
+        """Save what `error` would lose, and add to its message where it is."""
+        early = not self._learned and time.monotonic() - self._began < CHECKPOINT_SECONDS[0]
+        if early and isinstance(error, me.TooLargeError) and self._path is None:
+            return  # An environment that is refused at once is a mistake, and changes nothing.
+        try:
+            self.save()
+        except OSError as failure:
+            error.add_note(f"the latest samples could not be saved ({failure.strerror})")
+        if self._path is not None:
+            count = f"{self._saved_steps:,}"
+            error.add_note(f"the {count} samples so far are in {self._path}; --resume adds to them")

@@ -9,7 +9,11 @@ import numpy as np
 import typer
 
 import morl_agents as ma
+from morl_agents.cli.output import note
 from morl_envs._support import checks
+
+FRONT_EPSILON_HELP = "List fewer trade-offs, which lose at most this much."
+_HIGHEST_RATE = 0.2
 
 
 def option(metavar: str, text: str) -> Any:
@@ -20,14 +24,35 @@ def repeated(metavar: str, text: str) -> Any:
     return option(metavar, f"{text} Repeatable.")
 
 
+def _checked_gamma(gamma: float | None) -> float | None:
+    """Economists give a discount rate, such as 0.03 or 3, where this takes a factor."""
+    if gamma is not None and 0 < gamma <= _HIGHEST_RATE:
+        note(
+            f"--gamma {gamma:g} is a factor, so the next step counts for only {100 * gamma:g}% of "
+            f"this one; if you mean a discount rate, give --gamma {1 / (1 + gamma):.7g}"
+        )
+    if gamma is not None and not 0 <= gamma <= 1:
+        raise ValueError(
+            f"--gamma must be from 0 to 1, not {gamma:g}; for a discount rate r give 1/(1+r), "
+            "which is 0.9708738 for 3% a step"
+        )
+    return gamma
+
+
 Many = list[str] | None
-Gamma = Annotated[float | None, option("G", "The discount.")]
+Gamma = Annotated[
+    float | None,
+    typer.Option(metavar="G", help="The discount factor, such as 0.97.", callback=_checked_gamma),
+]
 Horizon = Annotated[int | None, option("H", "The most steps in an episode.")]
 Out = Annotated[Path | None, option("DIR", "Write the results to this folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
 Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]
-FrontEpsilon = Annotated[float, option("E", "List fewer trade-offs, which lose at most this much.")]
+FrontEpsilon = Annotated[float, option("E", FRONT_EPSILON_HELP)]
+Pareto = Annotated[
+    bool, typer.Option("--pareto", help="Also list the trade-offs that no weighted sum selects.")
+]
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="Declare that nothing is left to chance.")
 ]
@@ -44,6 +69,25 @@ def assignments(option: str, given: Many) -> list[tuple[str, str]]:
             raise ValueError(f"{option} takes NAME=VALUE, not {text!r}")
         pairs.append((name.strip(), value.strip()))
     return pairs
+
+
+def mapping(option: str, given: Many) -> dict[str, str]:
+    """NAME=VALUE pairs. A name with two values is refused."""
+    found: dict[str, str] = {}
+    for name, value in assignments(option, given):
+        if found.setdefault(name, value) != value:
+            raise ValueError(f"{option} gives {name} twice, as {found[name]!r} and {value!r}")
+    return found
+
+
+def by_objective(option: str, given: Many, objectives: Sequence[str]) -> dict[int, str]:
+    """NAME=VALUE pairs by the position of the objective, however each name is spelt."""
+    pairs = assignments(option, given)
+    found = {objective(option, name, objectives): value for name, value in pairs}
+    for name, value in pairs:
+        if (other := found[objective(option, name, objectives)]) != value:
+            raise ValueError(f"{option} gives {name} twice, as {value!r} and {other!r}")
+    return found
 
 
 def numbers(option: str, text: str, count: int | None = None) -> list[float]:
@@ -76,8 +120,9 @@ def objective(option: str, name: str, objectives: Sequence[str]) -> int:
 def preference(text: str, objectives: Sequence[str]) -> list[float]:
     """The weights of `--preference`, given in order or by name."""
     weights = [0.0] * len(objectives) if "=" in text else numbers("--preference", text)
-    for name, weight in assignments("--preference", text.split(",") if "=" in text else []):
-        (weights[objective("--preference", name, objectives)],) = numbers("--preference", weight, 1)
+    by_name = text.split(",") if "=" in text else []
+    for i, weight in by_objective("--preference", by_name, objectives).items():
+        (weights[i],) = numbers("--preference", weight, 1)
     if len(weights) != len(objectives):
         raise ValueError(
             f"--preference needs {len(objectives)} weights, for {', '.join(objectives)}, "
@@ -96,10 +141,13 @@ def declare(
             return None
         unbounded = np.outer([-np.inf, np.inf], np.ones(len(agent.objectives)))
         bounds = unbounded if known is None else known.copy()
-        for text in given:
-            name, _, ends = text.rpartition("=")
-            column = [objective(option, name, agent.objectives)] if name else slice(None)
-            bounds[:, column] = np.array(numbers(option, ends, 2))[:, None]
+        if len(for_all := {text for text in given if "=" not in text}) > 1:
+            raise ValueError(f"{option} is given twice for all objectives; use NAME=LOW,HIGH")
+        for ends in for_all:
+            bounds[:] = np.array(numbers(option, ends, 2))[:, None]
+        by_name = [text for text in given if "=" in text]
+        for i, ends in by_objective(option, by_name, agent.objectives).items():
+            bounds[:, i] = numbers(option, ends, 2)
         return bounds
 
     agent.assume(

@@ -8,14 +8,21 @@ import typer
 import morl_envs as me
 from morl_agents.cli import folders, options, tables
 from morl_agents.cli.environments import make_env
+from morl_agents.cli.options import option
 from morl_agents.cli.summary import finish
+from morl_agents.cli.waiting import wait_for
+from morl_envs._support import checks
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".gz")
 
 
 def solve(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL.csv|ENV", help="A table, or an id of the suite.")
+        str,
+        typer.Argument(
+            metavar="MODEL.csv|ENV",
+            help="A table, a folder or workbook of matrices, or an id of the suite.",
+        ),
     ],
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,
@@ -26,7 +33,10 @@ def solve(
     decimal: tables.Decimal = None,
     encoding: tables.Encoding = None,
     sheet: tables.Sheet = None,
+    rewards: Annotated[Path | None, option("FILE", "The table of rewards, for matrices.")] = None,
+    terminal_states: tables.TerminalStates = None,
     front_epsilon: options.FrontEpsilon = 0.0,
+    pareto: options.Pareto = False,
     env_arg: options.EnvArg = None,
     out: options.Out = None,
     json: options.Json = False,
@@ -35,18 +45,31 @@ def solve(
     from morl_agents.runs.run import Notes, Run
 
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
+    reading |= {"rewards": rewards, "terminal_states": tables.names(terminal_states) or None}
+    reading = {name: value for name, value in reading.items() if value is not None}
     given = {"gamma": gamma, "horizon": horizon, "minimize": tables.names(minimize) or None}
     task: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if Path(model).exists() or Path(model).suffix.lower() in _TABLE_SUFFIXES:
-        if env_arg:
-            raise ValueError("--env-arg is for an environment, not for a table")
-        known, title = me.read_model(model, **task, **reading), Path(model).name
-    elif stray := [name for name, value in reading.items() if value is not None]:
-        raise ValueError(f"--{stray[0]} is for a table, and there is no file {model}")
-    else:
-        carried = getattr(make_env(model, env_arg, horizon).unwrapped, "model", None)
-        if not isinstance(carried, me.MOMDP):
-            raise ValueError(f"{model} does not carry its model; learn it with morl train {model}")
-        known, title = carried.replace(**task), model
+    epsilon = checks.number("--front-epsilon", front_epsilon, 0)
+    notes = Notes(title=model, epsilon=epsilon, pareto=pareto)
     with folders.writing(out) as folder:
-        finish(Run(known, Notes(title=title, epsilon=front_epsilon)), folder, json)
+        if Path(model).exists() or Path(model).suffix.lower() in _TABLE_SUFFIXES:
+            if env_arg:
+                raise ValueError("--env-arg is for an environment, not for a table")
+            known = wait_for("Reading", lambda: me.read_model(model, **task, **reading))
+            notes.title, source = Path(model).resolve().name, "the default"
+        elif reading:
+            flag = next(iter(reading)).replace("_", "-")
+            raise ValueError(f"--{flag} is for a table, and there is no file {model}")
+        else:
+            known = _carried_model(model, options.mapping("--env-arg", env_arg), horizon)
+            known, source = known.replace(**task), "the environment"
+            notes.sources = {"start": source, "objectives": source}
+        notes.sources |= {key: "given" if key in task else source for key in ("gamma", "horizon")}
+        finish(Run(known, notes), folder, json)
+
+
+def _carried_model(name: str, env_args: dict[str, str], horizon: int | None) -> "me.MOMDP":
+    model = getattr(make_env(name, env_args, horizon).unwrapped, "model", None)
+    if not isinstance(model, me.MOMDP):
+        raise ValueError(f"{name} does not carry its model; learn it with morl train {name}")
+    return model

@@ -8,7 +8,8 @@ import typer
 import morl_agents as ma
 from morl_agents.cli import options
 from morl_agents.cli.options import option
-from morl_envs._support.progress import progress_bar
+from morl_agents.cli.waiting import shown
+from morl_agents.runs.notes import NOTES_FILE
 
 
 def compare(
@@ -19,7 +20,9 @@ def compare(
         str | None, option("ADDRESS", "Run on this Dask scheduler's workers.")
     ] = None,
 ) -> None:
-    """Compare agents and baselines over seeds, with exact scores and a report."""
+    """Compare agents and baselines over seeds, with scores and a report."""
+    if (out / NOTES_FILE).exists():
+        raise ValueError(f"--out: {out} holds a run of train, solve or fit; choose another folder")
     found = ma.compare(spec, out, jobs=jobs, scheduler=scheduler, progress=typer.echo)
     typer.echo(f"Wrote {out / 'results.csv'} and {found.report}")
     if found.failures:
@@ -33,6 +36,6 @@ def compare(
 
 def report(folder: options.RunFolder) -> None:
     """Write report.html, one file that works offline, and its figures."""
-    with progress_bar(True, "Drawing"):
+    with shown("Drawing"):
         page = ma.write_report(folder)
     typer.echo(f"Wrote {page}")

@@ -11,7 +11,10 @@ Objectives = Annotated[Many, repeated("NAME,NAME", "The columns to use as object
 Columns = Annotated[
     Many, repeated("ROLE=HEADER", "The table's own name for a column, as state=from.")
 ]
-Start = Annotated[str | None, option("STATE", "The state that episodes start in.")]
+Start = Annotated[
+    str | None, option("STATE", "Where episodes start, or a mix such as a=0.3,b=0.7.")
+]
+TerminalStates = Annotated[Many, repeated("NAME,NAME", "States that end an episode, such as Dead.")]
 Decimal = Annotated[str | None, option(".|,", "The decimal mark, if in doubt.")]
 Encoding = Annotated[str | None, option("NAME", "The text encoding, if in doubt.")]
 Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
@@ -31,9 +34,8 @@ def reading(
     sheet: str | None,
 ) -> dict[str, Any]:
     """The options as keyword arguments of the readers."""
-    mapped = {
-        role: header or None for role, header in options.assignments("--columns", names(columns))
-    }
+    headers = options.mapping("--columns", names(columns))
+    mapped = {role: header or None for role, header in headers.items()}
     return {
         "objectives": names(objectives) or None, "columns": mapped or None, "start": start,
         "decimal": decimal, "encoding": encoding, "sheet": sheet,

@@ -1,21 +1,23 @@
 """The command `morl train`."""
 
-import sys
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import morl_agents as ma
 from morl_agents.cli import folders, options
-from morl_agents.cli.environments import make_env
+from morl_agents.cli.environments import action_names, make_env
 from morl_agents.cli.options import option
+from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
+from morl_agents.runs.notes import Environment, Notes
 from morl_envs._support import checks
 
+if TYPE_CHECKING:
+    from morl_agents.runs.folder import RunFolder
+
 _DEFAULT_EPISODES = 1000
-_UNFINISHED = "unfinished.npz"
 
 
 class AgentName(StrEnum):
@@ -29,8 +31,9 @@ class AgentName(StrEnum):
 def train(
     env: Annotated[str, typer.Argument(metavar="ENV", help="A registered id, or module:id.")],
     agent: Annotated[
-        AgentName, typer.Option(help="evi samples a simulator; the others only reset and step.")
-    ] = AgentName.evi,
+        AgentName | None,
+        typer.Option(help="evi, the default, samples a simulator; the others only reset and step."),
+    ] = None,
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,
     samples: Annotated[int | None, option("N", "evi: draws of each pair (100).")] = None,
@@ -39,11 +42,14 @@ def train(
     epsilon: Annotated[
         float | None, option("E", "evi, explorer: go on until this gap is certified.")
     ] = None,
-    delta: options.Delta = 0.05,
+    delta: Annotated[
+        float | None, option("D", "The chance that the certificate is wrong (0.05).")
+    ] = None,
     deterministic: options.Deterministic = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
-    front_epsilon: options.FrontEpsilon = 0.0,
+    front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
+    pareto: options.Pareto = False,
     seed: Annotated[int, option("S", "Repeats a run exactly.")] = 0,
     env_arg: options.EnvArg = None,
     max_states: Annotated[
@@ -56,49 +62,105 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    checks.number("--delta", delta, 0, 1, strict=True)
-    checks.number("--front-epsilon", front_epsilon, 0)
-    made = make_env(env, env_arg, horizon)
+    from morl_agents.runs.run import Run
 
+    asked = Environment(env, options.mapping("--env-arg", env_arg), horizon, max_states)
+    with folders.writing(out) as folder:
+        if resume:
+            learner, notes = _resume(folder, asked, gamma)
+            options.check_resumable(learner, gamma, horizon)
+        else:
+            learner, notes = _begin(agent, asked, gamma, seed)
+        if agent not in (None, kind := _kind_of(learner)):
+            raise ValueError(f"the saved agent is {kind}, not {agent}; leave out --agent to resume")
+        if delta is not None:
+            notes.delta = checks.number("--delta", delta, 0, 1, strict=True)
+        if front_epsilon is not None:
+            notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
+        notes.pareto |= pareto
+        budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
+        options.declare(learner, deterministic, reward_bounds, return_bounds)
+        checkpoints = folders.Checkpoints(folder, learner, notes)
+        try:
+            learner.learn(**budget, callback=checkpoints, progress=not json)
+            checkpoints.before_planning()
+            finish(Run(learner, notes), folder, json)
+        except BaseException as error:
+            checkpoints.rescue(error)
+            raise
+
+
+def _begin(
+    kind: str | None, asked: Environment, gamma: float | None, seed: int
+) -> tuple[Any, Notes]:
     from morl_agents.algorithms.registry import AGENTS
-    from morl_agents.runs.run import AGENT_FILE, Notes, Run
+
+    env = make_env(asked.name, asked.arguments, asked.horizon)
+    kind = kind or "evi"
+    if asked.max_states is not None and kind != "evi":
+        raise ValueError("--max-states is for --agent evi")
+    learner = AGENTS[kind](env, gamma=gamma, horizon=asked.horizon, seed=seed, **_limit(asked))
+    return learner, _described(Notes(title=asked.name), env, asked)
+
+
+def _resume(
+    folder: "RunFolder | None", asked: Environment, gamma: float | None
+) -> tuple[Any, Notes]:
+    """The latest agent that learned on this environment. Counts from two must never be pooled."""
+    found = folders.saved_agents(folder)
+    differences = [_difference(saved.notes, asked) for saved in found]
+    if folder is None or all(differences):
+        raise ValueError(f"--resume: {differences[0]}; to learn anew, leave out --resume")
+    saved = found[differences.index(None)]
+    folder.go_on_from(saved)
+    if (before := saved.notes.environment) is not None:
+        limit = before.max_states if asked.max_states is None else asked.max_states
+        asked = Environment(asked.name, before.arguments, before.horizon, limit)
+    else:
+        note(f"{saved.path} does not record its --env-arg; they are taken to be those given now")
+    env = make_env(asked.name, asked.arguments, asked.horizon)
+    learner = ma.load(saved.path, env, **_limit(asked))
+    # Counts serve any discount, so samples whose planning failed can be tried with another.
+    unbound = learner.assumptions.return_bounds is None
+    if gamma not in (None, learner.gamma) and unbound and not folder.has_result(saved):
+        learner.gamma = gamma
+    return learner, _described(saved.notes, env, asked)
+
+
+def _difference(notes: Notes, asked: Environment) -> str | None:
+    """How the environment differs from the saved one. Arguments that are left out do not."""
+    name = notes.title if notes.environment is None else notes.environment.name
+    if name and name != asked.name:
+        return f"the saved agent learned on {name}, not on {asked.name}"
+    if notes.environment is None:
+        return None
+    before = notes.environment.arguments
+    for key, value in asked.arguments.items():
+        if key not in before or options.literal(before[key]) != options.literal(value):
+            had = f"{key}={before[key]}" if key in before else f"no {key}"
+            return f"the saved agent learned with {had}, not with --env-arg {key}={value}"
+    return None
+
+
+def _described(notes: Notes, env: Any, made: Environment) -> Notes:
+    """`notes` with what the agent does not know of its environment."""
     from morl_envs.simulation.generative import plain_tabular_env
 
-    simulator = {} if max_states is None else {"max_states": max_states}
-    if resume:
-        if out is None:
-            raise ValueError("--resume needs the --out of the run to go on from")
-        saved = [path for path in (out / AGENT_FILE, out / _UNFINISHED) if path.exists()]
-        latest = max(saved, key=lambda path: path.stat().st_mtime_ns, default=out / AGENT_FILE)
-        learner = ma.load(latest, made, **simulator)
-        options.check_resumable(learner, gamma, horizon)
-    elif simulator and agent != "evi":
-        raise ValueError("--max-states is for --agent evi")
-    else:
-        learner = AGENTS[agent](made, gamma=gamma, horizon=horizon, seed=seed, **simulator)
-    kind = next(name for name, cls in AGENTS.items() if isinstance(learner, cls))
-    budget = _budget(kind, samples, episodes, steps, epsilon, delta)
-    options.declare(learner, deterministic, reward_bounds, return_bounds)
-    try:
-        with folders.writing(out):
-            learner.learn(**budget, progress=not json)
-    except BaseException as error:
-        _keep(learner, out, error)
-        raise
-
-    run = Run(learner, Notes(title=env, epsilon=front_epsilon, delta=delta))
-    if (tabular := plain_tabular_env(made)) is not None:
+    notes.title, notes.environment, notes.action_names = made.name, made, action_names(env)
+    if (tabular := plain_tabular_env(env)) is not None:
         names = {"states": tabular.model.states, "actions": tabular.model.actions}
-        run.notes.labels = {
-            key: list(map(str, x)) for key, x in names.items() if type(x) is not range
-        }
-    try:
-        finish(run, out, json)
-    except KeyboardInterrupt as error:
-        _keep(learner, out, error)
-        raise
-    if resume and latest.name == _UNFINISHED:
-        latest.unlink()
+        notes.labels = {key: list(map(str, x)) for key, x in names.items() if type(x) is not range}
+    return notes
+
+
+def _limit(made: Environment) -> dict[str, Any]:
+    return {} if made.max_states is None else {"max_states": made.max_states}
+
+
+def _kind_of(learner: "ma.Agent") -> str:
+    from morl_agents.algorithms.registry import AGENTS
+
+    return next(name for name, cls in AGENTS.items() if isinstance(learner, cls))
 
 
 def _budget(
@@ -120,18 +182,3 @@ def _budget(
     budget = {"samples": samples, "episodes": episodes, "steps": steps, "epsilon": epsilon}
     budget["delta"] = None if epsilon is None else delta
     return {name: value for name, value in budget.items() if value is not None}
-
-
-def _keep(learner: Any, out: Path | None, error: BaseException) -> None:
-    """Save what an interrupt or a failing episode has left, beside any earlier result."""
-    from morl_agents.runs.run import AGENT_FILE
-
-    interrupted = isinstance(error, KeyboardInterrupt)
-    if out is None or not (interrupted or getattr(learner, "episodes", False)):
-        return
-    path = out / (_UNFINISHED if (out / AGENT_FILE).exists() else AGENT_FILE)
-    learner.save(path)
-    note = f"the {learner.steps:,} samples so far are in {path}; --resume goes on from them"
-    if interrupted:
-        print(f"morl: interrupted; {note}", file=sys.stderr)
-    error.add_note(note)

@@ -4,41 +4,39 @@ import io
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.runs.notes import (
+    AGENT_FILE,
+    MODEL_FILE,
+    NOTES_FILE,
+    UNFINISHED_FILE,
+    UNFINISHED_NOTES,
+    Notes,
+    read_notes,
+)
+from morl_agents.runs.terms import Term, start_of, terms_of
+from morl_agents.runs.transaction import committed
 from morl_envs._support.archive import FORMAT_VERSION
 from morl_envs._support.arrays import Floats
 from morl_envs._support.files import write_atomically
-from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.tables.writing import write_csv
 
-AGENT_FILE, MODEL_FILE, NOTES_FILE = "agent.npz", "model.npz", "run.json"
-
-
-class Notes(msgspec.Struct, kw_only=True):
-    """The contents of `run.json`: what a run remembers beside its agent or model."""
-
-    version: int = FORMAT_VERSION
-    file: Literal["agent.npz", "model.npz"] = "agent.npz"
-    title: str
-    epsilon: float = 0.0
-    """The front's tolerance."""
-    delta: float = 0.05
-    logged_actions_only: bool = False
-    labels: dict[str, list[str]] = {}
-    """Names for `states` and `actions` that the agent knows only by number."""
+__all__ = ["Notes", "Run", "open_run"]
 
 
 @dataclass
 class Run:
-    """An agent or a model, with the settings under which it is shown."""
+    """An agent or a model, with the settings under which it is shown.
 
-    source: ma.Agent | me.MOMDP
+    Each answer is computed, and its code imported, only when it is first asked for.
+    """
+
+    source: "ma.Agent | me.MOMDP"
     notes: Notes
 
     @property
@@ -46,8 +44,13 @@ class Run:
         return self.notes.title
 
     @property
-    def agent(self) -> ma.Agent | None:
-        return self.source if isinstance(self.source, ma.Agent) else None
+    def agent(self) -> "ma.Agent | None":
+        return None if isinstance(self.source, me.MOMDP) else self.source
+
+    @property
+    def log(self) -> "ma.LogAgent | None":
+        """The agent, if it was fitted to a log."""
+        return self.agent if self.agent and isinstance(self.agent, ma.LogAgent) else None
 
     @cached_property
     def model(self) -> me.MOMDP:
@@ -57,46 +60,76 @@ class Run:
         return model.replace(**self.notes.labels) if self.notes.labels else model
 
     @cached_property
-    def front(self) -> me.Front:
+    def start(self) -> dict[str, float]:
+        return start_of(self.model)
+
+    @cached_property
+    def terms(self) -> dict[str, Term]:
+        """The discount, horizon, start and objectives, each with where it came from."""
+        agent = self.agent
+        known = dict(self.model.sources if agent is None else agent.task.sources)
+        if agent is not None and not self.log and not agent.experience.start_is_declared:
+            known["start"] = "the environment's resets"
+        return terms_of(self.model, known | self.notes.sources)
+
+    @cached_property
+    def coverage(self) -> "me.Front":
+        """The best policies for weighted sums."""
+        from morl_envs.planning.fronts.coverage import search_front
+
         return search_front(self.model, self.notes.epsilon, None)
 
     @cached_property
-    def certificate(self) -> ma.Certificate | ValueError | None:
+    def front(self) -> "me.Front":
+        """The trade-offs that the run lists: `coverage`, or with `--pareto` the Pareto front."""
+        if not self.notes.pareto:
+            return self.coverage
+        from morl_envs.planning.pareto.search import search_pareto
+
+        return search_pareto(self.model, self.notes.epsilon)
+
+    @cached_property
+    def certificate(self) -> "ma.Certificate | ValueError | None":
         """An agent's certificate, or the reason that it has none."""
         agent, notes = self.agent, self.notes
+        if agent is None:
+            return None
         try:
             if isinstance(agent, ma.LogAgent):
                 return agent.certificate(notes.delta, logged_actions_only=notes.logged_actions_only)
-            return None if agent is None else agent.certificate(notes.delta)
+            return agent.certificate(notes.delta)
         except (ma.UnboundedError, ma.AssumptionError) as reason:
             return reason
 
     @cached_property
     def logged_returns(self) -> Floats | None:
         try:
-            return self.source.logged_returns() if isinstance(self.source, ma.LogAgent) else None
+            return self.log.logged_returns() if self.log else None
         except me.InfiniteReturnError:
             return None
 
     def write(self, folder: Path) -> list[str]:
-        """Write every file and return their names. All that can fail comes before the first."""
-        picture, front = self._picture(), self.front
+        """Write every file to an empty folder, and return their names."""
+        front = self.front
         name = MODEL_FILE if self.agent is None else AGENT_FILE
         if isinstance(self.source, me.MOMDP):
             me.save_model(self.source, folder / name)
         else:
             self.source.save(folder / name)
-        notes = msgspec.structs.replace(self.notes, version=FORMAT_VERSION, file=name)
+        notes = replace(self.notes, version=FORMAT_VERSION, file=name, extends_result=False)
         with write_atomically(folder / NOTES_FILE) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(notes)))
+            file.write(notes.encoded())
         header = [*front.objectives, *(f"weight {objective}" for objective in front.objectives)]
         write_csv(folder / "front.csv", header, np.hstack([front.returns, front.weights]).tolist())
         with write_atomically(folder / "front.png") as file:
-            file.write(picture)
+            file.write(self.picture)
         return ["front.csv", "front.png", name, NOTES_FILE]
 
-    def _picture(self) -> bytes:
-        certificate, logged, interval = self.certificate, self.logged_returns, None
+    @cached_property
+    def picture(self) -> bytes:
+        """The front as a PNG file."""
+        certificate = self.certificate
+        logged, interval = self.logged_returns, None
         if (
             isinstance(certificate, ma.Certificate)
             and certificate.informative
@@ -106,27 +139,28 @@ class Run:
         marks = None if logged is None else {"logged behaviour": logged}
         figure = me.plot_front(self.front, title=self.title, marks=marks, interval=interval)
         buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=110)
+        figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 1})
         return buffer.getvalue()
+
+
+def _load(file: Path) -> "ma.Agent | me.MOMDP":
+    return me.load_model(file) if file.name == MODEL_FILE else ma.load(file)
 
 
 def open_run(folder: str | Path) -> Run:
     """The run in a folder; or an agent that `save` wrote, as a file or as `agent.npz` in one."""
     folder = Path(folder)
     if folder.is_file():
-        load = me.load_model if folder.name == MODEL_FILE else ma.load
-        return Run(load(folder), Notes(title=folder.stem))
-    if not (folder / NOTES_FILE).is_file():
-        for name in (AGENT_FILE, MODEL_FILE):
-            if (folder / name).is_file():
-                return open_run(folder / name)
-        raise ValueError(
-            f"{folder} holds no run; make one with morl train, solve or fit, and --out {folder}"
-        )
-    try:
-        notes = msgspec.json.decode((folder / NOTES_FILE).read_bytes(), type=Notes)
-    except msgspec.DecodeError as error:
-        raise ValueError(f"{folder / NOTES_FILE} is damaged ({error}); delete it") from None
-    if notes.version > FORMAT_VERSION:
-        raise ValueError(f"{folder} was written by a newer release; upgrade morl-envs")
-    return Run(open_run(folder / notes.file).source, notes)
+        return Run(_load(folder), Notes(title=folder.stem))
+    files = committed(folder)
+    if (files / NOTES_FILE).is_file():
+        notes = read_notes(files / NOTES_FILE)
+        return Run(_load(files / notes.file), notes)
+    for name in (AGENT_FILE, MODEL_FILE):
+        if (files / name).is_file():
+            return open_run(files / name)
+    if (files / UNFINISHED_NOTES).is_file():
+        return Run(ma.load(files / UNFINISHED_FILE), read_notes(files / UNFINISHED_NOTES))
+    raise ValueError(
+        f"{folder} holds no run; make one with morl train, solve or fit, and --out {folder}"
+    )

@@ -1,5 +1,4 @@
 import csv
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,39 +7,9 @@ import numpy as np
 import pytest
 
 import morl_agents as ma
-from morl_agents.cli import main
 from morl_envs.envs import SUITE
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-MODULE = """
-import itertools, gymnasium as gym
-calls = itertools.count()
-class Walk(gym.Env):
-    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
-    def __init__(self, prize=1, patience=None):
-        self.prize, self.patience = prize, patience
-    def reset(self, *, seed=None, options=None):
-        self.at = 0
-        return 0, {}
-    def step(self, action):
-        if next(calls) == self.patience:
-            raise KeyboardInterrupt
-        self.at += action
-        return self.at, [self.prize * (self.at == 2), -action], self.at == 2, False, {}
-gym.register("Walk-v0", entry_point=Walk)
-"""
-
-
-@pytest.fixture
-def morl(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        assert main(line.replace("EXAMPLES", str(EXAMPLES)).split()) == status, capsys.readouterr()
-        out, err = capsys.readouterr()
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return run
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def test_the_main_job(morl):
@@ -127,10 +96,10 @@ def test_text_stays_text(morl):
     assert Path("run/front.csv").read_text().startswith("$\\x$,'=b")
 
 
-def test_a_users_module_and_an_interrupt(morl):
-    Path("my_walk.py").write_text(MODULE)
+def test_a_users_module_and_an_interrupt(morl, walk):
     line = "train my_walk:Walk-v0 --gamma 0.5 --env-arg prize=8 --out run"
-    assert "--resume" in morl(f"{line} --env-arg patience=5000 --samples 9999", 130)
+    walk("SIGINT", 5001)
+    assert "--resume" in morl(f"{line} --samples 9999", 130)
     assert ma.load("run/agent.npz").steps >= 5000
     assert morl(f"{line} --resume --json")["front"] == [[0, 0], [4, -1.5]]
 
@@ -145,7 +114,23 @@ def test_a_users_module_and_an_interrupt(morl):
         ("train FrozenLake-v1 --max-states 3 --out run", "max_states"),
         ("train FrozenLake-v1 --episodes 3", "--episodes"),
         ("train FrozenLake-v1 --out run/front.csv", "not a folder"),
-        ("train fishwood-v0 --gamma 1 --samples 9 --out run", "infinite"),
+        ("solve EXAMPLES/pump.csv --out run", "infinite"),
+        ("solve EXAMPLES/pump.csv --gamma 3 --out run", "1/(1+r)"),
+        ("solve EXAMPLES/pump.csv --sheet a --sheet=b", "--sheet is given more than once"),
+        ("fit EXAMPLES/pump-log.csv --out run --out other", "as 'run' and 'other'"),
+        ("train FrozenLake-v1 --env-arg map_name=4x4 --env-arg map_name=8x8", "map_name twice"),
+        ("train FrozenLake-v1 --reward-bounds 0,1 --reward-bounds 0,2", "twice"),
+        ("solve EXAMPLES/pump.csv --columns state=a,state=b", "state twice"),
+        ("train FrozenLake-v1 --resume --out run", "holds no agent"),
+        ("compare EXAMPLES/comparison.toml --out run", "holds a run"),
+        ("query run --preference cost=1,Cost=2", "twice"),
+        ("query run --preference 1,1 --out run/front.csv", "run's own files"),
+        ("query run --preference 1,1 --menu 2", "one question at a time"),
+        ("query run --preference 1,1 --at-most cost=1", "--maximize"),
+        ("query run --trade-off 3", "at most 2"),
+        ("query run --utility joy", "maximin"),
+        ("query run --utility lexicographic", "--threshold"),
+        ("query run --always fly", "'fly'"),
         ("train fruit-tree-v0 --agent ucbvi", "horizon"),
         ("solve Inventory-v0", "Did you mean morl_envs/Inventory-v0?"),
         ("solve EXAMPLES/pump-log.csv", "--columns"),
@@ -160,7 +145,7 @@ def test_a_users_module_and_an_interrupt(morl):
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(morl, line, cause):
     Path("run").mkdir()
-    for saved in (Path(__file__).parent / "saved/v1/model").iterdir():
+    for saved in (Path(__file__).parents[1] / "saved/v1/model").iterdir():
         (Path("run") / saved.name).write_bytes(saved.read_bytes())
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
     (message,) = morl(line, status=2).splitlines()

@@ -1,0 +1,156 @@
+"""Writing a run's folder without ever losing what it held.
+
+A folder holds at most one result and, beside it, one set of unfinished samples. Either is
+overwritten only by a run that includes it. Otherwise it moves to a subfolder, `previous-1`.
+"""
+
+import filecmp
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+from msgspec.structs import replace
+
+import morl_agents as ma
+from morl_agents.runs.notes import (
+    AGENT_FILE,
+    MODEL_FILE,
+    NOTES_FILE,
+    RESULT_FILES,
+    UNFINISHED_FILE,
+    UNFINISHED_FILES,
+    UNFINISHED_NOTES,
+    Notes,
+    read_notes,
+)
+from morl_agents.runs.run import Run
+from morl_agents.runs.transaction import Files
+from morl_envs._support.archive import FORMAT_VERSION
+from morl_envs._support.files import write_atomically
+
+LOCK_FILE, LOCK_SECONDS = ".morl-lock", 20.0
+
+
+class Saved(NamedTuple):
+    """An agent in the folder from which a run can go on."""
+
+    path: Path
+    notes: Notes
+    includes: frozenset[str]
+    """The files that hold nothing which this agent lacks."""
+
+
+class RunFolder:
+    """A folder that this process alone may change. `locked` gives one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.kept: list[Path] = []
+        """The subfolders to which earlier runs have moved."""
+        self._included: set[str] = set()
+        self._files = Files(path, (*RESULT_FILES, *UNFINISHED_FILES))
+        self._files.recover()
+
+    def saved_agents(self) -> list[Saved]:
+        """The agents that the folder holds, the latest first."""
+        notes = read_notes(self.path / NOTES_FILE) if self._has(NOTES_FILE) else None
+        if notes is None or notes.file != AGENT_FILE:
+            # Python's `save` wrote it, or version 1 did, beside a solved model.
+            result = frozenset([AGENT_FILE] if notes else RESULT_FILES)
+            notes = Notes(title="")
+        else:
+            result = frozenset(RESULT_FILES)
+        found = [Saved(self.path / AGENT_FILE, notes, result)] if self._has(AGENT_FILE) else []
+        if not self._has(UNFINISHED_FILE):
+            return found
+        latest = Saved(self.path / UNFINISHED_FILE, notes, frozenset(UNFINISHED_FILES))
+        if not self._has(UNFINISHED_NOTES):
+            # Version 1 does not say which is later, so the one with more samples goes first.
+            return sorted([latest, *found], key=lambda saved: -ma.load(saved.path).steps)
+        notes = read_notes(self.path / UNFINISHED_NOTES)
+        includes = latest.includes.union(RESULT_FILES if notes.extends_result else ())
+        return [Saved(latest.path, notes, includes), *found]
+
+    def has_result(self, saved: Saved) -> bool:
+        """Whether planning ever succeeded on these samples, or on some of them."""
+        return "front.csv" in saved.includes and self._has("front.csv")
+
+    def go_on_from(self, saved: Saved) -> None:
+        """Let what is written from now on overwrite this agent."""
+        self._included = set(saved.includes)
+
+    def checkpoint(self, agent: ma.Agent, notes: Notes) -> Path:
+        """Save samples that have no result yet, leaving any earlier result whole."""
+        extends = self._included.issuperset(RESULT_FILES)
+        beside = self._has(*UNFINISHED_FILES) or (
+            self._has(AGENT_FILE, MODEL_FILE) and (self._has("front.csv") or not extends)
+        )
+        name, notes_name = UNFINISHED_FILES if beside else (AGENT_FILE, NOTES_FILE)
+        notes = replace(notes, version=FORMAT_VERSION, extends_result=beside and extends)
+        with self._drafting() as draft:
+            agent.save(draft / name)
+            with write_atomically(draft / notes_name) as file:
+                file.write(notes.encoded())
+            self._commit(draft, UNFINISHED_FILES if beside else RESULT_FILES)
+        return self.path / name
+
+    def write(self, run: Run) -> list[str]:
+        """Write a result, and return the names of its files."""
+        with self._drafting() as draft:
+            names = run.write(draft)
+            self._commit(draft, (*RESULT_FILES, *UNFINISHED_FILES))
+        return names
+
+    @contextmanager
+    def _drafting(self) -> Iterator[Path]:
+        try:
+            with self._files.drafting() as draft:
+                yield draft
+        except OSError as error:
+            cause = error.strerror or str(error)
+            raise OSError(error.errno, f"{cause}; the folder is as it was", self.path) from error
+
+    def _commit(self, draft: Path, names: tuple[str, ...]) -> None:
+        """Put the drafts in the place of the files with these names."""
+        if any(self._same(draft, name) for name in (AGENT_FILE, MODEL_FILE)):
+            self._included.update(RESULT_FILES)
+        kept = [name for name in names if self._has(name) and name not in self._included]
+        subfolders = (self.path / f"previous-{number}" for number in itertools.count(1))
+        keep_in = next(path for path in subfolders if not path.exists())
+        self._files.commit(names, kept, keep_in)
+        self._included.update(names)
+        self.kept += [keep_in] if kept else []
+
+    def _has(self, *names: str) -> bool:
+        return any((self.path / name).is_file() for name in names)
+
+    def _same(self, draft: Path, name: str) -> bool:
+        """Whether the folder already has this very file, as after the same command twice."""
+        filecmp.clear_cache()
+        return filecmp.cmpfiles(draft, self.path, [name], shallow=False)[0] == [name]
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[RunFolder]:
+    """Hold the folder, after a short wait for any other holder. The lock leaves no trace."""
+    created = [place for place in (path, *path.parents) if not place.exists()]
+    with ExitStack() as cleanup:
+        for place in reversed(created):
+            cleanup.callback(_try, place.rmdir)
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            cleanup.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=LOCK_SECONDS))
+        except filelock.Timeout:
+            raise ValueError(
+                f"another command is writing to {path}; let it finish, or choose another --out"
+            ) from None
+        cleanup.callback(_try, (path / LOCK_FILE).unlink)
+        yield RunFolder(path)
+
+
+def _try(tidy: Callable[[], None]) -> None:
+    with suppress(OSError):
+        tidy()
