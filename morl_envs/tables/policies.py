@@ -10,6 +10,7 @@ import numpy as np
 from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each
 from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.policies import PolicyArray
 from morl_envs.tables.columns import assign_roles, missing_column
 from morl_envs.tables.labels import read_labels
 from morl_envs.tables.numbers import NumberReader
@@ -213,7 +214,7 @@ def _completed(name: str, listed: Floats, model: MOMDP, default: Floats | None) 
     """Fill in the states that have no action: by `default`, or where it cannot matter."""
     unlisted: Bools = listed.sum(axis=-1) == 0
     spare = np.eye(model.n_actions)[model.allowed.argmax(axis=1)] if default is None else default
-    policy: Floats = np.where(unlisted[..., None], spare, listed)
+    policy: Floats = PolicyArray(np.where(unlisted[..., None], spare, listed), model)
     undecided = unlisted & (model.playable.sum(axis=1) > 1)
     if default is None and undecided.any():
         for *step, state in np.argwhere(undecided & _reached(model, policy, ~undecided))[:1]:

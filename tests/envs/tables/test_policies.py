@@ -27,6 +27,7 @@ def chosen(policy, state):
 def test_states_that_are_never_reached_need_no_row():
     (policy,), weights = read_policy({"new": "idle"}, PUMP)
     assert (me.evaluate(PUMP, policy).tolist(), weights.tolist()) == ([0, 0], [1])
+    assert policy.model is PUMP
     with pytest.raises(ValueError, match="leads to state 'worn' and gives no action"):
         read_policy({"new": "run"}, PUMP)
 
