@@ -1,8 +1,8 @@
 """Finding a person's policy by asking "this or that?", with a proof of the regret that is left.
 
 Each answer cuts the polytope of weights that the person may have. A policy's regret is convex in
-the weights, so it peaks at a vertex. Each question sets the policy of least worst regret against
-the rival that beats it most.
+the weights, so it peaks at a vertex. Each question sets the best policy at the polytope's centre
+against the rival that is fewest standard deviations behind it, so either answer is possible.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats
-from morl_envs.planning.fronts.corners import natural_scale, on_simplex
+from morl_envs.planning.fronts.corners import best_points, natural_scale, on_simplex
 from morl_envs.planning.fronts.front import Front
 
 _MOST_VERTICES = 20_000
@@ -83,9 +83,8 @@ def elicit(
         raise TypeError(f"prefers must be a function of two returns, not {prefers!r}")
     epsilon = checks.number("epsilon", epsilon, 0)
     mistakes = checks.whole_number("mistakes", mistakes, 0)
-    limit = (2 * mistakes + 1) * len(front) ** 2
     if max_questions is not None:
-        limit = checks.whole_number("max_questions", max_questions, 0)
+        max_questions = checks.whole_number("max_questions", max_questions, 0)
 
     # The geometry is in units in which every objective has a range of about 1.
     points = front.returns * front.signs
@@ -94,17 +93,18 @@ def elicit(
     possible, questions = [_Polytope(np.eye(d), ~np.eye(d, dtype=np.bool_), 0)], 0
     while True:
         vertices = np.vstack([polytope.vertices for polytope in possible])
-        choice, rival, regret = _least_regret(points, vertices, scale)
-        small = regret == 0 or regret + front.gap <= epsilon
-        if small or questions == limit or len(vertices) > _MOST_VERTICES:
+        leader, rival = _closest_call(points, vertices)
+        choice, regret = (leader, 0.0) if rival < 0 else _least_regret(points, vertices, scale)
+        settled = rival < 0 or regret + front.gap <= epsilon
+        if settled or questions == max_questions or len(vertices) > _MOST_VERTICES:
             break
         try:
-            answer = prefers(front.returns[choice].copy(), front.returns[rival].copy())
+            answer = prefers(front.returns[leader].copy(), front.returns[rival].copy())
         except StopIteration:
             break
         if not isinstance(answer, bool | np.bool_ | int) or answer not in (0, 1):
             raise TypeError(f"prefers must return True or False, not {answer!r}")
-        lead = (points[choice] - points[rival]) * (1 if answer else -1)
+        lead = (points[leader] - points[rival]) * (1 if answer else -1)
         possible, questions = _after(possible, lead, mistakes), questions + 1
 
     fewest = min(possible, key=lambda polytope: polytope.mistakes)
@@ -112,20 +112,26 @@ def elicit(
     return Elicited(choice, regret + front.gap, questions, weights)
 
 
-def _least_regret(points: Floats, vertices: Floats, scale: Floats) -> tuple[int, int, float]:
-    """The point of least worst regret, its worst rival, and that regret in the rewards' units."""
-    regrets, rivals = np.zeros(len(points)), np.zeros(len(points), np.int64)
-    for block in np.array_split(vertices, 1 + len(vertices) * len(points) // 2_000_000):
-        values = block @ points.T
-        losses = values.max(axis=1, keepdims=True) - values
-        losses = np.where(losses > _TIE, losses, 0.0) / (block / scale).sum(axis=1, keepdims=True)
-        worse = losses.max(axis=0) > regrets
-        rivals[worse] = values.argmax(axis=1)[losses.argmax(axis=0)[worse]]
-        regrets = np.maximum(regrets, losses.max(axis=0))
-    # A tie goes to the better one on average, so that the rival is never better everywhere.
-    tied = regrets <= regrets.min() * (1 + 1e-9)
-    choice = int(np.where(tied, points @ vertices.mean(axis=0), -np.inf).argmax())
-    return choice, int(rivals[choice]), float(regrets[choice])
+def _closest_call(points: Floats, vertices: Floats) -> tuple[int, int]:
+    """The best point at the vertices' centre, and its likeliest rival, or -1 if none can win."""
+    centre = vertices.mean(axis=0)
+    leader = int((points @ centre).argmax())
+    leads = points - points[leader]
+    rivals = np.flatnonzero(best_points(vertices, leads)[1] > _TIE)
+    if not len(rivals):
+        return leader, -1
+    leads = leads[rivals]
+    spread = np.linalg.norm(leads @ np.linalg.qr(vertices - centre, mode="r").T, axis=1)
+    return leader, int(rivals[(leads @ centre / spread).argmax()])
+
+
+def _least_regret(points: Floats, vertices: Floats, scale: Floats) -> tuple[int, float]:
+    """The point of least worst regret, and that regret in the rewards' own units."""
+    # The regret of p at vertex w is (best value at w, -w)·(1, p), once w is on the user's simplex.
+    cases = np.column_stack([best_points(points, vertices)[1], -vertices])
+    cases /= (vertices / scale).sum(axis=1, keepdims=True)
+    regrets = best_points(cases, np.column_stack([np.ones(len(points)), points]))[1]
+    return int(regrets.argmin()), max(float(regrets.min()), 0.0)
 
 
 def _after(possible: list[_Polytope], lead: Floats, mistakes: int) -> list[_Polytope]:
@@ -137,7 +143,7 @@ def _after(possible: list[_Polytope], lead: Floats, mistakes: int) -> list[_Poly
             left.append(_cut(polytope, heights))
         if heights.min() < -_TIE and polytope.mistakes < mistakes:
             left.append(_cut(polytope._replace(mistakes=polytope.mistakes + 1), -heights))
-    return left or possible
+    return left
 
 
 def _cut(polytope: _Polytope, heights: Floats) -> _Polytope:

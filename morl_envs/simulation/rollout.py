@@ -45,8 +45,8 @@ def rollout(
             environment's, and failing that there is no discount and no horizon.
 
     Returns:
-        The returns (episodes, d), in the signs of the policy's model: a cost that `TabularEnv`
-        pays negated is a cost again.
+        The returns (episodes, d), in the signs of the policy's model, or else the environment's
+        model: a cost that `TabularEnv` pays negated is a cost again.
 
     Raises:
         TypeError: if `policy` is no policy.
@@ -54,9 +54,8 @@ def rollout(
     """
     episodes = checks.whole_number("episodes", episodes)
     player = Player(env, policy, preference=preference, seed=seed)
-    if gamma is None:
-        gamma = getattr(env.unwrapped, "gamma", 1.0) if player.gamma is None else player.gamma
-    gamma = checks.number("gamma", gamma, 0, 1)
+    discounts = (gamma, player.gamma, getattr(env.unwrapped, "gamma", None), 1.0)
+    gamma = checks.number("gamma", next(g for g in discounts if g is not None), 0, 1)
     horizon = player.horizon if horizon is None else checks.whole_number("horizon", horizon)
     limit = horizon or declared(env, "horizon") or declared(env, "_max_episode_steps")
     if not limit and gamma < 1:

@@ -44,7 +44,7 @@ def best_menu(points: Floats, k: int, worst_cases: WorstCases) -> tuple[Ints, fl
 
     No other k rows lose less, unless a limit on the effort is reached first.
     """
-    cases = worst_cases(points, np.array([points.sum(axis=1).argmax()]))
+    cases, work = worst_cases(points, np.array([points.sum(axis=1).argmax()])), 0
 
     def loss_of(menu: Ints) -> float:
         nonlocal cases
@@ -55,13 +55,15 @@ def best_menu(points: Floats, k: int, worst_cases: WorstCases) -> tuple[Ints, fl
 
     def filled(menu: Ints) -> Ints:
         """Give each spare place to the best point for the worst case."""
+        nonlocal work
         while len(menu) < k:
+            work += len(menu) * len(points) // 10
             worst = worst_cases(points, menu)
             menu = np.append(menu, worst[worst[:, menu].min(axis=1).argmax()].argmin())
         return np.unique(menu)
 
     best = filled(np.array([cases.max(axis=0).argmin()]))
-    lower, upper, work = 0.0, loss_of(best), 0
+    lower, upper = 0.0, loss_of(best)
     for _ in range(_MOST_ROUNDS):
         if lower >= upper * (1 - 1e-9) or (work := work + cases.size) > _MOST_ENTRIES:
             break

@@ -7,6 +7,7 @@ far tighter than the sum of the roundings.
 import numpy as np
 
 from morl_envs._support.arrays import Floats
+from morl_envs.planning.fronts.corners import best_points
 from morl_envs.planning.pareto.vector_sets import undominated
 
 _MINUS_INFINITY = -1e200  # Finite, so that a weight of 0 cancels it.
@@ -28,8 +29,9 @@ def hull_gap(points: Floats, weights: Floats, optimal_values: Floats) -> float:
     """
     d = points.shape[1]
     corners, room = np.full((1, d), _MINUS_INFINITY), np.array([np.inf])
+    planes = np.column_stack([weights, -optimal_values])
     columns, work = np.ascontiguousarray(points.T), 0
-    while work < _MOST_WORK or room.max() > -_MINUS_INFINITY / 1e100:
+    while work < _MOST_WORK:
         margins = (columns - corners[room.argmax(), :, None]).min(axis=0)
         if margins.max() <= 0:
             break
@@ -40,6 +42,7 @@ def hull_gap(points: Floats, weights: Floats, optimal_values: Floats) -> float:
             ranks = np.column_stack([np.unique(x, return_inverse=True)[1] for x in split.T])
             split = split[undominated(-ranks.astype(np.float64), np.zeros(len(split), int), 1.0)]
         corners = np.vstack([corners[~covered], split])
-        room = np.append(room[~covered], (optimal_values - split @ weights.T).min(axis=1))
+        beyond = best_points(planes, np.column_stack([split, np.ones(len(split))]))[1]
+        room = np.append(room[~covered], -beyond)
         work += 20_000 * d + points.size + 5 * corners.size + len(split) * len(weights)
     return max(float(room.max()), 0.0)

@@ -25,6 +25,7 @@ from morl_envs.planning.utilities.cuts import Cut, Tangents, looks_concave, rand
 from morl_envs.planning.utilities.named import Utility
 
 _MOST_ROUNDS = 300
+_MOST_MOVES = 100
 _CUTS_AN_OBJECTIVE = 30
 _SHARES = np.unique(np.concatenate([np.linspace(0, 1, 33), 0.7 ** np.arange(60)]))
 _HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -116,26 +117,29 @@ class _Search:
         return upper
 
     def climb(self) -> None:
-        """A heuristic: move weight between the coverage set's policies while that helps."""
+        """A heuristic: ascend from the best of many mixtures, adding the policies it points to."""
         self.plan(search_front(self.model, 0.0, 200).weights * self.model.signs)
-        points = self.points
-        mixtures = np.vstack([np.eye(len(points)), random_mixtures(len(points), 5000, self.rng)])
-        values = self.consider(mixtures @ points)
-        for row in np.argsort(-values)[:3]:
-            weights, value = mixtures[row], values[row]
-            for _ in range(50):
-                source = np.argsort(-weights)[: min(4, np.count_nonzero(weights))]
+        count = len(self.points)
+        mixtures = np.vstack([np.eye(count), random_mixtures(count, 5000, self.rng)])
+        for weights in mixtures[np.argsort(-self.consider(mixtures @ self.points))[:3]]:
+            value = np.nan
+            for _ in range(_MOST_MOVES):
+                here = weights @ self.points
+                if (cut := self.tangents.near(here)) is not None and cut.slope.any():
+                    with contextlib.suppress(InfiniteReturnError):
+                        self.plan(cut.slope[None])
+                weights = np.pad(weights, (0, len(self.points) - len(weights)))
+                # Try moving each share of a policy's weight to each other policy.
+                source = np.argsort(-weights)[: min(np.count_nonzero(weights), len(here) + 1)]
                 amounts = weights[source, None] * _SHARES[::2]
-                moves = amounts[:, :, None, None] * (points - points[source, None, None])
-                moved = self.utility.anywhere(
-                    (weights @ points + moves).reshape(-1, points.shape[1])
-                )
-                if not (gain := np.nanmax(moved) - value) > 1e-12 * abs(value):
+                moves = amounts[:, :, None, None] * (self.points - self.points[source, None, None])
+                moved = np.clip(here + moves, self.points.min(axis=0), self.points.max(axis=0))
+                values = self.consider(moved.reshape(-1, len(here)))
+                if values.max() == -np.inf or values.max() <= value + 1e-12 * abs(value):
                     break
-                i, share, target = np.unravel_index(np.nanargmax(moved), moves.shape[:3])
+                i, share, target = np.unravel_index(values.argmax(), moves.shape[:3])
                 np.add.at(weights, [source[i], target], [-amounts[i, share], amounts[i, share]])
-                value += gain
-            self.consider((weights @ points)[None])
+                value = values.max()
 
     def mixture(self) -> Mixture:
         """`best` as a mixture of at most d + 1 policies, and undominated if that is as good."""

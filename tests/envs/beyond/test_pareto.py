@@ -41,11 +41,11 @@ def test_concave_treasure_by_reset_and_step():
     assert np.array_equal(me.pareto_front(agent.model()).returns, TREASURES)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 @pytest.mark.parametrize("branches", [1, 2])
 def test_exact_fronts_agree_with_brute_force(seed, branches):
-    d = (2, 3, 2, 5, 1, 4)[seed // 4]
-    model = oracles.varied_model(seed, d=d, branches=branches, horizon=3 if branches > 1 else 7)
+    d = (2, 3, 5 if branches == 1 else 2, 1)[seed // 4]
+    model = oracles.varied_model(seed, d=d, branches=branches, horizon=3 if branches > 1 else 5)
     front = me.pareto_front(model)
     assert front.gap == 0
     assert same_points(

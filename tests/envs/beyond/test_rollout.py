@@ -49,8 +49,7 @@ def test_every_kind_of_policy_earns_its_return(seed):
         assert_mean(me.rollout(env, answer.policy, 300, seed), answer.returns)
     middle = len(front) // 2
     assert_mean(me.rollout(env, front.policies[middle], 300, seed), front.returns[middle])
-    # A bare table has no model, so its returns are in the environment's signs.
-    assert_mean(me.rollout(env, uniform, 300, seed), me.evaluate(model, uniform) * model.signs)
+    assert_mean(me.rollout(env, uniform, 300, seed), me.evaluate(model, uniform))
     assert np.array_equal(me.rollout(env, best, 5, 1), me.rollout(env, best.policy, 5, 1))
 
 

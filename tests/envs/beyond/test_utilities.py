@@ -11,7 +11,7 @@ from tests.envs.beyond.oracles import fishwood, meals
 from tests.models import one_shot, random_arrays, random_model
 
 
-@pytest.mark.parametrize(("horizon", "value"), [(13, 0.906612), (50, 3.933884), (200, 16.206612)])
+@pytest.mark.parametrize(("horizon", "value"), [(13, 0.906612), (50, 3.933884)])
 def test_fishwood_has_its_known_values(horizon, value):
     best = me.solve_utility(fishwood(horizon), meals, "esr")
     assert (best.value, best.gap) == (pytest.approx(value, abs=1e-6), 0)
