@@ -16,6 +16,7 @@ TREASURE, GAMMA = "deep-sea-treasure-concave-v0", 0.99
 MOST_STEPS = 100_000
 PQL_SETTINGS = {
     "its own example": {"epsilon_decay_steps": 50_000, "final_epsilon": 0.2},
+    "faster decay": {"epsilon_decay_steps": 10_000, "final_epsilon": 0.5},
     "never greedy": {"final_epsilon": 1.0},
 }
 
@@ -47,11 +48,17 @@ def holds(found, truth: np.ndarray) -> bool:
 
 
 def explorer_steps(truth: np.ndarray, seed: int) -> float:
-    env = Watched()
-    agent = ma.PreferenceFreeExplorer(env, gamma=GAMMA, seed=seed)
+    """The explorer breaks ties by the actions' order and not by chance, so the seed shuffles it."""
+    order = np.random.default_rng(seed).permutation(4)
+
+    def shuffled(env):
+        return gym.wrappers.TransformAction(env, order.item, env.action_space)
+
+    env, trial = Watched(), shuffled(mo_gym.make(TREASURE))
+    agent = ma.PreferenceFreeExplorer(shuffled(env), gamma=GAMMA, seed=seed)
     while env.steps < MOST_STEPS:
         front = me.pareto_front(agent.learn(episodes=5).model())
-        played = (me.rollout(mo_gym.make(TREASURE), policy)[0] for policy in front.policies)
+        played = (me.rollout(trial, policy)[0] for policy in front.policies)
         if len(front) == len(truth) and holds(played, truth):
             return env.steps
     return np.inf

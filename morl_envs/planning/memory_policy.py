@@ -82,6 +82,8 @@ class MemoryPolicy:
                 memory = (memory - reward) / (gamma or 1.0)
             elif reward is not None:
                 memory = memory + gamma ** (step - 1) * reward
+            elif step and not aims:
+                raise ValueError("this policy remembers its return; give it the last reward")
             node = self._best_fit(expected, state, step, memory)
             if node < 0:
                 expected = expected[:0]

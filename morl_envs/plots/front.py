@@ -22,7 +22,7 @@ _STYLE: Any = {
     "text.parse_math": False,  # Users' names are text, even where they hold dollar signs.
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.limits": (-3, 5),  # So that tick labels fit the fixed margins.
+    "axes.formatter.limits": (-3, 6),  # So that tick labels fit the fixed margins.
 }
 # A letter for each panel: value, simplex, parallel coordinates, and a to c for pairs of objectives.
 _LAYOUTS = {1: "V", 2: "aV", 3: "abc;SVV"}
@@ -54,7 +54,7 @@ def plot_front(
         height = 4.4 if d < 3 else 7.6
         figure = Figure(figsize=(11, height))
         # Fixed margins, since a layout engine would double the time that drawing takes.
-        margins = {"left": 0.09, "right": 0.93, "wspace": 0.14 * d, "hspace": 0.32}
+        margins = {"left": 0.09, "right": 0.92, "wspace": 0.14 * d, "hspace": 0.32}
         margins |= {"bottom": (0.8 if d < 8 else 1.3) / height, "top": 1 - 0.6 / height}
         panels = figure.subplot_mosaic(_LAYOUTS.get(d, "P;V"), gridspec_kw=margins)
         if d > 3:
@@ -94,9 +94,12 @@ def _legend(axes: Axes, front: Front) -> None:
         axes.legend(handles=handles, fontsize=9)
 
 
+def _shortened(name: str, width: int = 18) -> str:
+    return name if len(name) <= width else name[: width - 1] + "…"
+
+
 def _axis_label(front: Front, i: int) -> str:
-    name = front.objectives[i]
-    name = name if len(name) < 36 else name[:34] + "…"
+    name = _shortened(front.objectives[i], 40 if len(front.objectives) == 2 else 24)
     return name + "\n(less is better)" * bool(front.signs[i] < 0)
 
 
@@ -107,10 +110,10 @@ def _scatter(axes: Axes, front: Front, pair: list[int], colours: Any, marks: Mar
         axes.plot(*points[front.supported].T, color="0.7", linewidth=1, zorder=1)
     faces = np.where(front.supported[:, None], colours, 1.0)
     order = front.supported.argsort(stable=True)  # The solid points go on top.
-    sizes = np.where(few, 45, np.where(front.supported, 18, 8))
+    sizes = np.where(few, 45, np.where(front.supported, 10 if front.supported.all() else 40, 8))
     x, y = points[order].T
     axes.scatter(x, y, sizes[order], faces[order], edgecolors=colours[order], zorder=2)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=6 if len(front.objectives) == 2 else 4)
     last = np.inf
     for j, point in enumerate(points if few else ()):
         if (np.abs(point - last) > 0.03 * np.ptp(points, axis=0)).any():  # Or they would overlap.
@@ -126,7 +129,8 @@ def _simplex(axes: Axes, front: Front, colours: Any) -> None:
     """The triangle of preferences over three objectives, coloured by the best policy."""
     cells = []
     for j, region in enumerate(front.regions()):
-        corners, centre = region @ _TRIANGLE, front.weights[j] @ _TRIANGLE
+        corners = region @ _TRIANGLE
+        centre = corners.sum(axis=0) / max(len(corners), 1)
         cells.append(corners[np.argsort(np.arctan2(*(corners - centre).T))])
         x, y = (cells[-1] - centre).T
         area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
@@ -135,7 +139,7 @@ def _simplex(axes: Axes, front: Front, colours: Any) -> None:
     width = 0.6 if len(front) < 100 else 0.1
     axes.add_collection(PolyCollection(cells, facecolors=colours, edgecolors="white", lw=width))
     for name, (x, y) in zip(front.objectives, _TRIANGLE, strict=True):
-        axes.text(x, y + (0.03 if y else -0.08), name[:16], ha="center")
+        axes.text(x, y + (0.03 if y else -0.08), _shortened(name), ha="center")
     axes.set(xlim=(-0.15, 1.15), ylim=(-0.12, 0.98), aspect=1, title="Best policy by preference")
     axes.set_axis_off()
 
@@ -156,7 +160,7 @@ def _parallel_coordinates(axes: Axes, front: Front, colours: Any, marks: Marks) 
         axes.axvline(i, color="0.6", linewidth=0.8, zorder=0)
         for y, row in ((-0.07, gains[:, i].argmin()), (1.04, gains[:, i].argmax())):
             axes.text(i, y, f"{points[row, i]:.3g}", ha="center", fontsize=8, backgroundcolor="w")
-    axes.set_xticks(range(d), [name[:16] for name in front.objectives], rotation=30 * (d > 7))
+    axes.set_xticks(range(d), list(map(_shortened, front.objectives)), rotation=30 * (d > 7))
     axes.set(xlim=(-0.3, d - 0.7), ylim=(-0.12, 1.12), yticks=[], ylabel="return (up is better)")
 
 
@@ -181,7 +185,7 @@ def _best_value(axes: Axes, front: Front, colours: Any, interval: Interval | Non
         axes.fill_between(places, lower, upper, color="0.85", zorder=0, label="certified interval")
         axes.legend(fontsize=9)
     axes.autoscale()
-    names = [("only " if d < 4 else "") + front.objectives[i][:16] for i in stops]
+    names = [("only " if d < 4 else "") + _shortened(front.objectives[i]) for i in stops]
     axes.set_xticks(range(len(stops)), names, rotation=30 * (d > 7))
     axes.set(
         xlabel="preference" + ", from each objective to the next" * (d > 2), ylabel="best value"

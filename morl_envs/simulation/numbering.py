@@ -1,21 +1,47 @@
 """Matching a model's states and actions to an environment's observations and actions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from morl_envs._support.text import label_text, listing
 from morl_envs.model.index import Index
+from morl_envs.wrappers.declarations import declared
+
+Chooser = Callable[[Any, int, Any, Any], Any]
+"""One episode's actions, from the observation, the step, the last reward and the action mask."""
+IndexChooser = Callable[[int, int, Any], int]
+"""The same by a model's indices, with no mask. A state or an action that is not known is -1."""
 
 
-def state_finder(
+def translator(
+    env: gym.Env[Any, Any], states: Sequence[Any], actions: Sequence[Any]
+) -> Callable[[IndexChooser], Chooser]:
+    """What lets a policy on the indices of these states and actions act in `env`.
+
+    Where it has no action that the mask allows, it takes the first that is allowed.
+    """
+    own, moves = declared(env, "model"), Index.of_actions(env.action_space)
+    find = _state_finder(states, env.observation_space, getattr(own, "states", ()))
+    positions = _positions("actions", actions, moves, getattr(own, "actions", ()))
+    numbers = {position: number for number, position in enumerate(positions) if position >= 0}
+    if len(numbers) < len(actions):
+        raise _mismatch("actions", actions, env.action_space)
+
+    def choose(act: IndexChooser, observation: Any, step: int, reward: Any, mask: Any) -> Any:
+        number = numbers.get(act(find(observation), step, reward), 0)
+        return moves[number if mask is None or mask[number] else int(np.argmax(mask))]
+
+    return lambda act: partial(choose, act)
+
+
+def _state_finder(
     states: Sequence[Any], space: gym.Space[Any], env_names: Sequence[Any]
 ) -> Callable[[Any], int]:
-    """A function from an observation to its index in `states`, or to -1 if it is not there.
-
-    `env_names` are the environment's own labels for the points of a Discrete space, if any.
-    """
+    """A function from an observation to its index in `states`, or to -1 if it is not there."""
     points = Index.of_observations(space)
     if points.fixed:
         positions = _positions("states", states, points, env_names)
@@ -28,21 +54,13 @@ def state_finder(
     return lambda observation: known.get(points.key_of(observation), -1)
 
 
-def action_numbers(
-    actions: Sequence[Any], space: gym.Space[Any], env_names: Sequence[Any]
-) -> list[int]:
-    """For each of `actions`, its position among the actions of `space`."""
-    positions = _positions("actions", actions, Index.of_actions(space), env_names)
-    numbers = {position: number for number, position in enumerate(positions) if position >= 0}
-    if len(numbers) < len(actions):
-        raise _mismatch("actions", actions, space)
-    return [numbers[position] for position in range(len(actions))]
-
-
 def _positions(
     kind: str, labels: Sequence[Any], points: Index, env_names: Sequence[Any]
 ) -> Sequence[int]:
-    """Where each point of a listed space is among `labels`: by name, or else by order."""
+    """Where each point of a listed space is among `labels`: by name, or else by order.
+
+    `env_names` are the environment's own labels for the points, if it has any.
+    """
     if not isinstance(labels, range) and labels is not env_names:
         texts = {label_text(label): i for i, label in enumerate(labels)}
         for names in (env_names, points):

@@ -1,28 +1,22 @@
 """Any policy, mixture or agent, behind one way of asking for the next action."""
 
 import inspect
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats
+from morl_envs._support.arrays import Bools, Floats
+from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.outcomes import SUM_TOLERANCE
-from morl_envs.planning.constrained.mixture import Mixture
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.memory_policy import MemoryPolicy
-from morl_envs.simulation.numbering import action_numbers, state_finder
+from morl_envs.simulation.numbering import Chooser, IndexChooser, translator
 from morl_envs.wrappers.declarations import check_env, declared
-
-Chooser = Callable[[Any, int, Any, Any], Any]
-"""One episode's actions, from the observation, the step, the last reward and the action mask."""
-IndexChooser = Callable[[int, int, Floats | None], int]
-"""The same by the model's indices, with no mask. The action is -1 where none is known."""
 
 
 class Player:
@@ -55,31 +49,22 @@ class Player:
         check_env(env)
         # A stream of its own, since the environment may be given the same seed.
         seed = None if seed is None else checks.whole_number("seed", seed, 0)
-        self._rng = np.random.default_rng(seed).spawn(1)[0]
-        self._env = env
-        if hasattr(policy, "act") != (preference is not None):
-            raise ValueError(
-                "preference is for an agent, and a policy has its own; leave it out"
-                if preference is not None
-                else "an agent needs weights to act for; give preference=w"
-            )
+        rng = np.random.default_rng(seed).spawn(1)[0]
         if isinstance(policy, Front):
             raise TypeError("policy is a whole front; give one of its policies, front.policies[i]")
-        if preference is None and not callable(policy):
-            policy = getattr(policy, "policy", policy)  # A solution stands for its policy.
+        is_agent = hasattr(policy, "act")
+        if is_agent and preference is None:
+            raise ValueError("an agent needs weights to act for; give preference=w")
+        if preference is not None and not is_agent:
+            raise ValueError("preference is for an agent, and a policy has its own; leave it out")
 
-        terms = policy
-        if preference is not None or callable(policy):
-            choose = _calling(policy if preference is None else policy.act, preference)
-            self._begin: Callable[[], Chooser] = lambda: choose
-        else:
-            terms = getattr(
-                policy.policies if isinstance(policy, Mixture) else policy, "model", None
-            )
-            self._begin = self._planned(policy, terms)
+        if is_agent or callable(policy):
+            self._begin, terms = _from_function(env, policy, preference), policy
+        else:  # A solution stands for its policy.
+            self._begin, terms = _from_plan(env, getattr(policy, "policy", policy), rng)
         self.gamma: float | None = getattr(terms, "gamma", None)
         self.horizon: int | None = getattr(terms, "horizon", None)
-        self._signs = _undoing_negation(env, getattr(terms, "objectives", ()))
+        self._negated = _negated_objectives(env, getattr(terms, "objectives", None))
         self.reset()
 
     def reset(self) -> None:
@@ -103,49 +88,17 @@ class Player:
 
     def in_own_signs(self, reward: Any) -> Floats:
         """An environment's reward as the policy's model counts it: `TabularEnv` negates costs."""
-        signed: Floats = np.asarray(reward, np.float64).ravel() * self._signs
-        return signed
-
-    def _planned(self, policy: Any, model: Any) -> Callable[[], Chooser]:
-        """How to begin an episode of a policy that is given by states' and actions' indices."""
-        env, moves = self._env, Index.of_actions(self._env.action_space)
-        own = declared(env, "model")
-        if model is not None:
-            states, actions = model.states, model.actions
-        elif isinstance(env.observation_space, gym.spaces.Discrete):
-            states, actions = range(env.observation_space.n), range(len(moves))
-        else:
-            raise TypeError(
-                "policy is a bare table, and only Discrete observations number its rows; give a "
-                "policy as solve or a front returned it, or a function of the observation"
-            )
-        find = state_finder(states, env.observation_space, getattr(own, "states", ()))
-        numbers = action_numbers(actions, env.action_space, getattr(own, "actions", ()))
-        needs_reward = getattr(policy, "remembers", None) == "return so far"
-
-        def choose(act: IndexChooser, observation: Any, step: int, reward: Any, mask: Any) -> Any:
-            if needs_reward and step and reward is None:
-                raise ValueError("this policy remembers its return; give act the last reward")
-            action = act(find(observation), step, reward)
-            number = numbers[action] if action >= 0 else 0
-            if mask is not None and not mask[number]:
-                number = int(np.argmax(mask))
-            return moves[number]
-
-        if isinstance(policy, MemoryPolicy):
-            return lambda: partial(choose, policy.begin())
-        mixed = isinstance(policy, Mixture)
-        tables = [
-            _looking_up(table, (len(states), len(actions)), model, self._rng)
-            for table in (policy.policies if mixed else [policy])
-        ]
-        chances = policy.weights if mixed else None
-        return lambda: partial(choose, tables[self._rng.choice(len(tables), p=chances)])
+        paid = np.array(reward, np.float64).ravel()
+        if len(paid) == len(self._negated):
+            paid[self._negated] *= -1
+        return paid
 
 
-def _calling(function: Callable[..., Any], preference: ArrayLike | None) -> Chooser:
+def _from_function(
+    env: gym.Env[Any, Any], policy: Any, preference: ArrayLike | None
+) -> Callable[[], Chooser]:
     """Call a function, or an agent's `act`, with the step and the mask if it takes them."""
-    given = () if preference is None else (preference,)
+    function, given = (policy, ()) if preference is None else (policy.act, (preference,))
     try:
         parameters = list(inspect.signature(function).parameters.values())[1 + len(given) :]
     except ValueError:  # Some built-in functions have no signature.
@@ -156,29 +109,59 @@ def _calling(function: Callable[..., Any], preference: ArrayLike | None) -> Choo
         for p in parameters[:1]
     )
 
-    def choose(observation: Any, step: int, reward: Any, mask: Any) -> Any:
+    def choose(observation: Any, step: int, reward: Any, mask: Any = None) -> Any:
         named = {name: step if name == "step" else mask for name in names}
         return function(observation, *given, *[step] * step_by_position, **named)
 
-    return choose
+    seen = getattr(policy, "experience", None)
+    if not isinstance(seen, Experience) or seen.states.form["kind"] != "label":
+        return lambda: choose
+
+    def by_label(state: int, step: int, reward: Floats | None) -> int:
+        """What was fitted to a log speaks in the log's labels."""
+        return seen.actions.find(choose(seen.states[state], step, None)) if state >= 0 else -1
+
+    translate = translator(env, seen.states, seen.actions)
+    return lambda: translate(by_label)
 
 
-def _looking_up(
-    policy: Any, shape: tuple[int, int], model: Any, rng: np.random.Generator
-) -> IndexChooser:
-    """Check a table of actions or of probabilities, and give the function that reads it."""
-    table = np.asarray(policy)
-    if table.dtype.kind not in "iuf":
+def _from_plan(
+    env: gym.Env[Any, Any], policy: Any, rng: np.random.Generator
+) -> tuple[Callable[[], Chooser], Any]:
+    """How to begin an episode of a table, a mixture or a memory policy; and its model."""
+    if isinstance(policy, MemoryPolicy):
+        translate = translator(env, policy.model.states, policy.model.actions)
+        return lambda: translate(policy.begin()), policy.model
+    tables, chances = getattr(policy, "policies", [policy]), getattr(policy, "weights", None)
+    if np.asarray(tables[0]).dtype.kind not in "iuf":
         raise TypeError(
             "policy must be a table of actions or probabilities, a Mixture, a MemoryPolicy, an "
             f"agent or a function of the observation, not {type(policy).__name__}"
         )
+    if (model := getattr(tables[0], "model", None)) is not None:
+        states, actions = model.states, model.actions
+    elif isinstance(env.observation_space, gym.spaces.Discrete):
+        states = range(env.observation_space.n)
+        actions = range(len(Index.of_actions(env.action_space)))
+    else:
+        raise TypeError(
+            "policy is a bare table, and only Discrete observations number its rows; give a "
+            "policy as solve or a front returned it, or a function of the observation"
+        )
+    translate, shape = translator(env, states, actions), (len(states), len(actions))
+    choosers = [translate(_looking_up(np.asarray(table), shape, model, rng)) for table in tables]
+    return lambda: choosers[rng.choice(len(choosers), p=chances)], model
+
+
+def _looking_up(
+    table: NDArray[Any], shape: tuple[int, int], model: Any, rng: np.random.Generator
+) -> IndexChooser:
+    """Check a table of actions or of probabilities, and give the function that reads it."""
     random = table.dtype.kind == "f"
     row_shape = shape if random else shape[:1]
     by_step = table.shape[1:] == row_shape
-    if table.shape != row_shape and not (
-        by_step and (model is None or len(table) == model.horizon)
-    ):
+    fits_horizon = by_step and (model is None or len(table) == model.horizon)
+    if table.shape != row_shape and not fits_horizon:
         raise ValueError(
             f"policy has shape {table.shape} and type {table.dtype}; give one policy, as integer "
             f"actions {shape[:1]} or probabilities {shape}, or those for each step of a horizon"
@@ -187,7 +170,7 @@ def _looking_up(
     def act(state: int, step: int, reward: Floats | None) -> int:
         if by_step and step >= len(table):
             raise ValueError(f"policy has only {len(table)} steps; give horizon={len(table)}")
-        if state < 0:
+        if state < 0 or (model is not None and model.terminal[state]):
             return -1
         entry = table[step, state] if by_step else table[state]
         if random and abs(entry.sum() - 1) <= SUM_TOLERANCE and entry.min() >= 0:
@@ -202,9 +185,10 @@ def _looking_up(
     return act
 
 
-def _undoing_negation(env: gym.Env[Any, Any], objectives: tuple[str, ...]) -> Floats | float:
-    """-1 for each objective that the environment pays negated, under the name "-name"."""
+def _negated_objectives(env: gym.Env[Any, Any], ours: Sequence[str] | None) -> Bools:
+    """The objectives that the environment pays negated, under the name "-name"."""
+    ours = ours or getattr(declared(env, "model"), "objectives", ())
     theirs = declared(env, "objectives")
-    if not objectives or not isinstance(theirs, list | tuple) or len(theirs) != len(objectives):
-        return 1.0
-    return np.where([f"-{a}" == b for a, b in zip(objectives, theirs, strict=True)], -1.0, 1.0)
+    if not isinstance(theirs, list | tuple) or len(theirs) != len(ours):
+        return np.zeros(0, np.bool_)
+    return np.array([f"-{a}" == b for a, b in zip(ours, theirs, strict=True)], np.bool_)

@@ -94,6 +94,21 @@ def test_labels_are_matched_by_name():
     assert me.rollout(me.TabularEnv(theirs), me.solve(ours, [1])).tolist() == [[3]]
 
 
+@pytest.mark.filterwarnings("ignore:.*coverage is thin")
+def test_an_agent_fitted_to_a_log_plays_by_its_labels():
+    rows = [
+        ("b", "stop", "b", 1, [2], 1),
+        ("a", "stop", "a", 1, [0], 1),
+        ("a", "go", "b", 1, [1], 0),
+    ]
+    env = me.TabularEnv(me.MOMDP.from_outcomes(*zip(*rows, strict=True), initial="a"))
+    log = {"episode": [0, 0, 1], "state": [*"aba"], "action": ["go", "stop", "stop"]}
+    log |= {"next_state": [*"bba"], "gain": [1, 2, 0], "terminated": [0, 1, 1]}
+    agent = ma.fit(log, gamma=0.5)
+    assert me.rollout(env, agent, preference=[1]).tolist() == [[2]]
+    assert me.rollout(env, agent.front().policies[0]).tolist() == [[2]]
+
+
 def test_tables_are_still_plain_arrays():
     policies = me.coverage_set(random_model(0)).policies
     plain = np.array(policies)
