@@ -79,7 +79,9 @@ class Index(Sequence[Any]):
     def _check(self, key: Any) -> None:
         if type(key) is not tuple:
             return
-        if len(key) != self._width or not ({*map(type, key)} <= {int} or all(map(_is_whole, key))):
+        if not {*map(type, key)} <= {int}:
+            spaces.require_whole(key)
+        if len(key) != self._width:
             raise ValueError(
                 f"the observation {list(key)} does not fit its space, whose points are "
                 f"{self._width} whole number(s)"
@@ -133,15 +135,11 @@ class Index(Sequence[Any]):
         return type(self), (self.form, () if self.fixed else self.keys)
 
 
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-
-
 def _integer(item: Any) -> int:
     try:
         return operator.index(item)
     except TypeError:
         value = np.asarray(item).item()
-        if not _is_whole(value):
+        if not spaces.is_whole(value):
             raise ValueError(f"{item!r} is not a whole number, as a Discrete space needs") from None
         return int(value)

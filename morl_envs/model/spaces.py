@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -15,10 +15,16 @@ from morl_envs._support.errors import TooLargeError
 
 Key = tuple[int, ...]
 _MAX_ACTIONS = 100_000
+_LARGEST_WHOLE = 2.0**53
+_FOR_CONTINUOUS = "for continuous observations use ma.ContinuousExplorer"
 
 
 def describe(space: gym.Space[Any], role: str = "observation") -> dict[str, Any]:
-    """What it takes to make a finite space's points, as JSON data. Other spaces are refused."""
+    """What it takes to make a finite space's points, as JSON data. Other spaces are refused.
+
+    A float Box of observations passes unless a bound is a fraction, since it may hold only whole
+    numbers. Each observation is then checked, by `require_whole`.
+    """
     if isinstance(space, spaces.Discrete):
         return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.Tuple):
@@ -26,14 +32,35 @@ def describe(space: gym.Space[Any], role: str = "observation") -> dict[str, Any]
     if isinstance(space, spaces.Dict):
         parts = [describe(part, role) for part in space.values()]
         return {"kind": "dict", "names": list(space.keys()), "parts": parts}
-    arrays = spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary
-    if isinstance(space, arrays) and space.dtype is not None and space.dtype.kind in "iub":
-        return {"kind": "array", "shape": [int(n) for n in space.shape], "dtype": space.dtype.name}
+    if _is_whole_array(space) and (role != "action" or np.dtype(space.dtype).kind != "f"):
+        shape = [int(n) for n in space.shape or ()]
+        return {"kind": "array", "shape": shape, "dtype": np.dtype(space.dtype).name}
     name = " ".join(str(space).split())[:80]
     raise ValueError(
         f"the {role} space {name} is continuous or not finite; use Discrete, an integer Box, "
         "MultiDiscrete, MultiBinary, or a Tuple or Dict of those (discretise it with a wrapper)"
+        + ("" if role == "action" else f"; {_FOR_CONTINUOUS}")
     )
+
+
+def _is_whole_array(space: gym.Space[Any]) -> bool:
+    if isinstance(space, spaces.Box):
+        return all((np.floor(end, dtype=float) == end).all() for end in (space.low, space.high))
+    return isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary)
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+
+
+def require_whole(coordinates: Sequence[Any]) -> None:
+    """Raise ValueError if an observation's coordinates show that it is continuous."""
+    if not all(map(is_whole, coordinates)):
+        shown = ", ".join(f"{x:.4g}" if type(x) is float else repr(x) for x in coordinates[:8])
+        raise ValueError(
+            f"the observation [{shown}{', ...' * (len(coordinates) > 8)}] does not fit a finite "
+            f"space, whose points are whole numbers; {_FOR_CONTINUOUS}"
+        )
 
 
 def key_maker(form: dict[str, Any]) -> Callable[[Any], Key]:
@@ -80,6 +107,8 @@ def bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
         low, high = np.zeros(space.shape), np.ones(space.shape)
     elif isinstance(space, spaces.Box) and space.dtype.kind in "iub":
         low, high = space.low, space.high
+    elif isinstance(space, spaces.Box) and _is_whole_array(space):
+        low, high = np.array([space.low, space.high], float).clip(-_LARGEST_WHOLE, _LARGEST_WHOLE)
     elif isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
         low, high = map(np.concatenate, zip(*map(bounds, parts), strict=True))

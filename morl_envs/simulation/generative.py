@@ -64,7 +64,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
             max_states = checks.whole_number("max_states", max_states)
         self._states = Index.of_observations(env.observation_space)
         self._actions = Index.of_actions(env.action_space)
-        self._last_step = declarations.declared(env, "horizon")
+        self._last_step = declarations.own_horizon(env)
         rng = np.random.default_rng(seed)
         self.simulator: Simulator
         if save is None and (tabular := plain_tabular_env(env)) is not None:

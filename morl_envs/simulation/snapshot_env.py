@@ -36,7 +36,9 @@ class SnapshotEnv:
         # Wrappers may change the number of objectives, so only a step can tell.
         with sandbox.entered():
             first = self.legal_actions(self.reset())[0]
-            self.n_objectives = np.asarray(env.step(self._moves[first])[1]).size
+            observation, reward, *_ = env.step(self._moves[first])
+            self.states.checked_key(observation)
+            self.n_objectives = np.asarray(reward).size
             self.steps += 1
             self.snapshots_are_whole()
 

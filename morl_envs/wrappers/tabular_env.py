@@ -37,6 +37,10 @@ class TabularEnv(gym.Env[int, int]):
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    declares_task = True
+    """Its `gamma` is a discount and its `horizon` ends episodes, which others' need not."""
+    spares_draws = False
+    """Set while draws are watched: what is certain then takes nothing from `np_random`."""
 
     def __init__(
         self,
@@ -88,7 +92,8 @@ class TabularEnv(gym.Env[int, int]):
                 self._default_preference = passed
         super().reset(seed=seed)
         self.preference = self._next_preference() if passed is None else passed
-        self.state = self.sampler.start(self.np_random.random(None, FLOAT64))
+        certain = self.spares_draws and np.count_nonzero(self.model.initial) == 1
+        self.state = self.sampler.start(0.0 if certain else self.np_random.random(None, FLOAT64))
         self.elapsed = 0
         self.running = True
         info: dict[str, Any] = {"preference": self.preference.copy()}
@@ -106,7 +111,10 @@ class TabularEnv(gym.Env[int, int]):
             raise TypeError(f"action must be an integer, not {action!r}") from None
         if not 0 <= index < self._n_actions:
             raise ValueError(f"action {index} is out of range; use 0 to {self._n_actions - 1}")
-        uniform = self._np_random.random(None, FLOAT64)  # type: ignore[union-attr]
+        if self.spares_draws and self._is_certain(self.state * self._n_actions + index):
+            uniform = 0.0
+        else:
+            uniform = self._np_random.random(None, FLOAT64)  # type: ignore[union-attr]
         self.state, reward, terminated = self.sampler.outcome(
             self.state, index, self.elapsed, uniform
         )
@@ -167,9 +175,15 @@ class TabularEnv(gym.Env[int, int]):
         """For subclasses whose `metadata` lists "rgb_array"."""
         raise NotImplementedError
 
+    def _is_certain(self, pair: int) -> bool:
+        offsets = self.model.outcomes.offsets
+        return bool(offsets[pair + 1] - offsets[pair] <= 1)
+
     def _next_preference(self) -> Floats:
         source = self._default_preference
+        # The preference has no bearing on the start, and spawning leaves a generator as it is.
+        rng = self.np_random.spawn(1)[0] if self.spares_draws else self.np_random
         if source is None:
-            return draw_preference(self.reward_dim, self.np_random)
-        given = source(self.np_random) if callable(source) else source
+            return draw_preference(self.reward_dim, rng)
+        given = source(rng) if callable(source) else source
         return check_preference(given, self.reward_dim)

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from morl_envs._support import checks
 from morl_envs._support.arrays import Ints, offsets_of
 from morl_envs._support.memory import require_memory
-from morl_envs.model.spaces import bounds
+from morl_envs.model.spaces import bounds, require_whole
+from morl_envs.wrappers.declarations import own_horizon
+from morl_envs.wrappers.stack import time_limit
 
 
 class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -25,7 +27,7 @@ class IntegerBoxView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordCons
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.ObservationWrapper.__init__(self, env)
-        self._low, high = bounds(env.observation_space)
+        self._low, high = _bounds(env.observation_space)
         if (high - self._low < 0).any():
             raise ValueError(
                 f"{env.observation_space} is too wide to count from 0 in 64 bits; give it bounds"
@@ -48,7 +50,7 @@ class OneHotView(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstruc
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.ObservationWrapper.__init__(self, env)
-        self._low, self._high = bounds(env.observation_space)
+        self._low, self._high = _bounds(env.observation_space)
         length = (self._high.astype(float) - self._low + 1).sum()
         require_memory(32 * length, f"a one-hot view of {length:,.0f} values", "use IntegerBoxView")
         self._offsets = offsets_of(self._high - self._low + 1)
@@ -81,6 +83,7 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         ValueError: there is no horizon, or it is past the environment's own limit.
     """
 
+    declares_task = True
     rewards_depend_on_step = False
 
     def __init__(self, env: gym.Env[Any, Any], horizon: int | None = None) -> None:
@@ -92,7 +95,7 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         if isinstance(space, spaces.Discrete):
             self.observation_space = spaces.Discrete(int(space.n) * (self.horizon + 1))
         else:
-            low, high = bounds(space)
+            low, high = _bounds(space)
             self.observation_space = spaces.Box(
                 np.append(low, 0), np.append(high, self.horizon), dtype=np.int64
             )
@@ -124,9 +127,9 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
 
 
 def _horizon_within_limits(env: gym.Env[Any, Any], horizon: int | None) -> int:
-    names = filter(env.has_wrapper_attr, ("horizon", "_max_episode_steps"))
-    limit: int | None = min(filter(None, map(env.get_wrapper_attr, names)), default=None)
+    limit = time_limit(env)
     if horizon is None:
+        limit = min(filter(None, (limit, own_horizon(env))), default=None)
         if limit is None:
             raise ValueError("horizon is needed, since env has no horizon and no time limit")
         return limit
@@ -139,10 +142,23 @@ def _horizon_within_limits(env: gym.Env[Any, Any], horizon: int | None) -> int:
     return horizon
 
 
+def _bounds(space: gym.Space[Any]) -> tuple[Ints, Ints]:
+    low, high = bounds(space)
+    if np.dtype(space.dtype or int).kind == "f" and low.min() >= -1 and high.max() <= 1:
+        raise TypeError(
+            f"env must have finite observations, and {space} looks continuous; if it holds only "
+            "whole numbers, wrap env in gymnasium.wrappers.DtypeObservation(env, np.int64)"
+        )
+    return low, high
+
+
 def _coordinates(space: gym.Space[Any], observation: Any) -> Ints:
     """A private flat copy of an observation, in the order of `bounds`."""
     if isinstance(space, spaces.Dict):
         return np.concatenate([_coordinates(part, observation[key]) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
         return np.concatenate(list(map(_coordinates, space.spaces, observation)))
-    return np.array(observation, dtype=np.int64).ravel()
+    values = np.ravel(observation)
+    if values.dtype.kind == "f":
+        require_whole(values.tolist())
+    return values.astype(np.int64)

@@ -1,0 +1,125 @@
+"""Watching whether a step of an environment draws a random number.
+
+Up to its first draw, a step is a fixed function of the state and the action. So a pair that once
+finished without a draw always gives the same result, unless its randomness cannot be seen.
+"""
+
+import gc
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.sampling import ModelSampler
+from morl_envs.wrappers import stack
+from morl_envs.wrappers.tabular_env import TabularEnv
+
+_GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
+_NOT_SEARCHED = (int, float, str, bytes, type(None), np.ndarray, np.generic, MOMDP, ModelSampler)
+# The code of these keeps no generator of its own, apart from the two global ones.
+_LIBRARIES = {
+    *sys.stdlib_module_names,
+    *("numpy", "scipy", "numba", "pandas", "matplotlib", "pygame", "gymnasium", "morl_envs"),
+} - {"__main__"}
+_LARGE = 100
+
+
+class DrawWatcher:
+    """Steps or resets an environment for real, and says whether that drew a random number.
+
+    It watches the global generators of `random` and NumPy, and those that it finds in the
+    attributes of the wrappers, the environment and their spaces, at any depth, or in the closures
+    and global variables of their code. It cannot see one in compiled code, or one that is made
+    and dropped within a step. A call takes some tenths of a millisecond, so make one for each pair.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self._env, self._layers = env, stack.layers(env)
+        self._without_generators: dict[int, Any] = {}
+        """Large attributes, such as a table of transitions, which are searched only once."""
+        self._in_code = self._search(map(type, self._layers))[0]
+
+    def step(self, action: Any) -> tuple[Any, bool]:
+        """What `env.step` returns, and whether it drew."""
+        return self._watch(lambda: self._env.step(action))
+
+    def reset(self, **options: Any) -> tuple[Any, bool]:
+        """What `env.reset` returns, and whether it drew. Seeding counts as a draw."""
+        return self._watch(lambda: self._env.reset(**options))
+
+    def _watch(self, call: Callable[[], Any]) -> tuple[Any, bool]:
+        before, inner = self._states(), self._layers[-1]
+        spared = isinstance(inner, TabularEnv) and not inner.spares_draws
+        if spared:
+            inner.spares_draws = True
+        try:
+            result = call()
+        finally:
+            if spared:
+                del inner.spares_draws
+        return result, self._states() != before
+
+    def _states(self) -> dict[int, Any]:
+        found = [random, np.random, *self._in_code]
+        for layer in self._layers:
+            for value in vars(layer).values():
+                if not (isinstance(value, _NOT_SEARCHED) or id(value) in self._without_generators):
+                    generators, size = self._search([value])
+                    found += generators
+                    if size > _LARGE and not generators and not isinstance(value, gym.Space):
+                        self._without_generators[id(value)] = value
+        return {id(generator): state_of(generator) for generator in found}
+
+    def _search(self, roots: Iterable[Any]) -> tuple[list[Any], int]:
+        """The generators that can be reached from `roots`, and the count of objects on the way."""
+        waiting, seen, found = list(roots), {id(layer): layer for layer in self._layers}, []
+        while waiting:
+            item = waiting.pop()
+            if isinstance(item, _NOT_SEARCHED) or id(item) in seen:
+                continue
+            seen[id(item)] = item
+            if isinstance(item, _GENERATORS):
+                found.append(item)
+            elif isinstance(item, types.FunctionType):
+                waiting += _used_by(item)
+            elif isinstance(item, type):
+                if not _in_a_library(item.__module__):
+                    waiting += [*vars(item).values(), *item.__bases__]
+            elif not isinstance(item, types.ModuleType):
+                waiting += gc.get_referents(item)
+        return found, len(seen)
+
+
+def state_of(generator: Any) -> Any:
+    """A value that compares equal for as long as nothing is drawn from a generator."""
+    if isinstance(generator, random.SystemRandom):
+        return object()  # It has no state to show, so it always counts as drawn from.
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate()
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+
+
+def _in_a_library(module: Any) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _used_by(function: types.FunctionType) -> list[Any]:
+    """A function's closure and defaults, and the global variables that its code names."""
+    used = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    if _in_a_library(function.__module__):
+        return used
+    codes, names = [function.__code__], set[str]()
+    for code in codes:
+        names.update(code.co_names)
+        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    used += map(function.__globals__.get, names)
+    modules = [x for x in used if isinstance(x, types.ModuleType) and not _in_a_library(x.__name__)]
+    return used + [vars(module).get(name) for module in modules for name in names]
