@@ -2,8 +2,7 @@
 
 import json
 import os
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +22,31 @@ class _RefusedError(ValueError):
     """A sound file that is not what was asked for."""
 
 
+class _StoredArrays(Mapping[str, NDArray[Any]]):
+    """A file's arrays. Each is read when it is first asked for, if it fits in memory."""
+
+    def __init__(self, stored: Any, path: PathLike) -> None:
+        self._stored, self._path = stored, path
+        self._sizes = {e.filename.removesuffix(".npy"): e.file_size for e in stored.zip.infolist()}
+        self._loaded: Arrays = {}
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._loaded:
+            work = f"loading {name!r} from {self._path}"
+            require_memory(2.0 * self._sizes[name], work, "load it on a larger machine")
+            self._loaded[name] = self._stored[name]
+        return self._loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._sizes
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._sizes if name != "header")
+
+    def __len__(self) -> int:
+        return len(self._sizes) - 1
+
+
 def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
     text = json.dumps({"format": "morl-envs", "version": FORMAT_VERSION, "kind": kind} | header)
     encoded = np.frombuffer(text.encode(), np.uint8)
@@ -31,16 +55,15 @@ def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: Arr
 
 
 @contextmanager
-def read_archive(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
-    """Yield the header and arrays. Whatever goes wrong in the block is put down to the file."""
+def read_archive(
+    path: PathLike, kind: str
+) -> Iterator[tuple[dict[str, Any], Mapping[str, NDArray[Any]]]]:
+    """Yield the header, and arrays to read within the block. Any error there is the file's."""
     with open(path, "rb") as file:  # noqa: PTH123
         try:
-            with zipfile.ZipFile(file) as listing:
-                size = sum(entry.file_size for entry in listing.infolist())
-            require_memory(2.0 * size, f"loading {path}", "load it on a larger machine")
-            file.seek(0)
             with np.load(file, allow_pickle=False) as stored:
-                header = json.loads(stored["header"].tobytes())
+                arrays = _StoredArrays(stored, path)
+                header = json.loads(arrays["header"].tobytes())
                 if header["version"] > FORMAT_VERSION:
                     raise _RefusedError(
                         f"{path} has format version {header['version']}, newer than the "
@@ -50,10 +73,13 @@ def read_archive(path: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], Ar
                     raise _RefusedError(
                         f"{path} holds a saved {header['kind']}, not a saved {kind}"
                     )
-                arrays = {name: stored[name] for name in stored.files if name != "header"}
-            yield header, arrays
+                yield header, arrays
         except (_RefusedError, TooLargeError):
             raise
+        except MemoryError:
+            raise TooLargeError(
+                f"{path} does not fit in memory; load it on a larger machine"
+            ) from None
         except Exception as error:
             raise ValueError(
                 f"{path} is damaged, or is not a saved {kind} ({type(error).__name__}: {error}); "

@@ -1,5 +1,7 @@
 """Refusing work that cannot fit in memory, before it starts."""
 
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -11,14 +13,17 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def available_bytes() -> int:
-    """What the machine has free, or the container's limit where that is lower."""
-    available = int(psutil.virtual_memory().available)
-    for limit in _CONTAINER_LIMITS:
-        try:
-            available = min(available, int(Path(limit).read_text()))
-        except (OSError, ValueError):
-            continue
-    return available
+    """What the machine has free, or less under a container's limit or `ulimit -v` or `-d`."""
+    process = psutil.Process()
+    held, free = process.memory_info(), [int(psutil.virtual_memory().available)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            free.append(int(Path(path).read_text()) - held.rss)
+    if sys.platform == "linux":
+        for kind, used in ((psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(limit - used)
+    return max(0, min(free))
 
 
 def require_memory(size: float, work: str, cure: str) -> None:

@@ -1,5 +1,6 @@
 """The best policy for a preference."""
 
+import math
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -95,10 +96,12 @@ def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solu
         tolerances = np.zeros(len(weights))
     else:
         tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ problem.reward_scale)
-    blocks = -(-len(weights) // LANES)
+    blocks, lanes = -(-len(weights) // LANES), LANES if len(weights) > 1 else 1
+    # For each thread: values and rewards in lanes, and room for a shortlist of the rows.
+    working = 8 * lanes * (6 * model.n_states + 2 * problem.end) + 12 * problem.sweep_work
     require_memory(
-        9.0 * len(weights) * np.prod(problem.policy_shape, dtype=float)
-        + (500 * model.n_states + 12 * problem.sweep_work) * min(thread_count(), blocks),
+        9.0 * len(weights) * math.prod(problem.policy_shape)
+        + working * min(thread_count(), blocks),
         f"solving for {len(weights):,} preference(s) with policies of shape {problem.policy_shape}",
         "give fewer preferences at a time, or a shorter horizon",
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints, frozen, offsets_of
+from morl_envs._support.memory import require_memory
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.kernels.lanes import LANES
 from morl_envs.planning.kernels.rows import Choices, Dynamics
@@ -32,6 +33,9 @@ class Problem:
         self.initial, self.playable = model.initial, model.playable
         self.policy_shape = (*([model.horizon] if model.horizon else []), self.n_states)
 
+        copied = len(model.outcomes.probability) * model.outcomes.terminated.any()
+        size = model.rewards.nbytes + 24 * self.end + 14 * int(copied)
+        require_memory(size, f"planning for {self.n_states:,} states", "use a smaller model")
         self._outcomes = model.outcomes._replace(reward=None)
         ongoing = self._outcomes.where(~model.outcomes.terminated)
         self._ongoing = ongoing._replace(offsets=np.append(ongoing.offsets, ongoing.offsets[-1]))
