@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import morl_envs as me
+from morl_envs.planning.fronts import coverage
 from tests import reference
 from tests.models import all_policies, one_shot, random_arrays, random_model, same_points
 
@@ -97,4 +98,15 @@ def test_a_limit_is_reported_with_a_gap_that_holds(d):
     with pytest.warns(me.FrontLimitWarning, match="gap"):
         front = me.coverage_set(model, max_corners=300)
     assert not front.complete
+    assert 0 < true_loss(model, front) <= front.gap + 1e-9
+
+
+@pytest.mark.parametrize("d", [16, 40, 400])
+def test_many_objectives_with_ties_stop_before_the_hull_grows_huge(monkeypatch, d):
+    """Qhull splits a corner where points tie into many facets, and its time goes by those."""
+    monkeypatch.setattr(coverage, "_MOST_CORNERS", 5_000)
+    model = one_shot(np.random.default_rng(0).integers(2, size=(30, d)))
+    with pytest.warns(me.FrontLimitWarning):
+        front = me.coverage_set(model)
+    assert coverage.corners_of(front.returns).facets <= max(d, 10_000 * (20 / d) ** 2)
     assert 0 < true_loss(model, front) <= front.gap + 1e-9

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import HalfspaceIntersection, QhullError
 
 from morl_envs._support.arrays import Floats, Ints
 
@@ -14,6 +13,8 @@ class Corners(NamedTuple):
     weights: Floats
     corner: Ints
     point: Ints
+    facets: int
+    """How many Qhull made, which decides its time. Where points tie, a corner has many."""
 
     def centres(self, n_points: int) -> Floats:
         """The mean corner of each point's cell; NaN for a point that has none."""
@@ -53,7 +54,7 @@ def corners_of(points: Floats) -> Corners:
     if varied.sum() < 2:
         axes = np.arange(points.shape[1])
         best = int(shifted[:, varied].sum(axis=1).argmax())
-        return Corners(np.eye(len(axes)), axes, np.full(len(axes), best))
+        return Corners(np.eye(len(axes)), axes, np.full(len(axes), best), len(axes))
     inner = _intersect(shifted[:, varied])
     weights = np.zeros((len(inner.weights), points.shape[1]))
     weights[:, varied] = inner.weights
@@ -63,11 +64,14 @@ def corners_of(points: Floats) -> Corners:
         np.vstack([on_simplex(weights / scale), np.eye(points.shape[1])[axes]]),
         np.concatenate([inner.corner, np.repeat(len(weights) + np.arange(len(axes)), len(active))]),
         np.concatenate([inner.point, np.tile(active, len(axes))]),
+        inner.facets + len(axes),
     )
 
 
 def _intersect(points: Floats) -> Corners:
     """The vertices of {(w, u): w·v <= u <= 2} for points in [-1, 0], w's last entry implied."""
+    from scipy.spatial import HalfspaceIntersection, QhullError  # Slow, and few commands need it.
+
     count, free = len(points), points.shape[1] - 1
     halfspaces = np.zeros((count + free + 2, free + 2))
     halfspaces[:count, :free] = points[:, :-1] - points[:, -1:]
@@ -93,4 +97,4 @@ def _intersect(points: Floats) -> Corners:
     _, first, merged = np.unique(weights.round(12), axis=0, return_index=True, return_inverse=True)
     row, slot = np.nonzero(facets < count)
     corner, point = np.divmod(np.unique(merged.ravel()[row] * count + facets[row, slot]), count)
-    return Corners(on_simplex(weights[first]), corner, point)
+    return Corners(on_simplex(weights[first]), corner, point, len(facets))

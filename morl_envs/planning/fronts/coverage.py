@@ -4,6 +4,7 @@ V*(w) is convex and the set's own value u(w) is linear on each cell, so their di
 corner of u. Solving at every corner therefore either finds a better policy or proves the gap.
 """
 
+import logging
 import math
 import warnings
 from collections.abc import Iterator
@@ -32,6 +33,9 @@ from morl_envs.planning.solving import planner_for
 # The most array entries held for one batch of policies, and for warm starts.
 _BATCH_ENTRIES = 20_000_000
 _WARM_ENTRIES = 30_000_000
+_MOST_CORNERS = 50_000
+# What Qhull may make in all, for each corner allowed. With d objectives a facet costs about d².
+_FACET_COST_PER_CORNER = 2 * 15**2
 
 
 def coverage_set(model: MOMDP, epsilon: float = 0.0, *, max_corners: int | None = None) -> Front:
@@ -67,7 +71,8 @@ def search_front(model: MOMDP, epsilon: float, max_corners: int | None) -> Front
     search = _Search(model, checks.number("epsilon", epsilon, 0))
     if max_corners is None:
         sweeps = 2 * model.horizon if model.horizon else 30
-        max_corners = min(max(500, 40_000_000_000 // (search.problem.sweep_work * sweeps)), 50_000)
+        affordable = 40_000_000_000 // (search.problem.sweep_work * sweeps)
+        max_corners = min(max(500, affordable), _MOST_CORNERS)
     return search.run(checks.whole_number("max_corners", max_corners))
 
 
@@ -115,22 +120,24 @@ class _Search:
                 self._add_if_better(candidate, axis)
 
     def run(self, max_corners: int) -> Front:
-        corners, growth = corners_of(self.points), math.log(2.0)
+        d, corners, growth = self.model.n_objectives, corners_of(self.points), math.log(2.0)
+        facets_left = _FACET_COST_PER_CORNER * max(max_corners, _MOST_CORNERS) / d**2
         while True:
             size = len(self.candidates)
             upper, promising = self._solve_corners(corners.weights)
-            headroom = (max_corners - self.solved) / len(corners.weights)
-            # Add what should at most triple the corners, judging by the last round.
-            quota = min(int(math.log(min(3.0, max(headroom, 1e-9))) / growth), self.capacity - size)
-            if headroom > 3:
-                quota = max(quota, min(1, self.capacity - size))
+            # The logarithm of the factor by which one more point multiplies the corners.
+            growth = max(growth, math.log1p(max(0.5, (d - 1) / 4) / size))
+            by_solves = (max_corners - self.solved) / len(corners.weights)
+            by_facets = facets_left / corners.facets
+            # Add what should at most triple the corners, or a single point if there is room.
+            quota = int(math.log(max(1.0, min(3.0, by_solves, by_facets))) / growth)
+            quota = max(quota, int(by_solves > 3 and by_facets > math.exp(growth)))
+            quota = min(quota, self.capacity - size)
             if quota < 1 or not self._add_best(promising, quota):
                 return self._front(corners, upper, complete=quota > 0 or not promising)
-            before, corners = len(corners.weights), corners_of(self.points)
-            added = len(self.candidates) - size
-            growth = max(
-                math.log(len(corners.weights) / before) / added, 0.5 / len(self.candidates)
-            )
+            before, corners = corners.facets, corners_of(self.points)
+            facets_left -= corners.facets
+            growth = math.log(corners.facets / before) / (len(self.candidates) - size)
 
     def _solve_corners(self, weights: Floats) -> tuple[Floats, list[tuple[float, Floats, Ints]]]:
         """Upper bounds on V* at the corners, and (gain, corner, policy) where there is a gain."""
@@ -141,6 +148,9 @@ class _Search:
         upper = known[:, 1]
         promising: dict[bytes, list[tuple[float, int]]] = {}
         for rows, warm in self._batches(np.flatnonzero(known[:, 0] > threshold), nearest):
+            logging.getLogger(__name__).info(
+                f"{len(self.points):,} policies from {self.solved:,} preferences so far"
+            )
             tolerance = np.maximum(self.epsilon / 16, weights[rows] @ self.noise / 100)
             optima = self._optimize(weights[rows], tolerance, warm, threshold[rows])
             upper[rows] = optima.values + optima.error
@@ -190,7 +200,7 @@ class _Search:
         return len(self.candidates) > size
 
     def _least_gain(self, weights: Floats) -> Floats:
-        """What a value must gain to count. It leaves capacity for the solver's tolerance."""
+        """What a value must gain to count. It leaves room for the solver's tolerance."""
         least: Floats = np.maximum(self.epsilon * 15 / 16, weights @ self.noise)
         return least
 
@@ -201,17 +211,14 @@ class _Search:
         return _Candidate(self.model.initial @ everywhere * self.model.signs, policy, everywhere)
 
     def _add_if_better(self, candidate: _Candidate, weights: Floats) -> None:
-        if (
-            weights @ candidate.point
-            > (self.points @ weights).max() + self._least_gain(weights) / 2
-        ):
+        gain = weights @ candidate.point - (self.points @ weights).max()
+        if gain > self._least_gain(weights) / 2:
             self._add(candidate)
 
     def _add(self, candidate: _Candidate) -> None:
-        held = len(self.candidates) * self.policy_size * self.model.n_objectives
-        self.candidates.append(
-            candidate if held < _WARM_ENTRIES else candidate._replace(everywhere=None)
-        )
+        if len(self.candidates) * self.policy_size * self.model.n_objectives >= _WARM_ENTRIES:
+            candidate = candidate._replace(everywhere=None)
+        self.candidates.append(candidate)
         self.points = np.vstack([self.points, candidate.point])
 
     def _front(self, corners: Corners, upper: Floats, complete: bool) -> Front:
