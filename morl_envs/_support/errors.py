@@ -5,6 +5,13 @@ class InfiniteReturnError(ValueError):
     """With no discount and no horizon, an objective's return has no finite value."""
 
 
+class InfeasibleError(ValueError):
+    """No policy, or mixture of policies, meets the limits. The message says what can be reached."""
+
+    reachable: dict[str, float]
+    """For each limit at fault, the nearest value that can be reached."""
+
+
 class TooLargeError(ValueError):
     """The work is past a stated limit, or cannot fit in memory."""
 

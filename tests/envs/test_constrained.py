@@ -5,6 +5,8 @@ import pytest
 from scipy.optimize import linprog
 
 import morl_envs as me
+from tests import reference
+from tests.models import random_arrays
 
 PUMP = Path(__file__).parents[2] / "examples" / "pump.csv"
 
@@ -148,3 +150,31 @@ def test_a_loop_that_must_be_left_by_the_clock_is_refused():
 def test_bad_questions(pump, question, message):
     with pytest.raises((ValueError, TypeError), match=message):
         me.solve_constrained(pump, **question)
+
+
+@pytest.mark.parametrize("gamma", [0.9999, 0.999999])
+def test_a_limit_at_what_can_be_reached_is_met_and_so_is_the_one_that_an_error_quotes(gamma):
+    for seed in range(12):
+        P, R = random_arrays(seed, S=4, A=2, successors=2 + seed % 3)
+        model = me.MOMDP(P, R, gamma=gamma)
+        cheapest = me.solve(model, [0, -1], tolerance=0).policy
+        least = reference.discounted_returns(P, R, gamma, cheapest)[0, 1]
+        with pytest.raises(me.InfeasibleError) as caught:
+            me.solve_constrained(model, 0, at_most={1: least * (1 - 1e-7)})
+        for limit in (least, float(str(caught.value).split()[-1])):
+            met = me.solve_constrained(model, 0, at_most={1: limit})
+            assert met.returns[1] == pytest.approx(least, rel=2e-8)
+
+
+@pytest.mark.parametrize("others", [{}, {"cost": 10}])
+def test_a_limit_that_only_an_infinite_cost_meets_says_so(others):
+    # The gain of 5 leads to a state that costs 1 at every step, for ever.
+    model = me.MOMDP.from_outcomes(
+        [0, 0, 1], [0, 1, 0], [0, 1, 1], [1, 1, 1], [[0, 0, 1], [5, 0, 0], [0, 1, 0]], [1, 0, 0],
+        objectives=["gain", "cost", "rest"],
+    )  # fmt: skip
+    for kind in (me.InfiniteReturnError, me.InfeasibleError):
+        with pytest.raises(kind, match="gain at least 3 only if its return of 'cost' is infinite"):
+            me.solve_constrained(model, minimize="cost", at_least={"gain": 3}, at_most=others)
+    with pytest.raises(me.InfeasibleError, match=r"^no policy has gain at least 6"):
+        me.solve_constrained(model, minimize="cost", at_least={"gain": 6}, at_most=others)

@@ -5,7 +5,7 @@ programme with a column for each policy. Column generation solves it over the po
 far, plans for the weights that its duals give, and repeats until that finds nothing better.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,17 +14,12 @@ from numpy.typing import NDArray
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
+from morl_envs._support.errors import InfeasibleError as InfeasibleError
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.constrained.infeasible import infeasible
 from morl_envs.planning.constrained.loops import with_loops
 from morl_envs.planning.constrained.search import ColumnSearch, Limit
 from morl_envs.planning.policies import PolicyArray
-
-
-class InfeasibleError(ValueError):
-    """No policy, or mixture of policies, meets the limits. The message says what can be reached."""
-
-    reachable: dict[str, float]
-    """For each limit at fault, the nearest value that can be reached."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +81,7 @@ def solve_constrained(
     search.seed(goal)
     answer = search.optimum(goal, limits)
     if answer is None:
-        raise _infeasible(search, limits)
+        raise infeasible(search, limits)
 
     used = np.argsort(-answer.weights, kind="stable")[: np.count_nonzero(answer.weights)]
     weights = answer.weights[used]
@@ -111,47 +106,3 @@ def _limits(name: str, given: Mapping[Any, float] | None, side: int, model: MOMD
         )
         for objective, value in (given or {}).items()
     ]
-
-
-def _infeasible(search: ColumnSearch, limits: Sequence[Limit]) -> InfeasibleError:
-    """Name the limits that fail alone; failing that, say how far each would have to give."""
-    names = search.model.objectives
-
-    def nearest(limit: Limit, others: Sequence[Limit]) -> float | None:
-        # Capped at the limit itself, the goal is finite even where the objective is not.
-        cap = limit._replace(side=-limit.side)
-        answer = search.optimum(limit.side * np.eye(len(names))[limit.objective], [*others, cap])
-        if answer is None:
-            return None
-        value = float(answer.returns[limit.objective])
-        rounding = 1e-13 * max(abs(point[limit.objective]) for point in search.points)
-        return value if abs(value) > rounding else 0.0
-
-    def wording(limit: Limit) -> str:
-        return (
-            f"{names[limit.objective]} at {'least' if limit.side > 0 else 'most'} {limit.value:.9g}"
-        )
-
-    reached = {one: nearest(one, []) for one in limits if search.optimum(None, [one]) is None}
-    lead, joint = f"no policy has {' or '.join(map(wording, reached))}: ", ", and "
-    if not reached:
-        reached = {one: nearest(one, [o for o in limits if o != one]) for one in limits}
-        lead = f"no policy has {' and '.join(map(wording, limits))}: within the other limits, "
-        joint = ", or "
-    found = {limit: value for limit, value in reached.items() if value is not None}
-    message = lead + joint.join(
-        f"the {'most' if limit.side > 0 else 'least'} {names[limit.objective]} that can be "
-        f"reached is {value:.9g}"
-        for limit, value in found.items()
-    )
-    if not found:
-        closest = search.closest(limits).returns
-        found = {limit: float(closest[limit.objective]) for limit in limits}
-        message = (
-            f"no policy has {' and '.join(map(wording, limits))}, nor all but one of these: a "
-            "compromise that can be reached has "
-            + ", ".join(f"{names[limit.objective]} {value:.9g}" for limit, value in found.items())
-        )
-    error = InfeasibleError(message)
-    error.reachable = {names[limit.objective]: value for limit, value in found.items()}
-    return error

@@ -11,6 +11,7 @@ from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.constrained.loops import Loop, best_loop, shortest_best_policy
 from morl_envs.planning.evaluation import evaluate
+from morl_envs.planning.kernels.improvement import ROUNDING
 from morl_envs.planning.planners.undiscounted import refuse_infinite
 from morl_envs.planning.solving import planner_for, solve
 
@@ -73,7 +74,7 @@ class ColumnSearch:
     def optimum(self, goal: Floats | None, limits: Sequence[Limit]) -> Answer | None:
         """The mixture that is best for `goal` within the limits; None if none is within them."""
         answer = self.closest(limits)
-        if answer.shortfall > _LIMIT_TOLERANCE:
+        if answer.shortfall > _LIMIT_TOLERANCE and not self._within_rounding(answer, limits):
             return None
         if goal is None:
             return answer
@@ -87,6 +88,16 @@ class ColumnSearch:
             answer = self._master(goal, limits, 0.0, answer.returns)
             if not self._improve(answer):
                 return answer
+
+    def _within_rounding(self, answer: Answer, limits: Sequence[Limit]) -> bool:
+        """Each step can add to a return's rounding, so a long future widens what counts as met."""
+        model = self.model
+        steps = model.horizon or (1 / (1 - model.gamma) if model.gamma < 1 else 1)
+        rounding = ROUNDING * steps * np.abs(self.points).max(axis=0)
+        return all(
+            side * (value - answer.returns[objective]) <= rounding[objective]
+            for objective, side, value in limits
+        )
 
     def _improve(self, answer: Answer) -> bool:
         """Add the column that is best for the answer's duals, if it is better than those known."""
