@@ -10,8 +10,8 @@ import os
 import warnings
 
 SECTIONS = (
-    "preferences", "storm", "linear_support", "ucbvi", "generative", "hard", "steps", "fronts",
-    "certificates", "threads", "scale", "startup",
+    "single", "preferences", "storm", "linear_support", "ucbvi", "generative", "hard", "steps",
+    "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup",
 )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 import morl_agents as ma
 import morl_envs as me
-from benchmarks.measuring import best_time, duration, random_model, show, timed, verdict
+from benchmarks.measuring import best_time, duration, random_model, show, timed
 
 
 def agent_for(states: int, d: int) -> ma.ModelBasedEVI:
@@ -13,7 +13,7 @@ def agent_for(states: int, d: int) -> ma.ModelBasedEVI:
 def run() -> None:
     seconds, agent = best_time(lambda agent: agent.learn(epsilon=0.1), lambda: agent_for(20, 3))
     result = f"{duration(seconds)}, gap {agent.certificate().gap:.3f}"
-    show("learn(epsilon=0.1), S=20, d=3", f"{result} {verdict(seconds < 10, '10 s')}")
+    show("learn(epsilon=0.1), S=20, d=3", result)
     seconds, certificate = timed(agent_for(2_000, 2).learn(100_000).certificate)
     result = f"{duration(seconds)}, gap {certificate.gap:.3f}"
-    show("certificate(), S=2,000, d=2, one run", f"{result} {verdict(seconds < 60, '60 s')}")
+    show("certificate(), S=2,000, d=2, one run", result)

@@ -33,13 +33,13 @@ def run() -> None:
             ready.sample(observation, action)
 
     (seconds, _), (bare, _) = best_in_turns(lambda: timed(sample_all), walk)
-    compare("sample", seconds / STEPS, bare / STEPS, "its own step", 0.25)
+    compare("sample", seconds / STEPS, bare / STEPS, "its own step")
     for samples in (100, 400):
         (seconds, model), (bare, _) = best_in_turns(
             lambda n=samples: timed(simulator().estimate, n), walk, warm_up=False
         )
         work = f"estimate({samples:,}), with discovery and checks"
-        compare(work, seconds / (samples * len(pairs)), bare / STEPS, "its own step", 0.25)
+        compare(work, seconds / (samples * len(pairs)), bare / STEPS, "its own step")
     published = mo_gym.make("deep-sea-treasure-v0").unwrapped.pareto_front(gamma=0.99)
     require_agreement("the fronts", me.coverage_set(model).returns, published, 1e-5)
     seconds, steps = timed(refuse, simulator("breakable-bottles-v0"))

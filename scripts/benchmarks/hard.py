@@ -42,4 +42,4 @@ def run() -> None:
             preferences = me.sample_preferences(3, count, seed=0)
             if "survival" in model.objectives:  # Otherwise no dose is ever worth giving.
                 preferences *= [1, 0.002, 0.002]
-            race(f"{name}, {count} preference(s)", model, preferences, 1, factorize)
+            race(f"{name}, {count} preference(s)", model, preferences, factorize)

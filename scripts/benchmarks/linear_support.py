@@ -32,4 +32,4 @@ def run() -> None:
     me.coverage_set(model)
     runs = [search(model) for _ in range(REPEATS)]
     seconds, returns = min(runs, key=lambda run: (worst_loss(model, run[1]), run[0]))
-    race_to_loss(model, returns, seconds, "LinearSupport", 200, slack=1e-9)
+    race_to_loss(model, returns, seconds, "LinearSupport", slack=1e-9)

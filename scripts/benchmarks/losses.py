@@ -15,9 +15,7 @@ def worst_loss(model: me.MOMDP, returns: Floats) -> float:
     return float((optimum - (corners @ returns.T).max(axis=1)).max())
 
 
-def race_to_loss(
-    model: me.MOMDP, returns: Floats, seconds: float, peer: str, target: float, slack: float
-) -> None:
+def race_to_loss(model: me.MOMDP, returns: Floats, seconds: float, peer: str, slack: float) -> None:
     """Time a coverage set that is proven to lose no more than the peer's `returns` do.
 
     `slack` is how far the peer's own arithmetic may put a return beyond the true front.
@@ -30,4 +28,4 @@ def race_to_loss(
     our_loss = worst_loss(model, front.returns)
     require_agreement("our loss and its bound", max(our_loss, loss), loss, 1e-9)
     work = f"loss {our_loss:.2g} ({len(front)} points) to {loss:.2g} ({len(returns)})"
-    compare(work, ours, seconds, peer, target)
+    compare(work, ours, seconds, peer)

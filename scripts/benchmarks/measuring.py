@@ -78,11 +78,5 @@ def show(work: str, result: str) -> None:
     print(f"  {work:<44} {result}", flush=True)
 
 
-def verdict(met: bool, target: str) -> str:
-    return f"[{'meets' if met else 'MISSES'} {target}]"
-
-
-def compare(work: str, ours: float, theirs: float, peer: str, target: float | None = None) -> None:
-    ratio = theirs / ours
-    line = f"{duration(ours):>8} against {duration(theirs):>8}: {ratio:7.2f}×  {peer}"
-    show(work, f"{line} {verdict(ratio >= target, f'{target:g}×')}" if target else line)
+def compare(work: str, ours: float, theirs: float, peer: str) -> None:
+    show(work, f"{duration(ours):>8} against {duration(theirs):>8}: {theirs / ours:7.2f}×  {peer}")

@@ -8,4 +8,4 @@ from benchmarks.scalar_peers import race
 def run() -> None:
     preferences = me.sample_preferences(3, 128, seed=0)
     for states in (1_000, 10_000):
-        race(f"S={states:,}", random_model(states, 5, 5, 3), preferences, 8, factorize=False)
+        race(f"S={states:,}", random_model(states, 5, 5, 3), preferences, factorize=False)

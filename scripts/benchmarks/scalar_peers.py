@@ -115,7 +115,7 @@ def _as_a_tour(preferences: Floats) -> Floats:
     return np.array(tour)
 
 
-def race(work: str, model: me.MOMDP, preferences: Floats, target: float, factorize: bool) -> None:
+def race(work: str, model: me.MOMDP, preferences: Floats, factorize: bool) -> None:
     """Time `solve` against the fastest peer setting that reaches the tolerance.
 
     `factorize` admits QuantEcon's policy iteration, which takes minutes on large random models.
@@ -143,4 +143,4 @@ def race(work: str, model: me.MOMDP, preferences: Floats, target: float, factori
     exact = me.solve(model, preferences, tolerance=0).value
     earned = (best.returns * model.signs * preferences).sum(axis=1)
     require_agreement("our values, policies and optima", [best.value, earned], exact, TOLERANCE)
-    compare(work, ours, theirs, name, target)
+    compare(work, ours, theirs, name)

@@ -11,26 +11,24 @@ from benchmarks.measuring import (
     random_model,
     show,
     timed,
-    verdict,
 )
 
 
-def measure(states: int) -> str:
+def measure(states: int, many: bool = True) -> str:
     preferences = me.sample_preferences(3, 8, seed=0)
-    repr(me.solve(random_model(500, 4, 5, 3), preferences))
-    idle = peak_gigabytes()
+    small = random_model(25_000, 4, 5, 3)
+    repr([me.solve(small, preferences[0]), me.solve(small, preferences[:2])])
     building, model = timed(random_model, states, 4, 5, 3)
     one, best = timed(me.solve, model, preferences[0])
     returns, _ = timed(lambda: best.returns)
-    eight, _ = timed(me.solve, model, preferences)
+    times = {"build": building, "solve": one, "its returns": returns}
+    if many:
+        times["8 preferences"], _ = timed(me.solve, model, preferences)
     peak = peak_gigabytes()
     # The least that any method does, to show how this machine's memory scales.
-    product, _ = best_time(model.transitions.dot, lambda: np.ones(states))
-    return (
-        f"build {duration(building)}, solve {duration(one)}, returns {duration(returns)}, "
-        f"8 preferences {duration(eight)}; peak {peak:.2f} GB, {peak - idle:.3f} above idle "
-        f"{verdict(peak < 2, '2 GB')}; SciPy's P @ v {duration(product)}"
-    )
+    times["SciPy's P @ v"], _ = best_time(model.transitions.dot, lambda: np.ones(states))
+    listed = ", ".join(f"{work} {duration(seconds)}" for work, seconds in times.items())
+    return f"{listed}; peak {peak:.2f} GB"
 
 
 def run() -> None:

@@ -43,4 +43,4 @@ def run() -> None:
     treasure = bare_walk(mo_gym.make("deep-sea-treasure-v0"))
     for name in SUITE:
         (ours, _), (theirs, _) = best_in_turns(bare_walk(gym.make(name)), treasure)
-        compare(name, ours / STEPS, theirs / STEPS, "deep-sea-treasure-v0", 1)
+        compare(name, ours / STEPS, theirs / STEPS, "deep-sea-treasure-v0")

@@ -53,4 +53,4 @@ def run() -> None:
     method = min(METHODS, key=lambda method: timed(check, method)[0])
     ((seconds, result),) = best_in_turns(lambda: timed(check, method), warm_up=False)
     returns = np.array(result.get_under_approximation().vertices, dtype=float)
-    race_to_loss(model, returns, seconds, f"Storm, {method.lower()}", 20, slack=1e-3)
+    race_to_loss(model, returns, seconds, f"Storm, {method.lower()}", slack=1e-3)

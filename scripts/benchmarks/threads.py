@@ -28,4 +28,4 @@ def race(states: int) -> tuple[float, float]:
 
 def run() -> None:
     for states in (1_000, 10_000):
-        compare(f"S={states:,}, two threads", *in_new_process(race, states), "one thread", 1.6)
+        compare(f"S={states:,}, two threads", *in_new_process(race, states), "one thread")

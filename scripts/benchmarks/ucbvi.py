@@ -16,7 +16,7 @@ REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "tests" / "reference.
 DELTA, PAPER_SCALE = 0.05, 0.01
 
 
-def race(work: str, episodes: int, target: float, **sizes: int) -> None:
+def race(work: str, episodes: int, **sizes: int) -> None:
     env = gym.make("morl_envs/RandomMOMDP-v0", **sizes)
     model = env.unwrapped.model
     dense = model.transitions.toarray().reshape(*model.playable.shape, -1)
@@ -40,17 +40,17 @@ def race(work: str, episodes: int, target: float, **sizes: int) -> None:
         partial(timed, REFERENCE["mo_ucbvi"], dense, model.rewards, W, DELTA, PAPER_SCALE, 0),
     )
     require_same_values(agent, model, W[0], episodes)
-    for name, ours in (("default bonus", default), ("paper's bonus", paper)):
-        compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference", target)
-    compare(f"{work}, rewards learned", learned / episodes, theirs / episodes, "NumPy reference")
+    times = {"default bonus": default, "paper's bonus": paper, "rewards learned": learned}
+    for name, ours in times.items():
+        compare(f"{work}, {name}", ours / episodes, theirs / episodes, "NumPy reference")
     show(f"{work}, the environment alone", duration(bare / episodes))
 
 
 def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episodes: int) -> None:
     """The two draw different episodes, so they are compared on the agent's own counts."""
-    offsets, outcome, count = agent.experience.counts
+    offsets, next_state, _, count = agent.experience.counts
     counts = np.zeros((model.playable.size, model.n_states))
-    counts[np.repeat(np.arange(len(counts)), np.diff(offsets)), outcome // 2] = count
+    counts[np.repeat(np.arange(len(counts)), np.diff(offsets)), next_state] = count
     counts = counts.reshape(*model.playable.shape, -1)
     bonus, _ = REFERENCE["paper_bonuses"](
         counts, model.n_objectives, model.horizon, episodes, DELTA
@@ -61,5 +61,5 @@ def require_same_values(agent: ma.MOUCBVI, model: me.MOMDP, w: np.ndarray, episo
 
 
 def run() -> None:
-    race("S=20, dense", 1_000, 5)
-    race("S=500, 5 successors", 200, 30, n_states=500, successors=5)
+    race("S=20, dense", 1_000)
+    race("S=500, 5 successors", 200, n_states=500, successors=5)

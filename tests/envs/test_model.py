@@ -98,3 +98,9 @@ def test_a_setting_keeps_its_source_until_it_is_changed(tmp_path):
     model = me.load_model(tmp_path / "model.npz")
     assert model.sources == model.replace(horizon=3).sources == sources
     assert model.replace(initial=1).sources == {"gamma": "the file"}
+
+
+def test_a_named_objective_still_answers_to_its_default_name():
+    assert me.MOMDP(P, R, objectives=["a", "b"], minimize=["objective_1"]).minimize == ("b",)
+    swapped = me.MOMDP(P, R, objectives=["objective_1", "b"], minimize=["objective_1"])
+    assert swapped.signs.tolist() == [-1, 1]
