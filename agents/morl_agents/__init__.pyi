@@ -15,6 +15,7 @@ from .core.episode import Episode as Episode
 from .core.online import OnlineAgent as OnlineAgent
 from .core.scalarization import ScalarRewards as ScalarRewards
 from .core.stopping import BudgetWarning as BudgetWarning
+from .evaluation.adapters import EvaluationAdapter as EvaluationAdapter
 from .evaluation.adversaries import CyclingAdversary as CyclingAdversary
 from .evaluation.adversaries import DriftingAdversary as DriftingAdversary
 from .evaluation.adversaries import PickiestCustomer as PickiestCustomer
@@ -24,6 +25,7 @@ from .evaluation.metrics import UtilityLoss as UtilityLoss
 from .evaluation.metrics import hypervolume as hypervolume
 from .evaluation.metrics import played_returns as played_returns
 from .evaluation.metrics import utility_loss as utility_loss
+from .evaluation.tensorboard import TensorBoardLogger as TensorBoardLogger
 from .loading import load as load
 from .offline.agent import LogAgent as LogAgent
 from .offline.agent import LogCoverage as LogCoverage

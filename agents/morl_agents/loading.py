@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import gymnasium as gym
-
 # A class can be loaded once it has been defined.
 import morl_agents.algorithms.registry
 import morl_agents.evaluation.best_fixed
@@ -15,7 +13,7 @@ from morl_envs.counts.known_rewards import Rewards
 
 def load(
     path: PathLike,
-    env: gym.Env[Any, Any] | None = None,
+    env: Any = None,
     *,
     rewards: Rewards | None = None,
     **given: Any,

@@ -9,6 +9,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Ints
 from morl_envs._support.text import listing, quoted
+from morl_envs.counts import steps
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
@@ -26,11 +27,12 @@ class Policy:
 
     Attributes:
         table: as given.
+        experience: as given.
         gamma: that of the task, or None; likewise `horizon` and `objectives`.
     """
 
     def __init__(self, table: Ints, experience: Experience, task: Any = None) -> None:
-        self.table, self._experience = table, experience
+        self.table, self.experience = table, experience
         self.gamma, self.horizon, self.objectives = (
             getattr(task, name, None) for name in ("gamma", "horizon", "objectives")
         )
@@ -49,7 +51,7 @@ class Policy:
         Raises:
             ValueError: the observation is not of its space, or the step is past the horizon.
         """
-        experience, row = self._experience, self.table
+        experience, row = self.experience, self.table
         step = checks.whole_number("step", step, 0, len(row) - 1 if row.ndim == 2 else None)
         row = row[step] if row.ndim == 2 else row
         state = experience.states.find(observation)
@@ -60,7 +62,9 @@ class Policy:
                 stacklevel=2,
             )
         action = int(row[state]) if 0 <= state < len(row) else 0
-        if action_mask is None and state >= 0:
+        if action_mask is not None:
+            action_mask = steps.action_mask(action_mask, experience.n_actions)
+        elif state >= 0:
             action_mask = experience.allowed[state]
         if action_mask is not None and not action_mask[action]:
             action = int(np.argmax(action_mask))
@@ -78,7 +82,7 @@ class Policy:
         Raises:
             ValueError: the model has other states or actions, or a longer horizon.
         """
-        experience, table = self._experience, self.table
+        experience, table = self.experience, self.table
         labelled = experience.states.form["kind"] == "label"
         if not labelled and model.n_actions != experience.n_actions:
             raise ValueError(

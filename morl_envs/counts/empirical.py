@@ -1,6 +1,6 @@
 """The empirical model: the frequencies of an experience, as a `MOMDP`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -19,6 +19,7 @@ def empirical_model(
     worst: Floats,
     minimize: Iterable[int | str] = (),
     rewards: Floats | None = None,
+    sources: Mapping[str, str] | None = None,
 ) -> MOMDP:
     """A model that counts on nothing that was not tried.
 
@@ -65,7 +66,7 @@ def empirical_model(
         outcomes, table if len(table) > 1 else table[0], initial,
         terminal, allowed, gamma, horizon, objectives, minimize=minimize,
         states=experience.states.snapshot(), actions=experience.actions.snapshot(),
-        rewards_are_means=experience.rewards_vary and seen is None,
+        rewards_are_means=experience.rewards_vary and seen is None, sources=sources,
     )  # fmt: skip
 
 

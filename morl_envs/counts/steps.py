@@ -40,10 +40,10 @@ def _is_finite(packed: bytes) -> bool:
 
 
 def action_mask(mask: Any, n_actions: int) -> Bools:
-    """The `action_mask` of a live state's info, checked."""
+    """A live state's action mask, checked."""
     allowed = np.array(mask, dtype=np.bool_)
     if allowed.shape != (n_actions,) or not allowed.any():
         raise ValueError(
-            f"info['action_mask'] is {mask!r}; it needs {n_actions} entries and an allowed action"
+            f"the action mask is {mask!r}; it needs {n_actions} entries and an allowed action"
         )
     return allowed

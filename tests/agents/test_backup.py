@@ -17,10 +17,8 @@ def plain_q(counts, allowed, rewards, top, scale, H, gamma):
     visits = counts.sum((2, 3))
     onward = counts[..., 0] / np.maximum(visits, 1)[..., None]
     final = counts[..., 1].any((0, 1)) & ~visits.any(1)
-    tried = np.count_nonzero(visits)
-    k = np.clip(4 * (np.count_nonzero(counts) - tried) / tried, 0.5, 2)
-    L = np.maximum(1, k * np.log(np.maximum(visits.sum(1), 1)[:, None] / np.maximum(visits, 1)))
-    unseen = np.where(visits > 0, np.minimum(scale * L / (visits + 1), 1), 1)
+    L = np.maximum(1, 2 * np.log(np.maximum(visits.sum(1), 1)[:, None] / np.maximum(visits, 1)))
+    unseen = np.where(visits > 0, np.minimum(scale * np.maximum(1, L / 3) / (visits + 1), 1), 1)
     q, values, most = np.empty((H, S, A)), np.zeros(S), 0.0
     for h in reversed(range(H)):
         reward = rewards[:, min(h, rewards.shape[1] - 1)].reshape(S, A)

@@ -11,7 +11,7 @@ from morl_envs._support.compiled import compiled, internal
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Counts
 
-_NO_RESTART = np.zeros(0)
+NO_RESTART = np.zeros(0)
 
 
 def optimistic_backup(
@@ -19,7 +19,7 @@ def optimistic_backup(
 ) -> Floats:
     """Q_h = min(cap, r_h + b + γ P̂ V_{h+1}) for a bonus b (S, A) (Algorithm 2, lines 26 to 36)."""
     raised = only_allowed(rewards + bonus[..., None], experience.allowed)
-    return backward_induction(experience.counts, raised, horizon, gamma, cap, _NO_RESTART)
+    return backward_induction(experience.counts, raised, horizon, gamma, cap, NO_RESTART)
 
 
 def only_allowed(rewards: Floats, allowed: Bools) -> Floats:

@@ -7,12 +7,12 @@ its history, from which P̂ and N come (line 3).
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Self
 
-import gymnasium as gym
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.algorithms.backup import greedy_policy, optimistic_backup
+from morl_agents.algorithms.focus import focused_bonus, stakes
 from morl_agents.algorithms.hoeffding_bonus import HoeffdingBonus, checked_episodes, ucb_q_values
 from morl_agents.algorithms.novelty import ExploringEpisode, novelty_bonus, novelty_q_values
 from morl_agents.core import scalarization
@@ -21,6 +21,7 @@ from morl_agents.core.gap_watch import GapWatch
 from morl_agents.core.online import Callback, OnlineAgent, callbacks_in
 from morl_agents.core.preferences import Preferences
 from morl_agents.core.scalarization import Scalarize
+from morl_agents.core.vector import AnyEnv
 from morl_agents.policy import Policy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
@@ -31,17 +32,23 @@ from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference
 
 _DEFAULT_STEPS = 2_000_000
+# The focused rule gives every eighth episode to novelty alone, which finds what it has overlooked.
+_NOVELTY_PERIOD = 8
+# It reviews the stakes each time the steps have grown by this factor, and keeps part of the old.
+_REVIEW_GROWTH, _STAKES_KEPT = 1.1, 0.75
 
 
 class PreferenceFreeExplorer(OnlineAgent):
     """Explores with no preference, and then answers any, or any new rewards, with no further step.
 
     Args:
-        env: any finite environment.
+        env: any finite environment, or a vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
         gamma: the discount within it; by default the environment's own, or 1.
-        bonus: "practical", a heuristic that seeks untried and then noisy pairs; or "paper",
-            Algorithm 3 as printed.
+        bonus: "focused", a heuristic that seeks untried pairs and then those on which some
+            preference's decision hangs; "practical", one that seeks untried and then noisy pairs
+            whatever they pay, for those who will bring new rewards; or "paper", Algorithm 3 as
+            printed.
         bonus_scale: multiplies the printed bonuses.
         planned_episodes: the K of the printed bonuses, which need it.
         delta: the δ of the printed bonuses.
@@ -60,14 +67,16 @@ class PreferenceFreeExplorer(OnlineAgent):
     uses_preferences = False
     transient = ("_watch",)
     _watch: GapWatch | None = None
+    _at_stake: Floats = np.zeros((0, 0))
+    _next_review = 0.0
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: AnyEnv,
         horizon: int | None = None,
         gamma: float | None = None,
         *,
-        bonus: str = "practical",
+        bonus: str = "focused",
         bonus_scale: float = 1.0,
         planned_episodes: int | None = None,
         delta: float = 0.05,
@@ -80,8 +89,8 @@ class PreferenceFreeExplorer(OnlineAgent):
             env, horizon, gamma,
             rewards=rewards, scalarize=scalarize, n_objectives=n_objectives, seed=seed,
         )  # fmt: skip
-        if bonus not in ("practical", "paper"):
-            raise ValueError(f"bonus must be 'practical' or 'paper', not {bonus!r}")
+        if bonus not in ("focused", "practical", "paper"):
+            raise ValueError(f"bonus must be 'focused', 'practical' or 'paper', not {bonus!r}")
         self.bonus, self.bonus_scale = bonus, checks.number("bonus_scale", bonus_scale, 0)
         self.planned_episodes = checked_episodes(bonus, planned_episodes)
         self.delta = checks.number("delta", delta, 0, 1, strict=True)
@@ -94,6 +103,10 @@ class PreferenceFreeExplorer(OnlineAgent):
 
     def plan_episode(self, w: Floats | None) -> Ints:
         """Act greedily on the bonuses (Algorithm 3, line 8)."""
+        if self._is_focusing() and self.steps > self._next_review:
+            fresh = stakes(self.experience, self.scalar_rewards, self.horizon, self.gamma, self.rng)
+            self._at_stake = fresh + _STAKES_KEPT * self._stakes()
+            self._next_review = self.steps * _REVIEW_GROWTH
         return greedy_policy(self.exploration_q(), self.experience.visits)
 
     def exploration_q(self) -> Floats:
@@ -110,6 +123,8 @@ class PreferenceFreeExplorer(OnlineAgent):
         bonus = novelty_bonus(history, learns_rewards=self.known_rewards is None)
         if self._watch is not None:
             bonus *= self._watch.worth_of_a_sample()[..., None]
+        elif self._is_focusing():
+            bonus = focused_bonus(self._stakes(), history.visits, bonus)
         return novelty_q_values(history, bonus, horizon)
 
     def observe(self, transitions: Transitions, w: Floats | None) -> None:
@@ -202,6 +217,17 @@ class PreferenceFreeExplorer(OnlineAgent):
                 self._watch = None
             watch.finish()
         return self
+
+    def _is_focusing(self) -> bool:
+        is_due = self.episodes % _NOVELTY_PERIOD > 0
+        return self.bonus == "focused" and self._watch is None and is_due
+
+    def _stakes(self) -> Floats:
+        """Those of the last review, with 0 for the states that have been met since."""
+        missing = np.subtract(self.experience.visits.shape, self._at_stake.shape)
+        return (
+            np.pad(self._at_stake, [(0, n) for n in missing]) if missing.any() else self._at_stake
+        )
 
     def _hoeffding(self) -> HoeffdingBonus:
         return HoeffdingBonus(self.horizon, self.planned_episodes, self.delta, self.bonus_scale)

@@ -63,7 +63,7 @@ class ExploringEpisode(Episode):
             work = (len(experience.counts.count) + experience.visits.size) * self.agent.horizon
             if work > self._pending.total() * _WORK_PER_STEP:
                 return least_tried
-            self._hand_over()
+            self.hand_over()
             self._pending.clear()
             self._plan()
             self._outdated = False

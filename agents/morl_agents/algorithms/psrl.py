@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from morl_agents.algorithms.backup import backward_induction, ceilings, greedy_policy, only_allowed
+from morl_agents.algorithms.backup import (
+    NO_RESTART,
+    backward_induction,
+    ceilings,
+    greedy_policy,
+    only_allowed,
+)
 from morl_agents.core.online import OnlineAgent
 from morl_envs._support.arrays import Floats, Ints, row_sums
 from morl_envs.counts.transitions import Counts
@@ -16,7 +22,7 @@ class PosteriorSampling(OnlineAgent):
     reward is normal.
 
     Args:
-        env: any finite environment.
+        env: any finite environment, or a vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
         gamma: the discount within it; by default the environment's own, or 1.
         rewards: known rewards, as a table or a function; without them they are learned.
@@ -36,7 +42,7 @@ class PosteriorSampling(OnlineAgent):
         if to_ideal.any():  # The ideal state pays at once all that the remaining steps could.
             most = ceilings(rewards, max(high, 0.0), self.horizon, self.gamma, True)
             rewards = rewards + self.gamma * to_ideal[..., None] * most[1:]
-        q = backward_induction(weights, rewards, self.horizon, self.gamma, np.inf, np.zeros(0))
+        q = backward_induction(weights, rewards, self.horizon, self.gamma, np.inf, NO_RESTART)
         return greedy_policy(q, self.experience.visits)
 
     def _draw_transitions(self) -> tuple[Counts, Floats]:

@@ -1,14 +1,14 @@
 """Optimistic Q-learning, the single-objective baseline: one table, whatever the preference."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
-import gymnasium as gym
 import numpy as np
 from msgspec import Meta
 
 from morl_agents.core.online import OnlineAgent
 from morl_agents.core.scalarization import Scalarize
+from morl_agents.core.vector import AnyEnv
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.known_rewards import Rewards
@@ -21,7 +21,7 @@ class OptimisticQLearning(OnlineAgent):
     `act` uses its table; `front` and `certificate` use its counts, as any agent's do.
 
     Args:
-        env: any finite environment.
+        env: any finite environment, or a vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
         gamma: the discount within it; by default the environment's own, or 1.
         bonus_scale: the bonus is this times the rewards' range over √n, which is far less than
@@ -39,7 +39,7 @@ class OptimisticQLearning(OnlineAgent):
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: AnyEnv,
         horizon: int | None = None,
         gamma: float | None = None,
         *,

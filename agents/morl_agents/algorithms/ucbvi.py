@@ -6,7 +6,6 @@ history, from which P̂ and N come (line 3). This file has the rest.
 
 from typing import Annotated, Any
 
-import gymnasium as gym
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
@@ -16,6 +15,7 @@ from morl_agents.algorithms.own_bonus import BonusFunction, own_q_values
 from morl_agents.algorithms.variance_bonus import variance_q_values
 from morl_agents.core.online import OnlineAgent
 from morl_agents.core.scalarization import Scalarize
+from morl_agents.core.vector import AnyEnv
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.known_rewards import Rewards
@@ -26,7 +26,7 @@ class MOUCBVI(OnlineAgent):
     """Plays each episode greedily on optimistic values for that episode's preference.
 
     Args:
-        env: any finite environment.
+        env: any finite environment, or a vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
         gamma: the discount within it; by default the environment's own, or 1.
         bonus: "variance", a heuristic; "paper", the printed bonus, which carries the regret bound;
@@ -51,7 +51,7 @@ class MOUCBVI(OnlineAgent):
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: AnyEnv,
         horizon: int | None = None,
         gamma: float | None = None,
         *,

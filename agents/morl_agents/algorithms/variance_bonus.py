@@ -1,14 +1,14 @@
 """MO-UCBVI's default bonus, a heuristic in the manner of Bernstein's inequality.
 
-    Q = r + γ min(G, P̂V + c √(L Var V / N) + c L (U - P̂V) / (N + 1)),   Q = r + γ G where N = 0
+    Q = r + γ min(G, P̂V + c √(L Var V / N) + c M (U - P̂V) / (N + 1)),   Q = r + γ G where N = 0
 
 G is the most that the remaining steps can pay. The last term allows for a successor that has not
-been seen, worth U: the best state's value, moved c L / (N + 1) of the way to G. G itself would be
+been seen, worth U: the best state's value, moved c M / (N + 1) of the way to G. G itself would be
 far too high where a prize ends the episode.
 
-L = max(1, k log(N(s) / N(s, a))) grows while an action is neglected. Without it, a best action
-whose first samples were unlucky would be dropped for ever. k is 2 where outcomes vary, and falls
-to 1/2 where hardly any has, since no sample there is likely to have been unlucky.
+L = max(1, 2 log(N(s) / N(s, a))) grows while an action is neglected. Without it, a best action
+whose first samples were unlucky would be dropped for ever. M = max(1, L / 3) grows more slowly,
+since it also sends the agent back to pairs that never vary.
 """
 
 from typing import Any
@@ -28,19 +28,15 @@ def variance_q_values(
 ) -> Floats:
     """The optimistic Q (H, S, A)."""
     visits, (mean, samples, variance, _, high) = experience.visits, rewards
-    counts, tried = experience.counts, int(np.count_nonzero(visits))
-    varied = (
-        len(counts.count) - tried + (0 if variance is None else int(np.count_nonzero(variance)))
-    )
-    neglect = _neglect(visits, min(max(4 * varied / max(tried, 1), 0.5), 2.0))
+    neglect = _neglect(visits)
     if samples is not None and variance is not None:
         mean = _optimistic_rewards(mean, samples, variance, high, c, neglect)
     optimistic = only_allowed(mean, experience.allowed)
-    return _q_values(counts, visits, optimistic, high, c, neglect, horizon, gamma)
+    return _q_values(experience.counts, visits, optimistic, high, c, neglect, horizon, gamma)
 
 
 @compiled
-def _neglect(visits: Ints, k: float) -> Floats:
+def _neglect(visits: Ints) -> Floats:
     """L (S, A)."""
     neglect = np.ones(visits.shape)
     for s in range(len(visits)):
@@ -49,14 +45,16 @@ def _neglect(visits: Ints, k: float) -> Floats:
             in_state += n
         for a, n in enumerate(visits[s]):
             if n:
-                neglect[s, a] = max(1.0, k * np.log(in_state / n))
+                neglect[s, a] = max(1.0, 2 * np.log(in_state / n))
     return neglect
 
 
 @internal
 def _weights(n: Any, c: float, neglect: float) -> tuple[float, float]:
     """What multiplies the deviation, and what multiplies the distance to an unseen outcome."""
-    return (c * np.sqrt(neglect / n), min(c * neglect / (n + 1), 1.0)) if n else (0.0, 1.0)
+    if not n:
+        return 0.0, 1.0
+    return c * np.sqrt(neglect / n), min(c * max(1.0, neglect / 3) / (n + 1), 1.0)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """What all agents share. An agent is a way of collecting counts; the rest follows from them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import gymnasium as gym
@@ -10,13 +11,15 @@ from numpy.typing import ArrayLike
 from morl_agents.certificates.assumptions import Assumptions
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.core import saving
+from morl_agents.core.batches import act_on_each, rows_of
 from morl_agents.policy import Policy
 from morl_envs._support import checks
 from morl_envs._support.archive import PathLike
-from morl_envs._support.arrays import Floats, Ints, frozen
+from morl_envs._support.arrays import Bools, Floats, Ints, frozen
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards, Rewards
+from morl_envs.counts.steps import action_mask as checked_mask
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference
@@ -52,7 +55,7 @@ class Agent:
         transient: the names of attributes that a class does not want saved.
     """
 
-    env: gym.Env[Any, Any] | None = None
+    env: Any = None
     scalarize: Callable[[Floats, Floats], float] | None = None
     transient: ClassVar[tuple[str, ...]] = (
         *("env", "signs", "known_rewards", "assumptions"),
@@ -154,6 +157,26 @@ class Agent:
             lambda: coverage_set(self.model(), epsilon, max_corners=max_corners),
         )
 
+    def pareto_front(self, epsilon: float = 0.0, *, max_points: int | None = None) -> Front:
+        """The Pareto front of the empirical model, with the points that no weights reach.
+
+        Args:
+            epsilon: as for `morl_envs.pareto_front`.
+            max_points: likewise.
+
+        Returns:
+            The returns that no other policy's dominate, each with a policy for `rollout`.
+
+        Raises:
+            ValueError: there is no experience yet.
+        """
+        from morl_envs.planning.pareto.search import pareto_front  # It is slow to import.
+
+        return self.cached(
+            ("pareto", epsilon, max_points),
+            lambda: pareto_front(self.model(), epsilon, max_points=max_points),
+        )
+
     def policy(self, w: ArrayLike, *, rewards: Rewards | None = None) -> Policy:
         """The best known policy for a preference.
 
@@ -179,23 +202,38 @@ class Agent:
         )
 
     def act(
-        self, observation: Any, w: ArrayLike, step: int = 0, *, rewards: Rewards | None = None
+        self,
+        observation: Any,
+        w: ArrayLike,
+        step: Any = 0,
+        *,
+        rewards: Rewards | None = None,
+        action_mask: Any = None,
     ) -> Any:
-        """The best known action; where nothing is known, the first allowed one.
+        """The best known action that is allowed; where nothing is known, the first allowed one.
+
+        Each of `observation`, `w`, `step` and `action_mask` may be a batch, with a row for each.
 
         Args:
             observation: as the environment gives it.
             w: (d,), a weight for each objective.
             step: the steps taken in this episode so far. It matters where there is a horizon.
             rewards: as for `policy`.
+            action_mask: (A,), true for each action that may be taken. By default the one that the
+                observation had in learning, which a new observation lacks.
 
         Returns:
-            An action, as the environment takes it.
+            An action, as the environment takes it. For a batch, an array of them; a list where
+            they are labels or have several parts.
 
         Raises:
             ValueError: the observation is not of its space, or the step is past the horizon.
         """
-        return self.policy(w, rewards=rewards)(observation, step)
+        rows = rows_of(observation, self._experience.states)
+        one = partial(self._act, rewards)
+        actions = act_on_each(one, observation, rows, w, step, action_mask)
+        numbers = type(actions) is list and self._experience.actions.fixed
+        return np.array(actions, np.int64) if numbers else actions
 
     def eval(self, obs: Any, w: ArrayLike) -> Any:
         """`act` at step 0, under the name that morl-baselines uses.
@@ -305,7 +343,7 @@ class Agent:
     def load(
         cls,
         path: PathLike,
-        env: gym.Env[Any, Any] | None = None,
+        env: Any = None,
         *,
         rewards: Rewards | None = None,
         **given: Any,
@@ -364,7 +402,22 @@ class Agent:
             )
         self.env = env
 
-    def _require_env(self) -> gym.Env[Any, Any]:
+    def _act(self, rewards: Rewards | None, observation: Any, w: Any, step: int, mask: Any) -> Any:
+        policy, experience = self.policy(w, rewards=rewards), self._experience
+        if mask is not None and (state := experience.states.find(observation)) >= 0:
+            left = checked_mask(mask, experience.n_actions) & (experience.visits[state] > 0)
+            if left.any() and not mask[experience.actions.find(policy(observation, step))]:
+                policy = self._policy_within(state, left, w, rewards)
+        return policy(observation, step, mask)
+
+    def _policy_within(self, state: int, actions: Bools, w: Any, rewards: Rewards | None) -> Policy:
+        """The best policy if a state allowed only these actions."""
+        model = self.model() if rewards is None else self._model_paying(rewards, w)
+        allowed = model.allowed.copy()
+        allowed[state] = actions
+        return Policy(solve(model.replace(allowed=allowed), w).policy, self._experience, self._task)
+
+    def _require_env(self) -> Any:
         if self.env is None:
             raise ValueError("this agent has no environment to learn in; use load(path, env=env)")
         return self.env
@@ -397,5 +450,12 @@ class Agent:
         worst = (seen * wanted).min(axis=0, initial=0.0) * wanted
         minimize = np.flatnonzero(signs < 0).tolist()
         return empirical_model(
-            self._experience, self.gamma, self.horizon, objectives, worst, minimize, table
+            self._experience,
+            self.gamma,
+            self.horizon,
+            objectives,
+            worst,
+            minimize,
+            table,
+            self._task.sources,
         )

@@ -2,9 +2,10 @@
 
 from typing import Any, Protocol
 
-import gymnasium as gym
 import numpy as np
 
+from morl_agents.core.clock import Clock
+from morl_agents.core.watched_env import WatchedEnv
 from morl_agents.policy import Policy
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.experience import Experience
@@ -21,6 +22,9 @@ class Learner(Protocol):
 
     @property
     def experience(self) -> Experience: ...
+
+    @property
+    def clock(self) -> Clock: ...
 
     def plan_episode(self, w: Any) -> Ints: ...
 
@@ -114,33 +118,38 @@ class Episode:
             state = self._experience.states[self._state]
             raise ValueError(f"action {action!r} is not allowed in state {state!r}")
         self._add_step(index, observation, reward, terminated, action_mask)
-        if terminated or truncated or self.steps == self.agent.horizon:
-            self.end()
+        self._end_if_over(terminated, truncated)
 
-    def play(self, env: gym.Env[Any, Any], steps: int, time_limit: int | None = None) -> None:
-        """Step `env` until the episode stops or has had so many `steps`.
+    def play(self, env: WatchedEnv, steps: float) -> None:
+        """Step `env` until the episode ends, or has had so many `steps`.
 
         An error leaves the episode open, and what came before it learned.
         """
-        actions = self._experience.actions
-        actions = actions.keys if actions.fixed else actions  # A range is quicker to index.
+        steps, terminated, truncated = min(steps, self.agent.horizon), False, False
         try:
-            while self.steps < steps:
+            while self.steps < steps and not (terminated or truncated):
                 action = self._choose()
-                observation, reward, terminated, truncated, info = env.step(actions[action])
-                if terminated and truncated and self.steps + 1 != time_limit:
-                    terminated = not self._has_been_left(observation)
-                self._add_step(action, observation, reward, terminated, info.get("action_mask"))
-                if terminated or truncated:
-                    break
-        finally:
-            self._hand_over()
+                observation, reward, terminated, truncated, info = env.step(self._state, action)
+                mask = None if terminated else env.read_mask(info)
+                self._add_step(action, observation, reward, terminated, mask)
+        except BaseException:
+            self.hand_over()
+            raise
+        self._end_if_over(terminated, truncated)
         self.end()
+
+    def hand_over(self, last: bool = False) -> None:
+        """Let the agent observe the steps that it has not yet; `last` if time has run out."""
+        first, self._observed = self._observed, self.steps
+        if first < self.steps:
+            transitions = self._transitions(first)
+            self.agent.clock.screen(transitions, last)
+            self.agent.observe(transitions, self.preference)
 
     def end(self) -> None:
         """Stop here and learn from the episode. Ending twice is harmless."""
         if not self.over:
-            self._hand_over()
+            self.hand_over()
             self.over = True
             self.agent.episodes += 1
 
@@ -176,10 +185,11 @@ class Episode:
             self._masked, mask = True, action_mask(mask, self._n_actions)
         return self._experience.add_state(self._experience.states.key_of(observation), live, mask)
 
-    def _has_been_left(self, observation: Any) -> bool:
-        """Some environments report their clock as termination too. A live state gives them away."""
-        state = self._experience.states.find(observation)
-        return state >= 0 and bool(self._experience.live[state])
+    def _end_if_over(self, terminated: bool, truncated: bool) -> None:
+        last = truncated or self.steps == self.agent.horizon
+        if last or terminated:
+            self.hand_over(last)
+            self.end()
 
     def _transitions(self, first: int) -> Transitions:
         rewards = np.frombuffer(bytearray().join(self._rewards[first:]))
@@ -191,12 +201,6 @@ class Episode:
             np.array(self._terminated[first:], np.bool_),
             rewards.reshape(-1, self._experience.n_objectives),
         )
-
-    def _hand_over(self) -> None:
-        """Let the agent observe the steps that it has not yet."""
-        first, self._observed = self._observed, self.steps
-        if first < self.steps:
-            self.agent.observe(self._transitions(first), self.preference)
 
     def _require_open(self) -> None:
         if self.over:

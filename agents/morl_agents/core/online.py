@@ -1,7 +1,9 @@
 """The base of the agents that learn through `reset` and `step` alone."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Self
 
 import gymnasium as gym
@@ -11,10 +13,13 @@ from numpy.typing import ArrayLike
 
 from morl_agents.core import scalarization
 from morl_agents.core.agent import Agent
+from morl_agents.core.clock import Clock
 from morl_agents.core.episode import Episode, checked_plan
 from morl_agents.core.preferences import Preferences, preference_stream
 from morl_agents.core.preparing import prepare
 from morl_agents.core.scalarization import Scalarize, ScalarRewards
+from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
+from morl_agents.core.watched_env import WatchedEnv
 from morl_agents.policy import Policy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
@@ -24,7 +29,9 @@ from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
 from morl_envs.planning.solving import solve
+from morl_envs.simulation.probing import count_objectives, require_finite
 from morl_envs.wrappers import declarations
+from morl_envs.wrappers.stack import require_markov
 
 Callback = Callable[[Episode], bool | None]
 
@@ -35,7 +42,7 @@ class OnlineAgent(Agent):
     Everything else comes with it: `learn`, `act`, `front`, `certificate`, `save` and `load`.
 
     Args:
-        env: any finite environment.
+        env: any finite environment, or a synchronous or asynchronous vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
         gamma: the discount within it; by default the environment's own, or 1.
         rewards: known rewards, as a table or a function; without them they are learned.
@@ -53,10 +60,12 @@ class OnlineAgent(Agent):
 
     episodes: Annotated[int, Meta(ge=0)]
     uses_preferences: ClassVar[bool] = True
+    transient: ClassVar[tuple[str, ...]] = ("clock", "_watched_env")
+    _watched_env: WatchedEnv | None = None
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: AnyEnv,
         horizon: int | None = None,
         gamma: float | None = None,
         *,
@@ -65,14 +74,18 @@ class OnlineAgent(Agent):
         n_objectives: int | None = None,
         seed: int | None = None,
     ) -> None:
-        declarations.check_env(env)
+        one = one_of(env)
+        declarations.check_env(one)
+        require_markov(one)
+        require_finite(one)
         if scalarize is not None and not callable(scalarize):
             raise TypeError("scalarize must be a function (reward, w) -> float")
         if n_objectives is None:
-            n_objectives = _declared_objectives(env, rewards)
+            shape: Any = () if rewards is None or callable(rewards) else np.shape(rewards)
+            n_objectives = count_objectives(one, default=shape[-1] if len(shape) > 2 else 1)
         d = checks.whole_number("n_objectives", n_objectives)
         experience, task, known = prepare(
-            env, d, gamma, horizon, rewards, episodic=True, every_reward=scalarize is not None
+            one, d, gamma, horizon, rewards, episodic=True, every_reward=scalarize is not None
         )
         if task.horizon is None:
             raise ValueError(
@@ -87,12 +100,17 @@ class OnlineAgent(Agent):
         super().__init__(experience, task, known=known, seed=seed)
         self.env, self.scalarize, self.episodes = env, scalarize, 0
         self._seeded = False
-        self._env_brings_preferences: bool | None = declarations.declared(env, "brings_preferences")
+        self._env_brings_preferences: bool | None = declarations.declared(one, "brings_preferences")
 
     @property
     def episode_class(self) -> type[Episode]:
         """The hook for an algorithm that also decides within an episode."""
         return Episode
+
+    @cached_property
+    def clock(self) -> Clock:
+        """Watches the episodes for signs that the step matters."""
+        return Clock(self.experience, vars(self).setdefault("_clock_notes", {}))
 
     def plan_episode(self, w: Any) -> Ints:
         """The hook that makes an algorithm: what to play in the next episode.
@@ -115,6 +133,8 @@ class OnlineAgent(Agent):
             w: that episode's preference; None for a log.
         """
         self.experience.add(transitions)
+        if self.clock.has_enough:
+            self._warn_of_a_clock()
 
     def scalar_rewards(self, w: Floats) -> ScalarRewards:
         """Each pair's reward for a preference, known or as learned so far.
@@ -171,8 +191,9 @@ class OnlineAgent(Agent):
         most_episodes = math.inf if episodes is None else checks.whole_number("episodes", episodes)
         most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
         played = taken = 0
-        with progress_bar(progress, "Learning") as report:
-            for episode in self._episodes(preference_stream(preferences, self, d), most_steps):
+        stream = self._episodes(preference_stream(preferences, self, d), most_steps)
+        with progress_bar(progress, "Learning") as report, closing(stream):
+            for episode in stream:
                 played, taken = played + 1, taken + episode.steps
                 verdicts = [callback(episode) for callback in callbacks]
                 if progress:
@@ -180,6 +201,7 @@ class OnlineAgent(Agent):
                     report(done, 1.0, f"{played:,} episodes, {taken:,} steps")
                 if played == most_episodes or any(v is not None and not v for v in verdicts):
                     break
+        self._warn_of_a_clock()
         return self
 
     def begin_episode(
@@ -222,51 +244,68 @@ class OnlineAgent(Agent):
         table = rewards.unseen_as(rewards.mean.min(initial=0.0))
         return solve(self._build_model(table[..., None], one, ("utility",), one), one).policy
 
-    def attach(self, env: gym.Env[Any, Any]) -> None:
-        super().attach(env)
+    def attach(self, env: AnyEnv) -> None:
+        one = one_of(env)
+        super().attach(one)
+        require_markov(one)
+        self.env = env
         # A fresh environment is seeded; one that has played goes on as it was.
-        self._seeded &= getattr(env.unwrapped, "_np_random", None) is not None
+        self._seeded &= getattr(one.unwrapped, "_np_random", None) is not None
 
-    def _episodes(self, preferences: Iterator[Floats] | None, steps: float) -> Iterator[Episode]:
+    def _episodes(
+        self, preferences: Iterator[Floats] | None, steps: float
+    ) -> Generator[Episode, None, None]:
         """Play one episode after another, until so many steps have been taken."""
-        env, horizon = self._require_env(), self.horizon
-        time_limit = declarations.declared(env, "_max_episode_steps")
+        env, seed = self._require_env(), None
+        if not self._seeded:
+            seed, self._seeded = int(self.rng.integers(2**31)), True
+        if isinstance(env, gym.vector.VectorEnv):
+            yield from vector_episodes(env, seed, steps, partial(self._join, preferences))
+            return
+        if self._watched_env is None or self._watched_env.env is not env:
+            self._watched_env = WatchedEnv(env, self.experience)
         while steps > 0:
             episode = None
             try:
-                episode = self._start(env, preferences)
-                episode.play(env, int(min(horizon, steps)), time_limit)
+                episode = self._start(self._watched_env, preferences, seed)
+                episode.play(self._watched_env, steps)
             except BaseException as error:
                 place = f"step {episode.steps}" if episode else "the start"
                 error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
                 raise
-            steps -= episode.steps
+            steps, seed = steps - episode.steps, None
             yield episode
 
-    def _start(self, env: gym.Env[Any, Any], preferences: Iterator[Floats] | None) -> Episode:
-        d, seed = len(self.objectives), None
-        w = None if preferences is None else next(preferences)
-        if not self._seeded:
-            seed, self._seeded = int(self.rng.integers(2**31)), True
-        if w is None and (self._env_brings_preferences is not False or not self.uses_preferences):
+    def _start(
+        self, env: WatchedEnv, preferences: Iterator[Floats] | None, seed: int | None
+    ) -> Episode:
+        """Reset, with the agent's own preference unless the environment brings one."""
+        if preferences is None and (
+            self._env_brings_preferences is not False or not self.uses_preferences
+        ):
             observation, info = env.reset(seed=seed)
-            brought = info.get("preference")
+            brought = info.get("preference") if env.shares_objectives else None
             if brought is not None or not self.uses_preferences:
-                w = None if brought is None else check_preference(brought, d)
-                return self.episode_class(self, observation, w, info.get("action_mask"))
+                return self.begin_episode(observation, brought, action_mask=env.read_mask(info))
             self._env_brings_preferences = False
-        if w is None:
-            w = draw_preference(d, self.rng)
-        observation, info = env.reset(seed=seed, options={"preference": w.copy()})
-        return self.episode_class(self, observation, w, info.get("action_mask"))
+        w = next(preferences) if preferences else draw_preference(len(self.objectives), self.rng)
+        options = {"preference": w.copy()} if env.shares_objectives else None
+        observation, info = env.reset(seed=seed, options=options)
+        return self.episode_class(self, observation, w, env.read_mask(info))
 
+    def _join(
+        self, preferences: Iterator[Floats] | None, observation: Any, w: Any, mask: Any
+    ) -> Episode:
+        """Begin an episode that an autoreset has started, and so could not be told a preference."""
+        if preferences is not None:
+            w = next(preferences)
+        elif np.shape(w) != (d := len(self.objectives),):
+            w = draw_preference(d, self.rng) if self.uses_preferences else None
+        return self.begin_episode(observation, w, action_mask=mask)
 
-def _declared_objectives(env: gym.Env[Any, Any], rewards: Any) -> int:
-    """Gymnasium's own environments declare nothing, and have one."""
-    if (space := declarations.declared(env, "reward_space")) is not None:
-        return int(math.prod(space.shape))
-    shape: Any = () if rewards is None or callable(rewards) else np.shape(rewards)
-    return int(declarations.declared(env, "reward_dim") or (shape[-1] if len(shape) > 2 else 1))
+    def _warn_of_a_clock(self) -> None:
+        pools_rewards = self.known_rewards is None and self.experience.reward_steps == 1
+        self.clock.warn(self.horizon, self.objectives if pools_rewards else ())
 
 
 def callbacks_in(callback: Callback | Iterable[Callback] | None) -> list[Callback]:
