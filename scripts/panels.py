@@ -1,142 +1,214 @@
-"""Made-up businesses whose models are known, and the panels that their practice would log."""
+"""Made-up businesses whose models are known, and advice from the panels that they would log.
 
-from typing import NamedTuple
+python scripts/panels.py [--seeds 20] [--rows 5000 25000 125000]
+"""
+
+import argparse
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 
+import morl_agents as ma
 import morl_envs as me
-from morl_envs._support.arrays import Floats
+from morl_agents.offline.advice import Advice
+from morl_envs._support.arrays import Floats, Ints
 
 PERIODS = 24
 
 
 class Business(NamedTuple):
-    """A model whose last state is the end, with its practice (S, A) and its rewards' noise."""
+    """A model whose last state is the end. Its rewards are logged with noise of a relative size."""
 
     model: me.MOMDP
     practice: Floats
     noise: float
+    features: dict[str, Ints]
 
+    def gain(self, policy: Any) -> float:
+        """The true gain over practice, with every weight 1."""
+        ours, theirs = (me.evaluate(self.model, p) for p in (policy, self.practice))
+        return float((ours - theirs) @ self.model.signs)
 
-def _moves(level: np.ndarray, down: Floats, up: Floats) -> Floats:
-    """The chances (S, A, levels) of a feature's next level, which is at most one away."""
-    top, eye = level.max(), np.eye(level.max() + 1)
-    down, up = (x[..., None] for x in np.broadcast_arrays(down, up))
-    lower, same, higher = (eye[np.clip(level + k, 0, top)][:, None] for k in (-1, 0, 1))
-    return down * lower + (1 - down - up) * same + up * higher
-
-
-def _business(features, ending, rewards, start, practice, noise, **terms) -> Business:
-    """Put together features that move independently, and add the state in which episodes end."""
-    n_states, n_actions = ending.shape
-    moves = np.ones((n_states, n_actions, 1))
-    for feature in features:
-        moves = (moves[..., None] * feature[:, :, None]).reshape(n_states, n_actions, -1)
-    transitions = np.concatenate([moves * (1 - ending[..., None]), ending[..., None]], axis=-1)
-    model = me.MOMDP(
-        np.pad(transitions, ((0, 1), (0, 0), (0, 0))),
-        np.pad(np.stack(np.broadcast_arrays(*rewards), axis=-1), ((0, 1), (0, 0), (0, 0))),
-        np.append(start / start.sum(), 0),
-        terminal=[n_states],
-        **terms,
-    )
-    practice = np.vstack([practice, np.ones(n_actions)])
-    return Business(model, practice / practice.sum(axis=1, keepdims=True), noise)
+    def possible_gain(self) -> float:
+        return self.gain(me.solve(self.model, np.ones(2)).policy)
 
 
 def subscription() -> Business:
-    """60 states of plan, use and tickets. Practice mostly does nothing, and seldom calls."""
-    plan, use, tickets = np.indices((3, 5, 4)).reshape(3, -1)
-    p, u, t = (x[:, None] for x in (plan, use, tickets))
-    _, email, discount, call = np.eye(4)
-    leaving = 0.02 + 0.02 * (4 - u) + 0.02 * t
-    leaving = leaving * (1 - 0.35 * discount * (u < 2) - 0.12 * call * t + 0.05 * email * (t > 1))
-    price = np.array([14.0, 26.0, 44.0])[p]
-    rare = 0.04 + 0.08 * (u < 2) + 0.08 * (t > 1)
-    return _business(
-        [
-            _moves(plan, 0.02 + 0.02 * (u < 2) + 0 * email, 0.01 * u),
-            _moves(use, 0.15 + 0 * u, 0.15 + 0.04 * email + 0 * u),
-            _moves(tickets, 0.3 + 0.2 * call + 0 * t, 0.15 + 0 * t),
-        ],
-        leaving,
-        [price * (1 - 0.2 * discount), 0.4 * email + 6 * call + 0 * p],
-        1.0 * (tickets == 0) * (plan < 2),
-        (1 - 2 * rare) * np.array([0.7, 0.3, 0, 0]) + rare * (discount + call),
-        noise=0.3,
+    """60 states. 2 to 16% of customers leave a month, and practice seldom discounts or calls."""
+    features = _features(plan=3, use=5, tickets=4)
+    plan, use, tickets = (x[:, None] for x in features.values())
+    none, email, discount, call = np.eye(4)
+    kept = 0.35 * discount * (use < 2) + 0.12 * call * tickets - 0.05 * email * (tickets > 1)
+    rare = 0.04 + 0.08 * (use < 2) + 0.08 * (tickets > 1)
+    model = _model(
+        features,
+        down=[0.02 + 0.02 * (use < 2), 0.15, 0.3 + 0.2 * call],
+        up=[0.01 * use, 0.15 + 0.04 * email, 0.15],
+        ending=0.02 * (5 - use + tickets) * (1 - kept),
+        rewards=[np.array([14, 26, 44])[plan] * (1 - 0.2 * discount), 0.4 * email + 6 * call],
+        start=(tickets == 0) & (plan < 2),
         gamma=0.97,
         objectives=["revenue", "cost"],
-        minimize=["cost"],
         actions=["none", "email", "discount", "call"],
     )
+    practice = (1 - 2 * rare) * (0.7 * none + 0.3 * email) + rare * (discount + call)
+    return Business(model, np.vstack([practice, none]), 0.3, features)
 
 
 def machines() -> Business:
-    """24 states of wear and load. Practice takes the best action nine times in ten."""
-    wear, load = np.indices((8, 3)).reshape(2, -1)
-    w, lo = wear[:, None], load[:, None]
+    """24 states. Practice takes the best action nine times in ten, so a wrong change costs much."""
+    features = _features(wear=8, load=3)
+    wear, load = (x[:, None] for x in features.values())
     run, service, overhaul = np.eye(3)
-    business = _business(
-        [
-            _moves(wear, 0.35 * service + 0.9 * overhaul + 0 * w, (0.15 + 0.1 * lo) * run),
-            _moves(load, np.full((24, 3), 0.2), np.full((24, 3), 0.2)),
-        ],
-        0.01 + 0.002 * w**2 * (1 - 0.5 * overhaul),
-        [(20 + 5 * lo) * (1 - 0.05 * w) * (1 - 0.3 * overhaul), 9 * service + 15 * overhaul + w],
-        1.0 * (wear < 4),
-        np.ones((24, 3)),
-        noise=0.5,
+    output = (20 + 5 * load) * (1 - 0.05 * wear) * (1 - 0.3 * overhaul)
+    model = _model(
+        features,
+        down=[0.35 * service + 0.9 * overhaul, 0.2],
+        up=[(0.15 + 0.1 * load) * run, 0.2],
+        ending=0.01 + 0.002 * wear**2 * (1 - 0.5 * overhaul),
+        rewards=[output, 9 * service + 15 * overhaul + wear],
+        start=wear < 4,
         gamma=0.95,
         objectives=["output", "cost"],
-        minimize=["cost"],
         actions=["run", "service", "overhaul"],
     )
-    best = me.solve(business.model, [1, 1]).policy
-    return business._replace(practice=0.05 + 0.85 * np.eye(3)[best])
+    return Business(model, 0.05 + 0.85 * np.eye(3)[me.solve(model, [1, 1]).policy], 0.5, features)
 
 
 def tutoring() -> Business:
-    """40 states, with no discount. Which of 5 lessons helps is drawn anew for each state."""
+    """40 states and no discount. What a lesson does is drawn anew for each state."""
+    features = _features(skill=10, mood=4)
+    skill, mood = (x[:, None] for x in features.values())
     rng = np.random.default_rng(0)
-    skill, mood = np.indices((10, 4)).reshape(2, -1)
-    helps = rng.uniform(0, 1, (40, 5))
-    return _business(
-        [
-            _moves(skill, np.full((40, 5), 0.1), 0.15 + 0.15 * helps),
-            _moves(mood, np.full((40, 5), 0.25), np.full((40, 5), 0.25)),
-        ],
-        0.14 - 0.02 * mood[:, None] - 0.02 * rng.uniform(0, 1, (40, 5)),
-        [1.0 + skill[:, None], rng.uniform(0, 1, (40, 5))],
-        1.0 * (skill < 3),
-        rng.dirichlet(np.ones(5), 40),
-        noise=0.5,
-        gamma=1.0,
+    teaches, retains, takes = rng.random((3, 40, 5))
+    model = _model(
+        features,
+        down=[0.1, 0.25],
+        up=[0.15 + 0.15 * teaches, 0.25],
+        ending=0.14 - 0.02 * mood - 0.02 * retains,
+        rewards=[1 + skill, takes],
+        start=skill < 3,
+        gamma=1,
         objectives=["marks", "hours"],
-        minimize=["hours"],
         actions=["read", "watch", "quiz", "project", "review"],
+    )
+    return Business(model, rng.dirichlet(np.ones(5), 41), 0.5, features)
+
+
+def _features(**levels: int) -> dict[str, Ints]:
+    return dict(
+        zip(levels, np.indices(list(levels.values())).reshape(len(levels), -1), strict=True)
     )
 
 
-def simulate(business: Business, rows: int, seed: int) -> dict[str, np.ndarray]:
-    """A panel of about so many rows. Units join in the first period, and are watched for 24."""
-    (model, practice, noise), rng = business, np.random.default_rng(seed)
-    moves = model.transitions.toarray().reshape(model.n_states, model.n_actions, -1)
-    mass, rows_per_unit = model.initial, 0.0
-    for _ in range(PERIODS):
-        rows_per_unit += mass[~model.terminal].sum()
-        mass = np.einsum("s,sa,sat->t", mass * ~model.terminal, practice, moves)
+def _model(
+    features: dict[str, Ints],
+    down: list[Any],
+    up: list[Any],
+    ending: Floats,
+    rewards: list[Any],
+    start: Any,
+    **terms: Any,
+) -> me.MOMDP:
+    """Each feature moves down or up a level on its own. The second objective is a cost."""
+    moves = 1 - ending[..., None]
+    for level, *chances in zip(features.values(), down, up, strict=True):
+        falls, rises = (np.broadcast_to(chance, ending.shape)[..., None] for chance in chances)
+        eye = np.eye(level.max() + 1)
+        lower, same, higher = (eye[np.clip(level + k, 0, level.max()), None] for k in (-1, 0, 1))
+        step = falls * lower + (1 - falls - rises) * same + rises * higher
+        moves = (moves[..., None] * step[:, :, None]).reshape(*ending.shape, -1)
+    table = np.stack([np.broadcast_to(x, ending.shape) for x in rewards], axis=-1)
+    one_more_state = (0, 1), (0, 0), (0, 0)
+    labels = ["/".join(map(str, levels)) for levels in zip(*features.values(), strict=True)]
+    return me.MOMDP(
+        np.pad(np.dstack([moves, ending]), one_more_state),
+        np.pad(table, one_more_state),
+        np.append(start / start.sum(), 0),
+        terminal=[len(labels)],
+        minimize=[1],
+        states=[*labels, "end"],
+        **terms,
+    )
 
-    def draw(chances: Floats) -> np.ndarray:
+
+def simulate(business: Business, rows: int, seed: int) -> dict[str, Any]:
+    """A panel of about so many rows. Its units are watched until they end, or for 24 periods."""
+    (model, practice, noise, features), rng = business, np.random.default_rng(seed)
+    moves = model.transitions.toarray().reshape(model.n_states, model.n_actions, -1)
+    lifetime = model.replace(rewards=np.ones((*practice.shape, 1)), gamma=1, horizon=PERIODS)
+
+    def draw(chances: Floats) -> Ints:
         return (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
 
-    unit = np.arange(round(rows / rows_per_unit))
+    unit = np.arange(round(rows / me.evaluate(lifetime, practice)[0]))
     state, periods = rng.choice(model.n_states, len(unit), p=model.initial), []
     for period in range(PERIODS):
         action = draw(practice[state])
         reached = draw(moves[state, action])
         reward = model.rewards[state, action] * rng.normal(1, noise, (len(unit), 1))
         ended = model.terminal[reached]
-        periods.append((unit, np.full(len(unit), period), state, action, ended, *reward.T))
+        periods.append((unit, np.full(len(unit), period), ended, state, action, reward.round(2)))
         unit, state = unit[~ended], reached[~ended]
-    names = "episode", "step", "state", "action", "terminal", *model.objectives
-    return dict(zip(names, map(np.concatenate, zip(*periods, strict=True)), strict=True))
+    unit, period, ended, state, action, reward = map(np.concatenate, zip(*periods, strict=True))
+    return (
+        {"episode": unit, "step": period}
+        | {name: level[state] for name, level in features.items()}
+        | {"action": np.array(model.actions)[action]}
+        | dict(zip(model.objectives, reward.T, strict=True))
+        | {"terminal": ended}
+    )
+
+
+def fit(business: Business, panel: Any) -> ma.LogAgent:
+    model = business.model
+    return ma.fit(panel, gamma=model.gamma, minimize=model.minimize, state=list(business.features))
+
+
+def on_true_model(advice: Advice, model: me.MOMDP, practice: Floats) -> Floats:
+    """The advice in the true model's numbering. Practice goes on in states that were never seen."""
+    policy = practice.copy()
+    for state, label in enumerate(model.states):
+        if chances := advice.probabilities(label):
+            policy[state] = [chances.get(action, 0) for action in model.actions]
+    return policy
+
+
+def trial(business: Business, rows: int, seed: int) -> tuple[float, ...]:
+    """The advice's true gain, estimated gain and interval, and the planned policy's true gain."""
+    agent, model = fit(business, simulate(business, rows, seed)), business.model
+    advice = agent.recommend([1, 1])
+    true = business.gain(on_true_model(advice, model, business.practice))
+    return true, advice.gain, *advice.interval, business.gain(agent.policy([1, 1]).on(model))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--rows", type=int, nargs="+", default=[5000, 25_000, 125_000])
+    arguments = parser.parse_args()
+    print(
+        "| Model | Possible gain | Rows | Planned policy's true gain | Advice's true gain "
+        "| Its estimate | Lower end too high | Upper end too low | Called too coarse |"
+    )
+    print("|---" * 9 + "|")
+    for make in (subscription, machines, tutoring):
+        business = make()
+        for rows in arguments.rows:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                runs = np.array([trial(business, rows, seed) for seed in range(arguments.seeds)])
+            true, estimated, lower, upper, planned = runs.T
+            error = true.std(ddof=1) / np.sqrt(len(true))
+            alarms = sum("too coarse" in str(warning.message) for warning in caught)
+            print(
+                f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
+                f"| {planned.mean():.1f} | {true.mean():.2f} ± {error:.2f} "
+                f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} | {alarms} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,18 +1,26 @@
 """The agent that `fit` returns, and what it can say of its logs."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.core.agent import Agent
+from morl_agents.offline.advice import Advice, playable
+from morl_agents.offline.folds import Folds
+from morl_agents.offline.sample import Question, Sample
+from morl_agents.offline.scoring import Score, score_policy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.text import listing, quoted
+from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
+from morl_envs.tables.scheme import StateScheme
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,93 @@ class LogCoverage:
 
 
 class LogAgent(Agent):
-    """What `fit` returns. Its observations and actions are the log's labels."""
+    """What `fit` returns. Its observations and actions are the log's labels.
+
+    `recommend` gives advice to act on. `act`, `policy` and `front` take the logged frequencies for
+    the truth, so they favour pairs that were lucky, and their values are optimistic.
+    """
+
+    _folds: tuple[Any, ...] = ()
+    _scheme: Any = None
+    _caveats: tuple[str, ...] = ()
+
+    @property
+    def scheme(self) -> StateScheme:
+        """The columns, bands and terminal states from which the logs' states were made."""
+        return msgspec.convert(self._scheme or {}, StateScheme)
+
+    def recommend(self, w: ArrayLike, *, delta: float = 0.05) -> Advice:
+        """A cautious policy, and its gain over the logged behaviour.
+
+        A state keeps its logged mix of actions unless the rows support a change. The gain is
+        estimated on rows that did not choose the change. docs/advice.md has the method.
+
+        Args:
+            w: (d,), a weight for each objective. It is taken as given, so with [1, 1] for revenue
+                and a minimised cost, the gain is in revenue less cost.
+            delta: about the chance that the interval misses the true gain.
+
+        Returns:
+            The advice. With a horizon, it is one rule for all steps.
+
+        Raises:
+            ValueError: `w` is wrong; the agent was saved by release 0.1, which kept too little of
+                its logs; or the logged episodes never end and there is no discount.
+        """
+        weights = check_preference(w, len(self.objectives))
+        delta = checks.number("delta", delta, 0, 1, strict=True)
+        return self.cached(
+            ("advice", delta, *weights),
+            lambda: Advice(self._sample(weights), self.model(), delta, self.scheme, self._caveats),
+        )
+
+    def score(self, policy: Any, w: ArrayLike | None = None, *, delta: float = 0.05) -> Score:
+        """Compare a policy of your own with the logged behaviour.
+
+        The log cannot score an action that it never shows in a state. The logged mix stands in
+        there, with a warning, and also in the states that a table does not list.
+
+        Args:
+            policy: one action, to take everywhere; {state: action}; a file or a data frame as for
+                `morl_envs.read_policy`; or an array as for `morl_envs.evaluate` on `model()`.
+            w: (d,), as for `recommend`. By default every weight is 1.
+            delta: as for `recommend`.
+
+        Returns:
+            Its return, its gain with an interval, and the pairs that could not be scored.
+
+        Raises:
+            ValueError: as for `recommend`, or the policy names an action that no log has.
+        """
+        d = len(self.objectives)
+        sample = self._sample(check_preference(np.ones(d) if w is None else w, d))
+        delta = checks.number("delta", delta, 0, 1, strict=True)
+        score = score_policy(policy, sample, self.model(), self.scheme, delta)
+        for state, action in score.unlogged[:1]:
+            warnings.warn(
+                f"the policy comes to {len(score.unlogged):,} pair(s) that were never logged, such "
+                f"as action {quoted(action)} in state {quoted(state)}; the logged behaviour is "
+                f"scored in their place, for {score.unlogged_share:.1%} of its decisions",
+                stacklevel=2,
+            )
+        return score
+
+    def add_folds(
+        self, folds: Folds, scheme: StateScheme, start: str | None, caveat: str | None
+    ) -> None:
+        """Keep what advice needs of a log, beside its counts. `fit` and `add_log` call this.
+
+        Args:
+            folds: the log's rows.
+            scheme: how its states were made.
+            start: what decided the start, if this log did.
+            caveat: a doubt about the log, to repeat with all advice.
+        """
+        self._folds = tuple(Folds(*self._folds).merged(folds) if self._folds else folds)
+        self._scheme = msgspec.to_builtins(scheme)
+        self._caveats += (caveat,) if caveat else ()
+        if start is not None:
+            self._task = self._task._replace(sources={**self._task.sources, "start": start})
 
     def coverage(self, min_visits: int = 10) -> LogCoverage:
         """Where the logs say little or nothing.
@@ -80,10 +174,8 @@ class LogAgent(Agent):
 
     def logged_policy(self) -> Floats:
         """How often each action was taken in each state of `model()`, as probabilities (S, A)."""
-        visits = self.experience.visits
-        taken = np.where(visits.any(axis=1, keepdims=True), visits, self.model().allowed)
-        shares: Floats = taken / taken.sum(axis=1, keepdims=True)
-        return shares
+        seen = self.experience
+        return playable(seen.reward_count[..., 0] * (seen.visits > 0), self.model())
 
     def logged_returns(self) -> Floats:
         """The return (d,) of `logged_policy()` on `model()`, to set beside those of `front()`.
@@ -127,6 +219,18 @@ class LogAgent(Agent):
             "an agent fitted to a log takes no env; make an online agent on the environment and "
             "give it the log with add_log"
         )
+
+    def _sample(self, w: Floats) -> Sample:
+        if not self._folds or (folds := Folds(*self._folds)).rows.sum() != self.steps:
+            raise ValueError(
+                "this agent has rows that were not kept apart in folds, as when release 0.1 saved "
+                "it, so none can judge a policy that they did not choose; fit its logs again"
+            )
+        self.logged_returns()  # It refuses a return that is infinite.
+        seen = self.experience
+        n_starts = np.inf if seen.start_is_declared else float(seen.starts.sum())
+        terms = self.gamma, self.horizon, seen.start_distribution, n_starts, w * self.signs
+        return Sample(folds, seen.n_actions, Question(*terms))
 
 
 def bounds_by_name(agent: Agent, given: Any) -> Any:

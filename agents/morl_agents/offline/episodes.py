@@ -13,8 +13,15 @@ def positions_in_episodes(table: Table) -> Ints | None:
     An `initial` column that flags first rows is used up here, so that it declares no start.
     """
     order = _in_time_order(table)
-    begins = np.append(True, table.terminal[order[:-1]])
-    jumps = np.append(False, table.state[order[1:]] != table.next_state[order[:-1]]) & ~begins
+    ends = table.terminal if table.truncated is None else table.terminal | table.truncated
+    unseen = table.next_state < 0
+    if table.episode is None:
+        ends = ends | unseen
+    begins = np.append(True, ends[order[:-1]])
+    jumps = table.state[order[1:]] != table.next_state[order[:-1]]
+    if table.count is not None and table.episode is None:
+        jumps |= np.diff(table.count) != 0  # An episode happened as often as each of its rows.
+    jumps = np.append(False, jumps & ~unseen[order[:-1]]) & ~begins
     flagged = table.initial == 1
     if marked := _marks_first_rows(table):
         table.initial = None
@@ -31,7 +38,7 @@ def positions_in_episodes(table: Table) -> Ints | None:
         begins = np.asarray(flagged)
     elif table.step is not None:
         begins = table.step == table.step.min()
-    elif jumps.any() or not table.terminal.any():
+    elif jumps.any() or not ends.any():
         return None
     positions, rank = np.empty_like(order), np.arange(len(order))
     positions[order] = rank - np.maximum.accumulate(np.where(begins, rank, -1))
@@ -40,7 +47,7 @@ def positions_in_episodes(table: Table) -> Ints | None:
 
 def _in_time_order(table: Table) -> Ints:
     """The rows, episode by episode and step by step."""
-    if table.episode is None:
+    if table.episode is None or table.period is not None:  # A panel is sorted already.
         return np.arange(len(table.state))
     return np.lexsort([table.episode] if table.step is None else [table.step, table.episode])
 

@@ -1,7 +1,6 @@
 """A log's counts, kept apart in five folds, so that some rows can choose and others can judge."""
 
-import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from morl_envs._support.arrays import Floats, Ints
 N_FOLDS = 5
 ENDED, CUT_OFF, SURVIVED = -1, -2, -3
 """The outcomes that are no next state. SURVIVED is a cut-off that is known not to be an ending."""
-_MOST_SHARE_OF_A_UNIT = 0.05
 
 
 class Folds(NamedTuple):
@@ -31,49 +29,30 @@ class Folds(NamedTuple):
     scatter: Floats
 
     @classmethod
-    def empty(cls, d: int) -> "Folds":
-        cells, rows = np.zeros((0, 4), np.int32), np.zeros(0, np.int64)
-        return cls(cells, rows, np.zeros((0, d)), cells[:, :3], np.zeros((0, d, d)))
-
-    def adding(self, cells: Ints, rows: Ints, reward: Floats) -> "Folds":
-        """These counts and more, given as the first three attributes but with repeats."""
-        rows, reward = np.append(self.rows, rows), np.vstack([self.reward, reward])
-        first, cell = _groups(cells := np.vstack([self.cells, cells], dtype=np.int32))
+    def of(cls, cells: Ints, rows: Ints, reward: Floats) -> "Folds":
+        """Sum up the first three attributes, given with cells that may repeat."""
+        first, cell = _groups(cells)
         total = np.bincount(cell, rows)
         # Summing deviations from one of a cell's rewards keeps equal rewards exactly equal.
         deviation = reward - reward[first][cell]
         shift = sums_by(cell, rows[:, None] * deviation, len(first)) / total[:, None]
         deviation -= shift[cell]
 
-        cells = cells[first]
+        cells = cells[first].astype(np.int32)
         first_of_pair, pair = _groups(cells[:, :3])
-        pairs, d = cells[first_of_pair, :3], reward.shape[1]
-        scatter = np.stack(
-            [
-                sums_by(pair[cell], (rows * deviation[:, i])[:, None] * deviation, len(pairs))
-                for i in range(d)
-            ],
-            axis=1,
+        pairs, pair = cells[first_of_pair, :3], pair[cell]
+        scatter = [sums_by(pair, (rows * x)[:, None] * deviation, len(pairs)) for x in deviation.T]
+        return cls(
+            cells, total.astype(np.int64), reward[first] + shift, pairs, np.stack(scatter, 1)
         )
-        scatter[_groups(np.vstack([pairs, self.pairs]))[1][len(pairs) :]] += self.scatter
-        return Folds(cells, total.astype(np.int64), reward[first] + shift, pairs, scatter)
 
-
-def folds_of_units(labels: list[str], unit: Ints, rows: Ints) -> Ints | None:
-    """Each row's fold, by the label of its unit, which so keeps its fold from one log to the next.
-
-    None where units are too few to fill the folds evenly.
-    """
-    if np.bincount(unit, rows).max() > _MOST_SHARE_OF_A_UNIT * rows.sum():
-        return None
-    return np.array([zlib.crc32(label.encode()) % N_FOLDS for label in labels], np.int8)[unit]
-
-
-def deal(rows: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
-    """Deal rows to the folds at random. Returns each hand's position in `rows`, fold and size."""
-    hands = rng.multinomial(rows, np.full(N_FOLDS, 1 / N_FOLDS))
-    position, fold = np.nonzero(hands)
-    return position, fold, hands[position, fold]
+    def merged(self, other: "Folds") -> "Folds":
+        """The rows of both."""
+        joined: list[Any] = [np.concatenate(parts) for parts in zip(self, other, strict=True)]
+        cells, rows, reward, pairs, scatter = joined
+        both = Folds.of(cells, rows, reward)
+        np.add.at(both.scatter, _groups(pairs)[1], scatter)
+        return both
 
 
 def sums_by(group: Ints, values: Floats, n_groups: int) -> Floats:

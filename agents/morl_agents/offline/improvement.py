@@ -51,7 +51,7 @@ def improve(sample: Sample, features: Floats) -> Improvement:
 
 
 def logged_advantages(sample: Sample) -> tuple[Floats, Floats]:
-    """The mean (S, A) of w·r + γ V(s′) − V(s), for practice's V, and its variance in one row.
+    """The mean (S, A) of w·r + γ V(s') − V(s), for practice's V, and its variance in one row.
 
     A thin pair's own variance is too small when it was lucky. So the variance is pooled by state,
     and then raised for an action that varies more than the others over all states.
@@ -87,7 +87,7 @@ def _margins(sample: Sample, features: Floats) -> tuple[Floats, Floats]:
     def against_mix(variances: Floats) -> Floats:
         """The variance of an action's value less the mix's, which holds that action too."""
         others = (mix**2 * variances).sum(axis=1, keepdims=True) - mix**2 * variances
-        return (1 - mix) ** 2 * variances + np.maximum(others, 0)
+        return np.asarray((1 - mix) ** 2 * variances + np.maximum(others, 0))
 
     # Advantages are compared in units that grow with what is at stake in the state.
     n, spread = rows.sum(axis=1), (variance * mix).sum(axis=1)

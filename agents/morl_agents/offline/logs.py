@@ -1,4 +1,4 @@
-"""From a log to an agent's counts: read it, check all of it, and only then count it."""
+"""`fit` and `add_log`: read a log or a panel, and hand it to `counting`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -6,23 +6,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from morl_agents.core.agent import Agent
-from morl_agents.core.online import OnlineAgent
-from morl_agents.offline.agent import LogAgent as LogAgent
-from morl_agents.offline.agent import bounds_by_name
-from morl_agents.offline.episodes import positions_in_episodes
-from morl_agents.offline.matching import match_labels, match_objectives
+from morl_agents.offline.agent import LogAgent, bounds_by_name
+from morl_agents.offline.counting import count_table
+from morl_agents.offline.matching import match_objectives
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats, Ints
-from morl_envs._support.text import quoted
+from morl_envs._support.text import canonical, listing, quoted
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
-from morl_envs.tables.reading import read_table
+from morl_envs.tables.reading import listed, read_table
+from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.states import Bands
 from morl_envs.tables.table import Table
 from morl_envs.wrappers.declarations import Task
 
 _Agent = TypeVar("_Agent", bound=Agent)
-_CHUNK_ROWS = 1 << 20
 
 
 def fit(
@@ -33,6 +30,11 @@ def fit(
     minimize: Iterable[int | str] = (),
     objectives: Iterable[str] | None = None,
     columns: Mapping[str, str | None] | None = None,
+    state: Iterable[str] | None = None,
+    bands: Bands | None = None,
+    terminal_states: Iterable[Any] = (),
+    period: str | float | None = None,
+    dayfirst: bool | None = None,
     start: Any = None,
     reward_bounds: Any = None,
     decimal: str | None = None,
@@ -43,23 +45,38 @@ def fit(
 
     Args:
         source: a row for each decision, with the columns `state`, `action`, `next_state`, one for
-            each objective, and optionally `terminal`, `episode`, `step` and `initial`.
+            each objective, and optionally `terminal`, `truncated`, `episode`, `step`, `count` and
+            `initial`. Without `next_state` it is a panel: `episode` is the unit, `step` is the
+            period, as a number or a date, and the rows may be in any order.
         gamma: by default 0.99, or 1 with a horizon.
+        state: the columns that together make the state, which is then spelt like "plus/3/0".
+        bands: for a state's column of numbers, its edges, or how many bands of equal size:
+            `{"use": [10, 50], "age": 4}`.
+        terminal_states: states that end an episode, such as "Dead".
+        period: the time between a panel's rows, such as "month", "2 weeks", 5 or "any". By
+            default, the usual time between a unit's rows. A longer gap is no transition.
+        dayfirst: whether 01/02/2024 is in February, where no date in the table shows it.
         start: a state, or weights by state. By default episodes start where the logged ones did,
             or in the first row's state if the log does not tell its episodes apart.
         reward_bounds: the least and most that a step can pay, which `certificate` needs:
             `{"cost": (0, 20), ...}`, or (low, high) with each a number or (d,).
 
     Returns:
-        An agent that plans on the logged frequencies.
+        An agent, whose `recommend` gives advice.
 
     Raises:
         ValueError: a cell or an argument is wrong. What was merely assumed is a `TableWarning`.
     """
+    sources = {
+        "gamma": "the default" if gamma is None else "given",
+        "horizon": "the default" if horizon is None else "given",
+        "objectives": "the columns of numbers" if objectives is None else "given",
+    }
     horizon = None if horizon is None else checks.whole_number("horizon", horizon)
     gamma = (1.0 if horizon else 0.99) if gamma is None else checks.number("gamma", gamma, 0, 1)
     table = _read_log(
-        source, objectives=objectives, minimize=minimize, columns=columns,
+        source, objectives=objectives, minimize=minimize, columns=columns, state=state,
+        bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
         decimal=decimal, encoding=encoding, sheet=sheet,
     )  # fmt: skip
     states, actions = (
@@ -67,10 +84,11 @@ def fit(
         for labels in (table.states, table.actions)
     )
     d = len(table.objectives)
-    task = Task(gamma, horizon, table.objectives, 1, np.outer([-np.inf, np.inf], np.ones(d)))
+    unbounded = np.outer([-np.inf, np.inf], np.ones(d))
+    task = Task(gamma, horizon, table.objectives, 1, unbounded, sources)
     agent = LogAgent(Experience(states, actions, d), task, minimize=table.minimize)
     agent.assume(reward_bounds=bounds_by_name(agent, reward_bounds))
-    _count(agent, table, start)
+    count_table(agent, table, start)
     table.warn()
     return agent
 
@@ -82,6 +100,11 @@ def add_log(
     minimize: Iterable[int | str] = (),
     objectives: Iterable[str] | None = None,
     columns: Mapping[str, str | None] | None = None,
+    state: Iterable[str] | None = None,
+    bands: Bands | None = None,
+    terminal_states: Iterable[Any] = (),
+    period: str | float | None = None,
+    dayfirst: bool | None = None,
     start: Any = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -94,6 +117,8 @@ def add_log(
             its observations and actions, such as `3` or `(0, 2)`, or its model's names for them.
         objectives: the columns that hold the agent's objectives, in the agent's order. By default
             they are matched by name or, for an environment, failing that by position.
+        state: for an agent from `fit`, that agent's by default, as are its bands and its terminal
+            states.
         start: replaces the agent's start distribution.
         minimize: columns to negate, for an environment whose reward is the negative of a cost.
 
@@ -108,19 +133,22 @@ def add_log(
             f"agent must be one of this package's agents, not {type(agent).__name__}; "
             "get one from fit or load"
         )
-    if objectives is None and isinstance(agent, LogAgent):
-        objectives = agent.objectives
+    scheme: Any = state
+    if isinstance(agent, LogAgent):
+        objectives = agent.objectives if objectives is None else objectives
+        scheme, bands = _same_scheme(agent.scheme, state, bands), None
     table = _read_log(
-        source, objectives=objectives, minimize=minimize, columns=columns,
+        source, objectives=objectives, minimize=minimize, columns=columns, state=scheme,
+        bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
         decimal=decimal, encoding=encoding, sheet=sheet,
     )  # fmt: skip
     match_objectives(agent, table, in_order=objectives is not None)
     before = agent.experience.counts.count
-    _count(agent, table, start)
-    if np.array_equal(agent.experience.counts.count, 2 * before):
+    count_table(agent, table, start)
+    if len(before) and np.array_equal(agent.experience.counts.count, 2 * before):
         table.notices.append(
             f"{table.name}: its transitions repeat those that the agent had, one for one; a log "
-            "that is added twice counts twice, and makes the certificate too narrow"
+            "that is added twice counts twice, and makes intervals too narrow"
         )
     table.warn()
     return agent
@@ -136,77 +164,18 @@ def _read_log(source: Any, **options: Any) -> Table:
     return table
 
 
-def _count(agent: Agent, table: Table, start: Any) -> None:
-    experience = agent.experience
-    keys = match_labels(agent, table, "states"), match_labels(agent, table, "actions")
-    _check_bounds(table, agent.assumptions.reward_bounds)
-    positions = positions_in_episodes(table)
-    steps = _reward_steps(table, positions, experience.reward_steps)
-    declared = _declared_start(experience, table, start, has_episodes=positions is not None)
-
-    # Nothing can fail from here on.
-    state, action = experience.add_labels(*keys)
-    if declared is not None:
-        experience.declare_start(state, declared)
-    elif positions is not None:
-        experience.add_starts(state[table.state[positions == 0]])
-    for top in range(0, len(table.state), _CHUNK_ROWS):
-        rows = slice(top, top + _CHUNK_ROWS)
-        transitions = Transitions.of(
-            steps[rows], state[table.state[rows]], action[table.action[rows]],
-            state[table.next_state[rows]], table.terminal[rows], table.reward[rows],
-        )  # fmt: skip
-        if isinstance(agent, OnlineAgent):
-            agent.observe(transitions, None)
-        else:
-            experience.add(transitions)
-    if isinstance(agent, LogAgent) and ((coverage := agent.coverage()).thin or coverage.dead_ends):
-        table.notices.append(f"{table.name}: {coverage}")
-
-
-def _check_bounds(table: Table, bounds: Floats) -> None:
-    for name, x, (low, high) in zip(table.objectives, table.reward.T, bounds.T, strict=True):
-        # An environment's bounds may have been rounded to float32.
-        outside = (x < low - 1e-6 * abs(low)) | (x > high + 1e-6 * abs(high))
-        for row in np.flatnonzero(outside)[:1]:
-            cause = f"the reward {x[row]:g} is outside the declared bounds, {low:g} to {high:g}"
-            raise table.error(row, name, f"{cause}; check its units and sign, or widen the bounds")
-
-
-def _reward_steps(table: Table, positions: Ints | None, n_steps: int) -> Ints:
-    """Each row's step where rewards depend on it, and otherwise 0."""
-    if n_steps == 1:
-        return np.zeros(len(table.state), np.int64)
-    steps = positions if table.step is None else (table.step - (table.step.min() == 1)).astype(int)
-    if steps is None:
+def _same_scheme(scheme: StateScheme, state: Any, bands: Bands | None) -> StateScheme:
+    """An agent's scheme. The options that made it may be given again, and no others."""
+    names = [canonical(str(name)) for name in listed(state)]
+    edges = {canonical(name): cuts for name, cuts in scheme.edges.items()}
+    same = names in ([], list(map(canonical, scheme.columns)))
+    for name, given in (bands or {}).items():
+        cuts = edges.get(canonical(str(name)))
+        same &= cuts is not None and (np.ndim(given) == 0 or np.array_equal(given, cuts))
+    if not same:
+        cut = "".join(f", with {quoted(name)} cut at {cuts}" for name, cuts in scheme.edges.items())
         raise ValueError(
-            f"{table.name}: the environment's rewards depend on the step; add a step or an episode "
-            "column"
+            f"the agent's states are made from {listing(scheme.columns)}{cut}; leave out the state "
+            "option and the bands option, or fit a new agent"
         )
-    for row in np.flatnonzero((steps < 0) | (steps >= n_steps))[:1]:
-        raise ValueError(
-            f"{table.place(int(row))}: step {steps[row]} is outside the horizon; episodes have the "
-            f"steps 0 to {n_steps - 1}"
-        )
-    return steps
-
-
-def _declared_start(
-    experience: Experience, table: Table, start: Any, *, has_episodes: bool
-) -> Floats | None:
-    """Weights for the table's states, unless the start is left to the episodes."""
-    weights = table.declared_start(start)
-    if experience.start_distribution.any() or (weights is None and has_episodes):
-        return weights
-    if weights is not None:
-        for state in np.setdiff1d(np.flatnonzero(weights), table.state)[:1]:
-            label = quoted(table.states[state])
-            raise ValueError(f"start: state {label} has no rows; choose another")
-        return weights
-    if experience.states.form["kind"] == "label":
-        return np.eye(1, len(table.states), table.state[0]).ravel()
-    table.notices.append(
-        f"{table.name} does not show where episodes start, so the agent cannot plan until it has "
-        "played one; add an episode column, or give start"
-    )
-    return None
+    return scheme

@@ -9,6 +9,7 @@ from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model import spaces
 from morl_envs.model.index import Index
 from morl_envs.tables.columns import find_column
+from morl_envs.tables.scheme import find_labels
 from morl_envs.tables.table import Table
 from morl_envs.wrappers.declarations import declared
 
@@ -48,7 +49,8 @@ def match_labels(agent: Agent, table: Table, kind: str) -> list[Any]:
     """The agent's key for each of the table's "states" or "actions". Nothing is added yet."""
     index, texts = getattr(agent.experience, kind), list(map(str, getattr(table, kind)))
     if index.form["kind"] == "label":
-        return texts
+        found = find_labels(texts, index.keys)  # One log's 2.0 is another's 2.
+        return [text if i < 0 else index.keys[i] for text, i in zip(texts, found, strict=True)]
     # Of the environment's model, only the names of the points of a Discrete space are read.
     names = getattr(None if agent.env is None else declared(agent.env, "model"), kind, ())
     has_names = index.fixed and not isinstance(names, range) and len(names) == len(index)

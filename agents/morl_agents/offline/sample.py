@@ -3,51 +3,62 @@
 Arrays over time have T rows: one for each step of a horizon, and otherwise a single one.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from morl_agents.offline.folds import CUT_OFF, ENDED, SURVIVED, Folds, sums_by
+from morl_agents.offline.folds import CUT_OFF, ENDED, N_FOLDS, SURVIVED, Folds, sums_by
 from morl_envs._support.arrays import Bools, Floats
 from morl_envs.planning.planners import graphs
 from morl_envs.planning.planners.linear import solve_chain
 
 
 class Question(NamedTuple):
-    """What is valued: the discount, the horizon, the start (S,) and the signed weights (d,)."""
+    """What is valued."""
 
     gamma: float
     horizon: int | None
     start: Floats
+    """(S,), the start distribution."""
+    n_starts: float
+    """The episodes that it is estimated from; infinite if it was declared."""
     w: Floats
+    """(d,), the preference, negated for objectives that are minimised."""
 
 
 class Sample:
-    """The rows of some folds.
+    """The rows of the `chosen` folds, by default all.
 
     Attributes:
+        rows: (S, A), how many there are of each pair.
         transitions: (S, A), the rows that show what followed. Only pairs with some are modelled.
         mix: (S, A), the share of each such action in a state's rows; all 0 if it has none.
     """
 
-    def __init__(self, folds: Folds, chosen: Collection[int], n_actions: int, question: Question):
-        self.question, n_states = question, len(question.start)
+    def __init__(
+        self,
+        folds: Folds,
+        n_actions: int,
+        question: Question,
+        chosen: Sequence[int] = range(N_FOLDS),
+    ) -> None:
+        self._folds, self.question, n_states = folds, question, len(question.start)
         self._shape, size = (n_states, n_actions), n_states * n_actions
-        kept = np.isin(folds.cells[:, 0], list(chosen))
+        kept = np.isin(folds.cells[:, 0], chosen)
         _, state, action, outcome = folds.cells[kept].T
         pair, rows, reward = state * n_actions + action, folds.rows[kept], folds.reward[kept]
 
         def count(mask: Any) -> Floats:
-            return np.bincount(pair, rows * mask, size)
+            return np.bincount(pair, rows * mask, size).astype(float)
 
         total, ended, went_on = count(True), count(outcome == ENDED), count(outcome >= 0)
         self.transitions = (ended + went_on).reshape(self._shape)
-        self._rows = total
+        self.rows = total.reshape(self._shape)
         self._reward = sums_by(pair, rows[:, None] * reward, size) / np.maximum(total, 1)[:, None]
-        taken = total.reshape(self._shape) * (self.transitions > 0)
+        taken = self.rows * (self.transitions > 0)
         self.mix: Floats = taken / np.maximum(taken.sum(axis=1, keepdims=True), 1)
 
         # A last row that ended is a transition, and one that survived is not. Leaving the
@@ -60,10 +71,18 @@ class Sample:
         self._cell_reward = reward[whole] @ question.w
         self._can_end = (ended > 0).reshape(self._shape)
 
-        kept = np.isin(folds.pairs[:, 0], list(chosen))
+        kept = np.isin(folds.pairs[:, 0], chosen)
         _, state, action = folds.pairs[kept].T
         scatter = folds.scatter[kept] @ question.w @ question.w
         self._scatter = np.bincount(state * n_actions + action, np.maximum(scatter, 0), size)
+
+    def split(self, fold: int) -> tuple["Sample", "Sample"]:
+        """The rows of all other folds, and those of this one."""
+        others, n_actions = [k for k in range(N_FOLDS) if k != fold], self._shape[1]
+        return (
+            Sample(self._folds, n_actions, self.question, others),
+            Sample(self._folds, n_actions, self.question, [fold]),
+        )
 
     @cached_property
     def logged_values(self) -> Floats:
@@ -75,7 +94,7 @@ class Sample:
 
         A state that no row leaves is worth as much as the worst state, and no more than ending.
         """
-        gamma, horizon, start, w = self.question
+        gamma, horizon, start, _, w = self.question
         unknown = ~self.mix.any(axis=1)
         if horizon is None:
             chain, rewards = self._chain(policy)
@@ -90,7 +109,7 @@ class Sample:
 
     def occupancy(self, policy: Floats) -> Floats:
         """The expected discounted visits (T, S, A) to each pair."""
-        gamma, horizon, start, _ = self.question
+        gamma, horizon, start, *_ = self.question
         if horizon is None:
             visits = solve_chain(gamma * self._chain(policy)[0].T, start[:, None]).T
         else:
@@ -109,7 +128,7 @@ class Sample:
         Returns:
             The mean (S, A, d) by objective, and the variance (S, A) for the preference.
         """
-        gamma, _, _, w = self.question
+        gamma, w = self.question.gamma, self.question.w
         size, pair = len(self._reward), self._pair
         onward = np.zeros((len(pair), len(w)))
         here, scale = np.zeros((*self._shape, len(w))), np.zeros(size)
@@ -123,15 +142,15 @@ class Sample:
 
         cell = scale[pair] * self._cell_reward + onward @ w
         cell -= np.bincount(pair, self._chance * cell, size)[pair]
-        variance = np.bincount(pair, self._chance * cell**2, size)
-        variance = variance + scale**2 * self._scatter / np.maximum(self._rows, 1)
+        variance = scale**2 * self._scatter / np.maximum(self.rows.ravel(), 1)
+        variance += np.bincount(pair, self._chance * cell**2, size)
         return mean.reshape(here.shape) - here, variance.reshape(self._shape)
 
     def endless(self, policy: Floats) -> Bools:
         """With no discount and no horizon, the states among which a policy circles for ever."""
         if self.question.gamma < 1 or self.question.horizon:
             return np.zeros(len(policy), np.bool_)
-        can_end = (self._can_end & (policy > 0)).any(axis=1) | ~self.mix.any(axis=1)
+        can_end = np.asarray((self._can_end & (policy > 0)).any(axis=1) | ~self.mix.any(axis=1))
         return graphs.closed_classes(self._moves(policy), can_end) >= 0
 
     def _chain(self, policy: Floats) -> tuple[Any, Floats]:

@@ -36,7 +36,9 @@ def label_features(labels: Sequence[Any]) -> Floats:
     parts = [str(label).split(SEPARATOR) for label in labels]
     features = np.zeros((len(parts), 0))
     for i in range(width if (width := max(map(len, parts))) > 1 else 0):
-        levels, level = np.unique([[*part, *[""] * width][i] for part in parts], return_inverse=True)
+        levels, level = np.unique(
+            [[*part, *[""] * width][i] for part in parts], return_inverse=True
+        )
         if len(levels) <= min(_MOST_LEVELS, _MOST_FEATURES - features.shape[1]):
             features = np.hstack([features, np.eye(len(levels))[level]])
     return features
@@ -61,7 +63,10 @@ def shrink(estimate: Floats, noise: Floats, usual: Any, features: Floats) -> Pos
     def fits(remainder: float) -> Any:
         """For each variance of the coefficients: the log posterior of the two, and the fit."""
         precision = 1 / (noise + remainder)
-        gram, moment = x.swapaxes(1, 2) @ (precision[..., None] * x), x.swapaxes(1, 2) @ (precision * y)[..., None]
+        gram, moment = (
+            x.swapaxes(1, 2) @ (precision[..., None] * x),
+            x.swapaxes(1, 2) @ (precision * y)[..., None],
+        )
         for spread in scale * _GRID:
             penalty = np.where(is_mean, 1e-9 / scale, 1 / spread)  # The means have a flat prior.
             information = gram + np.diag(penalty)
