@@ -205,7 +205,8 @@ def main() -> None:
             print(
                 f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
                 f"| {planned.mean():.1f} | {true.mean():.2f} ± {error:.2f} "
-                f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} | {alarms} |",
+                f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} "
+                f"| {alarms} |",
                 flush=True,
             )
 

@@ -1,29 +1,56 @@
 """The command `morl fit`."""
 
+import re
+from functools import partial
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 
 import morl_agents as ma
 from morl_agents.cli import folders, options, tables
+from morl_agents.cli.options import Many, option, repeated
+from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
+from morl_agents.cli.waiting import wait_for
+from morl_envs._support import checks
+from morl_envs.model.preferences import check_preference
+
+_MOST_LIKELY_BANDS = 10
 
 
 def fit(
     logs: Annotated[
-        list[Path], typer.Argument(metavar="LOG.csv...", help="Tables of past decisions.")
+        list[Path], typer.Argument(metavar="LOG.csv...", help="Logs or panels of past decisions.")
     ],
     gamma: options.Gamma = None,
     horizon: options.Horizon = None,
     minimize: tables.Minimize = None,
     objectives: tables.Objectives = None,
     columns: tables.Columns = None,
+    state: Annotated[Many, repeated("NAME,NAME", "The columns that make the state.")] = None,
+    bands: Annotated[
+        Many,
+        repeated("NAME=X,X", "Cut a state's column at these edges; NAME=q4 cuts at its quartiles."),
+    ] = None,
+    terminal_states: tables.TerminalStates = None,
+    period: Annotated[
+        str | None, option("TIME", "The time between a panel's rows: month, '2 weeks', 5 or any.")
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="How to read 01/02/2024, if in doubt."),
+    ] = None,
     start: tables.Start = None,
     decimal: tables.Decimal = None,
     encoding: tables.Encoding = None,
     sheet: tables.Sheet = None,
-    delta: options.Delta = 0.05,
+    preference: Annotated[
+        str | None, option("W,W", "The weights to give advice for; by default, 1 each.")
+    ] = None,
+    delta: Annotated[
+        float, option("D", "The chance that the interval or the certificate is wrong.")
+    ] = 0.05,
     deterministic: options.Deterministic = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
@@ -34,17 +61,27 @@ def fit(
         ),
     ] = False,
     front_epsilon: options.FrontEpsilon = 0.0,
+    pareto: options.Pareto = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add the logs to the agent in --out.")
     ] = False,
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:
-    """Find the trade-offs that a log of past decisions supports."""
+    """Get advice from a log or a panel of past decisions, and the trade-offs that it suggests."""
     from morl_agents.runs.run import Notes, Run
 
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
-    reading["minimize"] = tables.names(minimize)
+    reading |= {
+        "minimize": tables.names(minimize),
+        "state": tables.names(state) or None,
+        "bands": {name: _bands(name, x) for name, x in options.mapping("--bands", bands).items()},
+        "terminal_states": tables.names(terminal_states),
+        "period": period,
+        "dayfirst": day_first,
+    }
+    delta = checks.number("--delta", delta, 0, 1, strict=True)
+    front_epsilon = checks.number("--front-epsilon", front_epsilon, 0)
     with folders.writing(out) as folder:
         if resume:
             earlier = folders.resumed(folder)
@@ -52,10 +89,23 @@ def fit(
             options.check_resumable(agent, gamma, horizon)
         else:
             notes = Notes(title=logs[0].name)
-            agent = ma.fit(logs.pop(0), gamma=gamma, horizon=horizon, **reading)
+            first = partial(ma.fit, logs.pop(0), gamma=gamma, horizon=horizon, **reading)
+            agent = wait_for("Reading", first)
         for log in logs:
-            ma.add_log(agent, log, **reading)
+            wait_for("Reading", partial(ma.add_log, agent, log, **reading))
         options.declare(agent, deterministic, reward_bounds, return_bounds)
-        notes.epsilon, notes.delta = front_epsilon, delta
+        if preference is not None:
+            weights = options.preference(preference, agent.objectives)
+            notes.preference = check_preference(weights, len(weights)).tolist()
+        notes.epsilon, notes.delta, notes.pareto = front_epsilon, delta, pareto
         notes.logged_actions_only |= logged_actions_only
         finish(Run(agent, notes), folder, json)
+
+
+def _bands(name: str, text: str) -> Any:
+    """A list of edges, or for "q4" a number of bands."""
+    if quantiles := re.fullmatch(r"[qQ]([0-9]+)", text):
+        return int(quantiles[1])
+    if text.isdecimal() and 2 <= int(text) <= _MOST_LIKELY_BANDS:
+        note(f"--bands cuts {name} in two at {text}; for {text} equal bands, give {name}=q{text}")
+    return options.numbers(f"--bands {name}=", text)

@@ -28,7 +28,7 @@ class LogCoverage:
     """How well logs cover the states and actions. Its `str` is a summary in one line.
 
     Attributes:
-        rows: the logged transitions.
+        rows: all that were logged, those that were cut off included.
         pairs: the state-action pairs that were logged. Only these are ever chosen.
         untried: the other pairs of the states in which an episode can go on.
         min_visits: as given to `coverage`.
@@ -164,7 +164,7 @@ class LogAgent(Agent):
             for s, a in np.argwhere(tried & (seen.visits < min_visits))
         ]
         return LogCoverage(
-            rows=int(seen.visits.sum()),
+            rows=int(seen.reward_count.sum()),
             pairs=int(tried.sum()),
             untried=int((~tried[seen.live]).sum()),
             min_visits=min_visits,
