@@ -9,20 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from morl_agents.experiments import plan, workers
+from morl_agents.experiments import plan, search, workers
 from morl_agents.experiments.lookup import importing_from
+from morl_agents.experiments.model_scoring import ModelScorer
 from morl_agents.experiments.plan import PlannedRun
 from morl_agents.experiments.results import read_results
-from morl_agents.experiments.running import failure, run_trial, versions_for
-from morl_agents.experiments.scoring import ModelScorer
-from morl_agents.experiments.spec import Spec, read_spec
+from morl_agents.experiments.running import failure, is_pareto_method, run_trial, versions_for
+from morl_agents.experiments.scoring import Scorer
+from morl_agents.experiments.spec import EnvironmentSpec, Spec, read_spec
 from morl_agents.experiments.store import FORMAT, Store
 from morl_agents.report.page import remove_figures, write_report
 from morl_agents.report.problem import describe_front
 from morl_envs._support import checks
 
 # The files that are made from the stored runs.
-_DERIVED = ("results.csv", "summary.csv", "failures.csv", "report.html")
+_DERIVED = ("results.csv", "summary.csv", "failures.csv", "search.csv", "report.html")
 
 
 @dataclass(frozen=True)
@@ -68,34 +69,96 @@ def compare(
         OSError: if the spec cannot be read, or the scheduler does not answer.
     """
     jobs = checks.whole_number("jobs", jobs)
-    (study, text), say = read_spec(Path(spec)), progress or (lambda line: None)
-    store = _open(out, Path(spec))
-    folders = Path(spec).resolve().parent, Path.cwd().resolve()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(importing_from(*folders))
-        runs = plan.list_runs(study)
-        # Two labels may stand for the very same run.
-        pending = list({run.key: run for run in runs if not store.finished(run.key)}.values())
+    study, text = read_spec(Path(spec))
+    store, folders = _open(out, Path(spec)), (Path(spec).resolve().parent, Path.cwd().resolve())
+    with importing_from(*folders), contextlib.ExitStack() as stack:
+        plan.check_environments(study)
+        _note_new_versions(store, say := progress or (lambda line: None))
+        runs, contests = plan.list_runs(study, {}), list(search.list_candidates(study))
         client = stack.enter_context(workers.connect(scheduler)) if scheduler else None
-        scorers = plan.prepare_scorers(study, pending, store, say)
-        _begin(store, study, text, runs, scorers)
-        say(f"{len(pending):,} of {len(runs):,} runs to do")
+        modules = plan.own_modules(study, folders)
+        session = _Session(store, jobs, client, modules, say)
 
-        work = [partial(run_trial, scorers[run.environment.label], run.trial) for run in pending]
-        if client is None:
-            finished = workers.on_processes(work, jobs)
-        else:
-            if work and not client.nthreads():
-                say(f"Waiting for a worker to join {scheduler}")
-            finished = workers.on_dask(work, client, plan.own_modules(study, folders))
-        stack.callback(finished.close)
-        for count, (index, result) in enumerate(finished, len(runs) - len(pending) + 1):
-            run = pending[index]
-            record = failure(result) if isinstance(result, BaseException) else result
-            store.write(f"runs/{run.key}", record)
-            say(f"[{count}/{len(runs)}] {_outcome(run, record)}")
+        trials = [run for rivals in contests for candidate in rivals for run in candidate]
+        if session.pending(trials):
+            session.prepare([*trials, *runs])
+            session.execute(trials, "runs of the search")
+        searched = [record for rivals in contests for record in search.rank(rivals, store)]
+        chosen = {(r["environment"], r["agent"]): r["settings"] for r in searched if r["chosen"]}
+
+        runs = plan.list_runs(study, chosen) if chosen else runs
+        session.prepare(runs)
+        session.describe(study, runs)
+        _write_manifest(store, study, text, runs, searched)
+        session.execute(runs, "runs")
     results = read_results(store)
     return Comparison(write_report(store.folder), results.rows(), results.failures)
+
+
+@dataclass
+class _Session:
+    """One call of `compare`: where its runs go, and the scorers that it has made so far."""
+
+    store: Store
+    jobs: int
+    client: Any
+    modules: list[Path]
+    say: Callable[[str], None]
+    scorers: dict[str, Scorer] = field(default_factory=dict)
+
+    def pending(self, runs: list[PlannedRun]) -> list[PlannedRun]:
+        """Those not stored yet, each once: two labels may stand for the very same run."""
+        return list({run.key: run for run in runs if not self.store.finished(run.key)}.values())
+
+    def scorer(self, entry: EnvironmentSpec) -> Scorer:
+        if entry.label not in self.scorers:
+            self.say(f"Solving {entry.label}")
+            self.scorers[entry.label] = plan.make_scorer(entry)
+        return self.scorers[entry.label]
+
+    def prepare(self, runs: list[PlannedRun]) -> None:
+        """Make each pending run's scorer, and its agent once for each choice of settings."""
+        pending = self.pending(runs)
+        distinct = {
+            (r.environment.label, r.agent.label, repr(r.trial.settings)): r for r in pending
+        }
+        for run in distinct.values():
+            plan.dry_run(run, self.scorer(run.environment))
+
+    def describe(self, spec: Spec, runs: list[PlannedRun]) -> None:
+        """Store what the report needs to know of each environment that is new or has work left."""
+        names = {
+            entry.label: f"environments/{plan.environment_key(entry)}"
+            for entry in spec.environments
+        }
+        for entry in spec.environments:
+            if not self.store.read(names[entry.label]):
+                self.scorer(entry)
+        for label, scorer in self.scorers.items():
+            description = scorer.description()
+            if isinstance(scorer, ModelScorer):
+                description |= describe_front(scorer.model, scorer.front)
+                # With chance the Pareto front is huge, so it is sought only for a Pareto method.
+                trials = [run.trial for run in runs if run.environment.label == label]
+                if scorer.problem.deterministic or any(map(is_pareto_method, trials)):
+                    description["pareto"] = scorer.pareto_description()
+            self.store.write(names[label], description)
+
+    def execute(self, runs: list[PlannedRun], noun: str) -> None:
+        pending = self.pending(runs)
+        self.say(f"{len(pending):,} of {len(runs):,} {noun} to do")
+        work = [partial(run_trial, self.scorer(run.environment), run.trial) for run in pending]
+        if self.client is None:
+            finished = workers.on_processes(work, self.jobs)
+        else:
+            if work and not self.client.nthreads():
+                self.say(f"Waiting for a worker to join {self.client.scheduler.address}")
+            finished = workers.on_dask(work, self.client, self.modules)
+        with contextlib.closing(finished):
+            for count, (index, result) in enumerate(finished, len(runs) - len(pending) + 1):
+                record = failure(result) if isinstance(result, BaseException) else result
+                self.store.write(f"runs/{pending[index].key}", record)
+                self.say(f"[{count}/{len(runs)}] {_outcome(pending[index], record)}")
 
 
 def _open(out: str | os.PathLike[str], spec: Path) -> Store:
@@ -111,18 +174,22 @@ def _open(out: str | os.PathLike[str], spec: Path) -> Store:
     return store
 
 
-def _begin(
-    store: Store,
-    spec: Spec,
-    text: str,
-    runs: list[PlannedRun],
-    scorers: dict[str, ModelScorer],
+def _note_new_versions(store: Store, say: Callable[[str], None]) -> None:
+    """An upgrade can change an agent, so its runs are never mixed with those from before."""
+    stored = store.read("versions") or {}
+    for package, version in versions_for("").items():
+        if stored.get(package, version) != version:
+            say(
+                f"{store.folder} was run with {package} {stored[package]}, and this is {version}, "
+                "so its runs are repeated. The earlier files stay in runs/."
+            )
+
+
+def _write_manifest(
+    store: Store, spec: Spec, text: str, runs: list[PlannedRun], searched: list[dict[str, Any]]
 ) -> None:
     """Record the spec and its runs, and delete what was derived from an earlier spec."""
     environments = {entry.label: plan.environment_key(entry) for entry in spec.environments}
-    for label, scorer in scorers.items():
-        front = describe_front(scorer.problem.model, scorer.front)
-        store.write(f"environments/{environments[label]}", front | scorer.description())
     versions = {"python": platform.python_version()}
     for agent in spec.agents:
         versions |= versions_for(agent.name)
@@ -137,6 +204,7 @@ def _begin(
     manifest = {"format": FORMAT, "title": spec.title, "spec": text, "versions": versions}
     manifest |= {"environments": environments, "agents": agents, "runs": listed}
     manifest["names"] = {entry.label: entry.names for entry in spec.environments}
+    manifest["search"] = searched
     if store.read("study") != manifest:
         for name in _DERIVED:
             (store.folder / name).unlink(missing_ok=True)
@@ -151,7 +219,10 @@ def _outcome(run: PlannedRun, record: dict[str, Any]) -> str:
     if "error" in record:
         return f"{name} failed: {record['error']}"
     last = record["rows"][-1]
+    score = f"expected utility {last['expected_utility']:.4g}"
+    if "max_utility_loss" in last:
+        score = f"worst loss {last['max_utility_loss']:.3g}"
     return (
-        f"{name}: worst loss {last['max_utility_loss']:.3g} after {last['steps']:,} steps and "
+        f"{name}: {score} after {last['steps']:,} steps and "
         f"{last['cpu_seconds']:.1f} s{' (cut short)' if record['cut_short'] else ''}"
     )

@@ -8,10 +8,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
+import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints
 
 View = Literal["plain", "integers", "one-hot"]
+BatchPolicy = Callable[[Sequence[Any], int, Floats], Ints]
+"""Actions (m,) for m episodes played side by side, from their observations, the step, and the
+rewards (m, d) of the step before. It may remember earlier calls, and starts afresh at step 0."""
 
 
 class Context(NamedTuple):
@@ -22,10 +26,20 @@ class Context(NamedTuple):
     """The most steps in an episode."""
     steps: int
     seed: int
-    reference: Floats
+    reference: Floats | None
     """A point below the front, for the agents that steer by hypervolume."""
     deterministic: bool
     """Whether one episode is enough to evaluate a policy."""
+    steps_taken: Callable[[], int]
+    """The run's steps so far, on all of its environments."""
+
+
+class ParetoPolicies(NamedTuple):
+    """What a Pareto method offers to play."""
+
+    targets: Floats
+    """(k, d): the return that it expects of each policy."""
+    policies: list[BatchPolicy]
 
 
 class EnvMaker(Protocol):
@@ -44,6 +58,12 @@ class Baseline(ABC):
     """Whether `actions` reads `steps`. Otherwise the observations show the step, if it matters."""
     caveat: ClassVar[str | None] = None
     """What a reader should know where the environment is stochastic."""
+    takes_preferences = True
+    """Whether it has `actions`."""
+    pareto = False
+    """Whether it has `pareto_policies`."""
+    alternatives: tuple[dict[str, Any], ...] = ()
+    """The changes to its settings that a search tries."""
 
     @abstractmethod
     def check(self, settings: Mapping[str, Any]) -> None:
@@ -57,9 +77,13 @@ class Baseline(ABC):
     def train(self) -> None:
         """Learn for at least `context.steps` steps, or until the agent has no use for more."""
 
-    @abstractmethod
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
         """The greedy action (n, m) for each of n preferences and m observations."""
+        raise NotImplementedError
+
+    def pareto_policies(self, start: Any) -> ParetoPolicies:
+        """The policies of its front, for episodes that begin at this observation."""
+        raise NotImplementedError
 
 
 def require(module: str, extra: str) -> Any:
@@ -78,6 +102,20 @@ def keywords_of(function: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     return [p.name for p in parameters if p.kind in named and p.name != "self"]
+
+
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+
+
+def ask_each(
+    act: Callable[..., Any], observations: Sequence[Any], steps: Ints, preferences: Floats
+) -> Ints:
+    """Actions (n, m) from `act(observation, w)`, which gets the step if it has that argument."""
+    takes_step = "step" in keywords_of(act)
+    extras = [{"step": step} if takes_step else {} for step in steps.tolist()]
+    places = list(zip(observations, extras, strict=True))
+    return np.array([[act(seen, w, **extra) for seen, extra in places] for w in preferences])
 
 
 def check_names(kind: str, given: Iterable[str], known: Collection[str], hint: str = "") -> None:

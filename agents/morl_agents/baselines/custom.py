@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
-import numpy as np
-
 from morl_agents.baselines import base
 from morl_agents.baselines.base import Baseline, Context, EnvMaker, View, keywords_of
 from morl_envs._support.arrays import Floats, Ints
@@ -33,12 +31,10 @@ class Custom(Baseline):
         base.check_names("view", [self.view], get_args(View))
 
     def check(self, settings: Mapping[str, Any]) -> None:
-        signature = inspect.signature(self._class)
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-        offered = settings if open_ended else keywords_of(self._class)[1:]
+        offered = settings if base.takes_any_keyword(self._class) else keywords_of(self._class)[1:]
         base.check_settings(settings, offered, _OFFERED)
         try:
-            signature.bind(None, **dict.fromkeys(self._wanted), **settings)
+            inspect.signature(self._class).bind(None, **dict.fromkeys(self._wanted), **settings)
         except TypeError as error:
             raise TypeError(
                 f"{self._class.__name__}(env, ...) cannot be called: {error}; "
@@ -57,7 +53,4 @@ class Custom(Baseline):
             self.agent.learn(self._steps)
 
     def actions(self, observations: Sequence[Any], steps: Ints, preferences: Floats) -> Ints:
-        act = getattr(self.agent, self._method)
-        extras = [{"step": step} if self.takes_step else {} for step in steps.tolist()]
-        places = list(zip(observations, extras, strict=True))
-        return np.array([[act(seen, w, **extra) for seen, extra in places] for w in preferences])
+        return base.ask_each(getattr(self.agent, self._method), observations, steps, preferences)

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import gymnasium as gym
+
 from morl_agents.baselines import base
 from morl_agents.baselines.base import Baseline, Context, EnvMaker, keywords_of, require
 from morl_agents.baselines.networks import load_torch
@@ -40,27 +42,26 @@ class MorlBaseline(Baseline):
         chosen = {**self._defaults(context), **settings}
         self._training = {name: chosen.pop(name) for name in self.train_settings if name in chosen}
         self._context, self._make_env = context, make_env
-        self.agent = self._class(
-            make_env(), gamma=context.gamma, seed=context.seed, log=False, **chosen
+        env = _Opaque(make_env())
+        self.agent = self._construct(
+            env, gamma=context.gamma, seed=context.seed, log=False, **chosen
         )
-
-    def train(self) -> None:
-        self.agent.train(**self._train_arguments(), **self._training)
 
     @abstractmethod
     def _defaults(self, context: Context) -> dict[str, Any]:
-        """Settings that suit a small problem and the budget."""
+        """The settings that the spec's are laid over."""
 
-    def _train_arguments(self) -> dict[str, Any]:
-        iteration = max(
-            self._training.get(name, 0)
-            for name in ("timesteps_per_iter", "timesteps_per_iteration")
-        )
-        return {
-            # They round down to whole iterations; the environment stops them at the budget.
-            "total_timesteps": self._context.steps + iteration,
-            "eval_env": self._make_env(evaluation=True),
-            "ref_point": self._context.reference,
-            # These weights are only logged, and a hundred take seconds to spread.
-            "num_eval_weights_for_front": len(self._context.reference),
-        }
+    def _construct(self, env: Any, **settings: Any) -> Any:
+        return self._class(env, **settings)
+
+
+class _Opaque(gym.Wrapper[Any, Any, Any, Any]):
+    """The library counts objectives on `unwrapped`, beneath any wrapper that changes them."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.reward_space = env.get_wrapper_attr("reward_space")
+
+    @property
+    def unwrapped(self) -> gym.Env[Any, Any]:
+        return self

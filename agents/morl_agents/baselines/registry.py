@@ -1,8 +1,9 @@
 """The baselines, by the names that a spec gives them."""
 
 from morl_agents.baselines.base import Baseline
-from morl_agents.baselines.morl_deep import GPILS, Envelope
-from morl_agents.baselines.morl_tabular import PQL, GPILSDyna
+from morl_agents.baselines.morl_deep import Envelope
+from morl_agents.baselines.morl_gpi import GPILS, GPILSDyna
+from morl_agents.baselines.morl_pareto import PCN, PQL
 from morl_agents.baselines.sb3 import DQN, PPO
 
 BASELINES: dict[str, type[Baseline]] = {
@@ -11,5 +12,6 @@ BASELINES: dict[str, type[Baseline]] = {
     "morl-baselines/envelope": Envelope,
     "morl-baselines/gpi-ls": GPILS,
     "morl-baselines/gpi-ls-dyna": GPILSDyna,
+    "morl-baselines/pcn": PCN,
     "morl-baselines/pql": PQL,
 }

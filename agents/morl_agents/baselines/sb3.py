@@ -58,25 +58,41 @@ class _Conditioned(Baseline):
 
     @abstractmethod
     def _defaults(self, context: Context) -> dict[str, Any]:
-        """Settings that suit a small problem and the budget."""
+        """The settings that the spec's are laid over."""
 
 
 class DQN(_Conditioned):
     algorithm = "DQN"
+    alternatives = (
+        {"learning_rate": 1e-3},
+        {"exploration_fraction": 0.5},
+        {"learning_rate": 1e-3, "gradient_steps": 4, "policy_kwargs": {"net_arch": [64, 64]}},
+    )
 
     def _defaults(self, context: Context) -> dict[str, Any]:
-        # SB3's own defaults suit millions of steps: they refresh the target once in 10,000.
+        # RL Baselines3 Zoo's for mountain car, with the two waits shortened for a small budget.
         return {
-            "learning_rate": 1e-3,
-            "batch_size": 64,
-            "target_update_interval": 200,
-            "exploration_fraction": 0.5,
-            "buffer_size": min(context.steps + 1, 1_000_000),
+            "learning_rate": 4e-3,
+            "batch_size": 128,
+            "buffer_size": 10_000,
+            "learning_starts": min(1000, context.steps // 10),
+            "target_update_interval": int(np.clip(context.steps // 20, 16, 600)),
+            "train_freq": 16,
+            "gradient_steps": 8,
+            "exploration_fraction": 0.2,
+            "exploration_final_eps": 0.07,
+            "policy_kwargs": {"net_arch": [256, 256]},
         }
 
 
 class PPO(_Conditioned):
     algorithm = "PPO"
+    alternatives = (
+        {"ent_coef": 0.05},
+        {"learning_rate": 5e-3, "n_steps": 256, "batch_size": 128},
+        {"learning_rate": 5e-3, "n_steps": 256, "batch_size": 128, "ent_coef": 0.05},
+    )
 
     def _defaults(self, context: Context) -> dict[str, Any]:
-        return {"learning_rate": 5e-3, "n_steps": 256, "batch_size": 128, "ent_coef": 0.05}
+        # SB3's own, but with shorter rollouts where the budget holds fewer than 20 of them.
+        return {"n_steps": 64 * int(np.clip(context.steps // (20 * 64), 1, 32))}

@@ -61,32 +61,15 @@ class StepCounter:
 
 
 class CountedEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Counts each step, and pays rewards as float vectors.
-
-    Baselines know no masks, so a disallowed action is played as the first allowed one.
-    """
-
     def __init__(
         self, env: gym.Env[Any, Any], counter: StepCounter, *, evaluation: bool = False
     ) -> None:
         super().__init__(env)
         self._counter, self._evaluation = counter, evaluation
-        self._mask: Any = None
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._mask = info.get("action_mask")
-        return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._counter.count(self._evaluation)
-        if self._mask is not None and not self._mask[action]:
-            action = np.argmax(self._mask)
-        observation, reward, terminated, truncated, info = self.env.step(int(action))
-        self._mask = info.get("action_mask")
-        return observation, np.array(reward, np.float64, ndmin=1), terminated, truncated, info
+        return self.env.step(action)
 
 
 def seed_global_generators(seed: int) -> None:

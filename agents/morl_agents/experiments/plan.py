@@ -1,20 +1,25 @@
 """From a spec to its list of runs, with every mistake named before any of them starts."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from msgspec import structs
 
+from morl_agents.experiments.episode_scoring import episode_scorer
 from morl_agents.experiments.lookup import find_runner, source_file
+from morl_agents.experiments.model_scoring import model_scorer
 from morl_agents.experiments.problem import define_problem, make_environment
 from morl_agents.experiments.running import isolated, versions_for
-from morl_agents.experiments.scoring import ModelScorer, model_scorer
-from morl_agents.experiments.spec import AgentSpec, EnvironmentSpec, Spec, naming
-from morl_agents.experiments.store import Store, key_of
+from morl_agents.experiments.scoring import Scorer
+from morl_agents.experiments.spec import AgentSpec, EnvironmentSpec, Settings, Spec, naming
+from morl_agents.experiments.store import key_of
 from morl_agents.experiments.trial import Trial
+
+# Renaming repeats no run, and a trial's checkpoints already hold the budget.
+_NOT_KEYED = ("label", "objectives", "actions", "steps")
 
 
 @dataclass(frozen=True)
@@ -25,53 +30,68 @@ class PlannedRun:
     trial: Trial
 
 
-def list_runs(spec: Spec) -> list[PlannedRun]:
-    """Seed by seed, so that a study that is stopped early has a little of everything."""
+def list_runs(spec: Spec, chosen: Mapping[tuple[str, str], Settings]) -> list[PlannedRun]:
+    """Seed by seed, so that a study that is stopped early has a little of everything.
+
+    `chosen` holds the settings that a search chose, by the labels of environment and agent.
+    """
     runs = []
-    for entry in spec.environments:
-        with naming(f"environment {entry.label}"):
-            make_environment(entry).close()
-        problem = environment_key(entry)
-        for agent in spec.agents:
-            if entry.label not in agent.environments:
-                continue
-            settings = agent.settings | agent.settings_on.get(entry.label, {})
-            marks = spec.checkpoints_for(entry, agent)
-            cpu_limit = agent.cpu_limit or spec.cpu_limit
-            trials = [
-                Trial(agent.name, settings, agent.known_rewards, seed, marks, cpu_limit)
-                for seed in spec.seed_list
-            ]
-            with naming(f"agent {agent.label}"):
-                find_runner(agent.name).check(trials[0])
-            code = versions_for(agent.name), _source_digest(agent.name)
-            runs += [PlannedRun(key_of(problem, asdict(t), code), entry, agent, t) for t in trials]
+    for entry, agent in spec.pairs():
+        settings = chosen.get((entry.label, agent.label), agent.settings_for(entry))
+        checkpoints = spec.checkpoints_for(entry, agent)
+        runs += runs_of(spec, entry, agent, settings, spec.seed_list, checkpoints)
     return sorted(runs, key=lambda run: run.trial.seed)
 
 
+def runs_of(
+    spec: Spec,
+    entry: EnvironmentSpec,
+    agent: AgentSpec,
+    settings: Settings,
+    seeds: list[int],
+    checkpoints: list[int],
+) -> list[PlannedRun]:
+    limit = agent.cpu_limit or spec.cpu_limit
+    trials = [
+        Trial(agent.name, settings, agent.known_rewards, seed, checkpoints, limit, agent.pareto)
+        for seed in seeds
+    ]
+    with naming(f"agent {agent.label}"):
+        find_runner(agent.name).check(trials[0])
+    problem = environment_key(entry)
+    code = versions_for(agent.name), _source_digest(agent.name)
+    return [PlannedRun(key_of(problem, asdict(t), code), entry, agent, t) for t in trials]
+
+
+def check_environments(spec: Spec) -> None:
+    """Make each once. That also imports the modules whose files are part of the keys."""
+    for entry in spec.environments:
+        with naming(f"environment {entry.label}"):
+            make_environment(entry).close()
+
+
 def environment_key(entry: EnvironmentSpec) -> str:
-    """Names are left out of the key, so that renaming repeats no run."""
-    ignored = ("label", "steps", "objectives", "actions")
-    terms = {key: value for key, value in structs.asdict(entry).items() if key not in ignored}
+    terms = {key: value for key, value in structs.asdict(entry).items() if key not in _NOT_KEYED}
     return key_of(terms, versions_for(""), _source_digest(entry.id))
 
 
-def prepare_scorers(
-    spec: Spec, pending: list[PlannedRun], store: Store, say: Callable[[str], None]
-) -> dict[str, ModelScorer]:
-    """By label, for the environments that have work left. Each of their agents is made once."""
-    scorers = {}
-    for entry in spec.environments:
-        runs = {run.agent.label: run for run in pending if run.environment is entry}
-        if not runs and store.read(f"environments/{environment_key(entry)}"):
-            continue
-        say(f"Solving {entry.label}")
-        with naming(f"environment {entry.label}"), closing(make_environment(entry)) as env:
-            scorers[entry.label] = scorer = model_scorer(entry, define_problem(entry, env))
-        for label, run in runs.items():
-            with naming(f"agent {label} on {entry.label}"), isolated():
-                _dry_run(scorer, run.trial)
-    return scorers
+def make_scorer(entry: EnvironmentSpec) -> Scorer:
+    with naming(f"environment {entry.label}"), closing(make_environment(entry)) as env:
+        problem = define_problem(entry, env)
+        if problem.model is None:
+            return episode_scorer(entry, problem)
+        return model_scorer(entry, problem, problem.model)
+
+
+def dry_run(run: PlannedRun, scorer: Scorer) -> None:
+    """Make the run's agent, so that a bad setting is named before anything runs."""
+    with naming(f"agent {run.agent.label} on {run.environment.label}"), isolated():
+        try:
+            find_runner(run.trial.agent).dry_run(scorer, run.trial)
+        except (ValueError, TypeError):
+            raise
+        except Exception as error:
+            raise ValueError(f"{type(error).__name__}: {error}; check its settings") from error
 
 
 def own_modules(spec: Spec, folders: Collection[Path]) -> list[Path]:
@@ -79,15 +99,6 @@ def own_modules(spec: Spec, folders: Collection[Path]) -> list[Path]:
     names = [*(entry.id for entry in spec.environments), *(agent.name for agent in spec.agents)]
     files = filter(None, map(source_file, names))
     return sorted({file for file in files if file.parent in folders})
-
-
-def _dry_run(scorer: ModelScorer, trial: Trial) -> None:
-    try:
-        find_runner(trial.agent).dry_run(scorer, trial)
-    except (ValueError, TypeError):
-        raise
-    except Exception as error:
-        raise ValueError(f"{type(error).__name__}: {error}; check its settings") from error
 
 
 def _source_digest(name: str) -> str | None:

@@ -1,15 +1,31 @@
 """A study's stored runs, gathered into its tables."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from morl_agents.evaluation.indicators import cardinality, igd, non_dominated, sparsity
+from morl_agents.experiments.episode_scoring import score_against_best
 from morl_agents.experiments.store import FORMAT, Store
+from morl_envs._support.arrays import Floats
 from morl_envs.tables.writing import write_csv
 
 COLUMNS = (
     *("environment", "agent", "seed", "checkpoint", "steps", "evaluation_steps", "cpu_seconds"),
     *("max_utility_loss", "mean_utility_loss", "expected_utility", "hypervolume"),
     *("regret", "episodes", "given", "scored_on", "cut_short"),
+    *("igd", "sparsity", "cardinality", "expected_utility_margin"),
+)
+_SEARCH_COLUMNS = (
+    "environment",
+    "agent",
+    "settings",
+    "steps",
+    "expected_utility",
+    "chosen",
+    "error",
 )
 
 
@@ -34,8 +50,7 @@ class Results:
                 continue
             shared = {name: run[name] for name in ("environment", "agent", "seed", "cut_short")}
             shared["given"] = " and ".join(run["given"])
-            sampled = self.environments[run["environment"]]["samples"]
-            shared["scored_on"] = "sampled model" if sampled else "true model"
+            shared["scored_on"] = self.environments[run["environment"]]["scored_on"]
             rows += [shared | row for row in run["rows"]]
         return rows
 
@@ -55,7 +70,9 @@ def read_results(store: Store) -> Results:
             )
         environments[label] = description | manifest["names"][label]
     runs = [(store.read(f"runs/{run['key']}") or {}) | run for run in manifest["runs"]]
-    return Results(manifest, environments, runs)
+    for label, environment in environments.items():
+        _complete(environment, [r for r in runs if r["environment"] == label and "rows" in r])
+    return Results({"search": []} | manifest, environments, runs)
 
 
 def write_tables(store: Store, results: Results) -> None:
@@ -67,3 +84,39 @@ def write_tables(store: Store, results: Results) -> None:
         write_csv(store.folder / "failures.csv", (*header, "traceback_in"), failures)
     else:
         (store.folder / "failures.csv").unlink(missing_ok=True)
+    if searched := results.manifest["search"]:
+        cells = [record | {"settings": json.dumps(record["settings"])} for record in searched]
+        rows = ([row[name] for name in _SEARCH_COLUMNS] for row in cells)
+        write_csv(store.folder / "search.csv", _SEARCH_COLUMNS, rows)
+
+
+def _complete(environment: dict[str, Any], runs: list[dict[str, Any]]) -> None:
+    """Add the scores that depend on the rest of the study, and what older folders lack."""
+    environment.setdefault("pareto", None)
+    environment.setdefault(
+        "scored_on", "sampled model" if environment.get("samples") else "true model"
+    )
+    if environment["scored_on"] == "episodes":
+        score_against_best(environment, [row for run in runs for row in run["rows"]])
+    if not environment["returns"]:
+        return
+    signs = np.array(environment["signs"])
+    best = (environment["pareto"] or environment)["returns"] * signs
+
+    def indicators(front: Floats) -> dict[str, float]:
+        return {
+            "igd": igd(front, best),
+            "sparsity": sparsity(front),
+            "cardinality": cardinality(front),
+        }
+
+    environment["optimal"] |= indicators(best)
+    if environment["pareto"]:
+        environment["optimal"]["hypervolume"] = environment["pareto"]["hypervolume"]
+    for run in runs:
+        run.setdefault("pareto_method", False)
+        run["front"] = (non_dominated(run["returns"] * signs) * signs).tolist()
+        for row in run["rows"]:
+            if "front" in row:
+                run["front"] = row.pop("front")
+                row |= indicators(run["front"] * signs)

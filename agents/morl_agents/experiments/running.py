@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from morl_agents.baselines.registry import BASELINES
 from morl_agents.experiments.budget import global_generators_kept
 from morl_agents.experiments.lookup import find_runner
-from morl_agents.experiments.scoring import ModelScorer
+from morl_agents.experiments.scoring import Scorer
 from morl_agents.experiments.trial import LearningCurve, Trial
 
 _PACKAGES = ("morl-envs", "gymnasium", "mo-gymnasium", "numpy", "scipy", "numba")
@@ -24,7 +25,7 @@ _PACKAGES_OF = {
 _one_at_a_time = threading.Lock()
 
 
-def run_trial(scorer: ModelScorer, trial: Trial) -> dict[str, Any]:
+def run_trial(scorer: Scorer, trial: Trial) -> dict[str, Any]:
     """The run's scores, or its error. Nothing that an agent raises escapes."""
     with _one_at_a_time, isolated():
         try:
@@ -39,8 +40,14 @@ def run_trial(scorer: ModelScorer, trial: Trial) -> dict[str, Any]:
         "cut_short": curve.rows[-1]["checkpoint"] < trial.checkpoints[-1],
         "returns": points.tolist(),
         "played": played.ravel()[: len(played) - scorer.n_corners].tolist(),
+        "pareto_method": is_pareto_method(trial),
         "versions": versions_for(trial.agent),
     }
+
+
+def is_pareto_method(trial: Trial) -> bool:
+    """Whether it is scored on a front of its own, beyond the policies for the preferences."""
+    return trial.pareto or (trial.agent in BASELINES and BASELINES[trial.agent].pareto)
 
 
 def failure(error: BaseException) -> dict[str, Any]:

@@ -1,116 +1,128 @@
-"""The preferences that every agent on a problem is asked about, and the scores of its answers."""
+"""What scoring on a model and scoring by episodes share."""
 
-import hashlib
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import moocore
 import numpy as np
 
+from morl_agents.baselines.base import BatchPolicy
 from morl_agents.evaluation.metrics import hypervolume
-from morl_agents.experiments.problem import Problem, live_states
-from morl_agents.experiments.spec import EnvironmentSpec
+from morl_agents.experiments.budget import seed_global_generators
+from morl_agents.experiments.problem import SCORING_SEED, Problem
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import sample_preferences
-from morl_envs.planning.evaluation import evaluate
-from morl_envs.planning.fronts.coverage import search_front
-from morl_envs.planning.fronts.front import Front
-from morl_envs.planning.solving import solve
 
 UNIFORM_PREFERENCES = 256
-MOST_CORNERS = 4_000
 MOST_EXACT_OBJECTIVES = 6
-_ENTRIES_PER_BATCH = 5_000_000
+EPISODES = 20
 
 Actions = Callable[[list[Any], Ints, Floats], Ints]
 """An agent's actions (n, m) for m observations, their steps, and n preferences."""
 
 
 @dataclass(frozen=True)
-class ModelScorer:
-    """Scores policies exactly, on the problem's model."""
+class Scorer(ABC):
+    """Finds what an agent's policies earn on one problem.
+
+    Returns are shaped (policies, episodes, d), where an exact return counts as one episode.
+    """
 
     problem: Problem
-    front: Front
     preferences: Floats
-    """(n, d): the uniform ones, one inside each optimal policy's region, then regions' corners."""
-    n_corners: int
-    corners_left_out: int
-    optimal_values: Floats
-    reference: Floats
-    """Of the hypervolume, in the model's own signs."""
+    """(n, d). Means are over the first `n_uniform`, and the worst loss is over all."""
+    n_uniform: int
+    signs: Floats
     show_step: bool
+    episodes: int
+    """How many episodes estimate a return that cannot be computed."""
+    reference: Floats | None
+    """Of the hypervolume; None where it has to wait for the runs."""
+    n_corners: int
+    """How many of the last preferences only serve the worst loss, and stay out of the report."""
 
-    def scores(self, returns: Floats) -> dict[str, float]:
-        """From the return (n, d) of the policy played for each preference."""
-        signs = self.problem.model.signs
-        utility = np.einsum("nd,nd->n", self.preferences, returns * signs)
-        loss = self.optimal_values - utility
-        loss[loss <= rounding_of(self.optimal_values)] = 0.0
-        return {
-            "max_utility_loss": float(loss.max()),
-            "mean_utility_loss": float(loss[:UNIFORM_PREFERENCES].mean()),
-            "expected_utility": float(utility[:UNIFORM_PREFERENCES].mean()),
-            "hypervolume": _volume(np.unique(returns * signs, axis=0), self.reference * signs),
-        }
+    @abstractmethod
+    def returns_of(self, ask: Actions, by_step: bool, known: dict[bytes, Floats]) -> Floats:
+        """The returns of the policy that `ask` gives for each preference.
+
+        `by_step` says whether it reads the step, and `known` is a cache that one run may keep.
+        """
+
+    @abstractmethod
+    def play(self, policies: Sequence[BatchPolicy]) -> Floats:
+        """The returns of policies that have memory."""
+
+    @abstractmethod
+    def scores(self, returns: Floats, front: Floats) -> dict[str, Any]:
+        """A checkpoint's scores, from the returns for the preferences and the front (k, d)."""
 
     def description(self) -> dict[str, Any]:
         """How the scores are made, as plain data for the study's folder."""
-        shown = len(self.preferences) - self.n_corners
         return {
-            "samples": self.problem.samples,
             "episode_limit": self.problem.episode_limit,
             "show_step": self.show_step,
-            "preferences": self.preferences[:shown].tolist(),
-            "optimal_values": self.optimal_values[:shown].tolist(),
+            "episodes": self.episodes,
+            "n_uniform": self.n_uniform,
             "n_preferences": len(self.preferences),
-            "corners_left_out": self.corners_left_out,
-            "reference": self.reference.tolist(),
-            "optimal": self.scores(self.front.returns[self.front.best(self.preferences)]),
+            "reference": None if self.reference is None else self.reference.tolist(),
         }
 
-    def returns_of(self, ask: Actions, by_step: bool, known: dict[bytes, Floats]) -> Floats:
-        """The exact return (n, d) of the policy that `ask` gives for each preference.
 
-        `known` caches the returns of a run's policies, since most of them come again.
-        """
-        model = self.problem.model
-        live = live_states(model, model.horizon) if by_step and model.horizon else [~model.terminal]
-        steps, states = np.nonzero(live)
-        observations = [self.problem.observations[state] for state in states.tolist()]
-        fallback = model.allowed.argmax(axis=1)
-        table = np.tile(fallback, (len(live), 1))
-        returns = []
-        for batch in _batches(self.preferences, model.n_states * self.problem.episode_limit):
-            actions = _checked(model, ask(observations, steps, batch), (len(batch), len(states)))
-            for row in np.where(model.allowed[states, actions], actions, fallback[states]):
-                if (key := hashlib.blake2b(row.tobytes(), digest_size=16).digest()) not in known:
-                    table[steps, states] = row
-                    known[key] = evaluate(model, table if len(table) > 1 else table[0])
-                returns.append(known[key])
-        return np.array(returns)
+def play_episodes(
+    envs: Sequence[gym.Env[Any, Any]], policy: BatchPolicy, gamma: float, steps: int
+) -> Floats:
+    """The returns (episodes, d) of one seeded episode in each environment.
+
+    The episodes advance together, so that a network answers them all in one call. Those that
+    have ended stay in the batch, and their actions are not played.
+    """
+    seed_global_generators(0)
+    observations = [env.reset(seed=SCORING_SEED + i)[0] for i, env in enumerate(envs)]
+    shape = len(envs), *envs[0].get_wrapper_attr("reward_space").shape
+    returns, rewards, running = np.zeros(shape), np.zeros(shape), np.ones(len(envs), np.bool_)
+    for step in range(steps):
+        actions = checked_actions(
+            envs[0].action_space, policy(observations, step, rewards), len(envs)
+        )
+        rewards = np.zeros(shape)
+        for i in np.flatnonzero(running).tolist():
+            observations[i], rewards[i], terminated, truncated, _ = envs[i].step(actions[i])
+            running[i] = not (terminated or truncated)
+        returns += gamma**step * rewards
+        if not running.any():
+            break
+    return returns
 
 
-def model_scorer(entry: EnvironmentSpec, problem: Problem) -> ModelScorer:
-    model = problem.model
-    front = search_front(model, 0.0, None)
-    corners = _corners(front)
-    kept = np.random.default_rng(0).permutation(corners)[:MOST_CORNERS]
-    preferences = np.vstack([_uniform(model.n_objectives), front.weights, kept])
-    batches = _batches(preferences, model.n_states * (model.horizon or 1))
-    optimal = np.concatenate([solve(model, batch, tolerance=0).value for batch in batches])
-    return ModelScorer(
-        problem,
-        front,
-        preferences,
-        len(kept),
-        len(corners) - len(kept),
-        optimal,
-        _reference(entry.reference, front),
-        _step_matters(model, front) if entry.show_step is None else entry.show_step,
-    )
+def checked_actions(space: Any, actions: Ints, count: int) -> Ints:
+    """An agent's `count` answers as a flat array of actions of the Discrete `space`."""
+    if actions.size != count or actions.dtype.kind not in "iu":
+        raise TypeError("the agent must answer with one integer action for each observation")
+    if actions.min() < 0 or actions.max() >= space.n:
+        raise ValueError(f"the agent chose an action outside 0 to {space.n - 1}")
+    return actions.ravel()
+
+
+def uniform_preferences(n_objectives: int, count: int) -> Floats:
+    """Evenly spaced for two objectives, and otherwise a seeded sample."""
+    if n_objectives != 2:
+        return sample_preferences(n_objectives, count, seed=0)
+    first = (np.arange(count) + 0.5) / count
+    return np.column_stack([first, 1 - first])
+
+
+def utility_scores(utility: Floats, best: Floats, n_uniform: int) -> dict[str, float]:
+    """From the utility that was earned for each preference, and the best that can be."""
+    loss = best - utility
+    loss[loss <= rounding_of(best)] = 0.0
+    return {
+        "max_utility_loss": float(loss.max()),
+        "mean_utility_loss": float(loss[:n_uniform].mean()),
+        "expected_utility": float(utility[:n_uniform].mean()),
+    }
 
 
 def rounding_of(values: Floats) -> float:
@@ -118,53 +130,16 @@ def rounding_of(values: Floats) -> float:
     return 1e-9 * float(np.abs(values).max())
 
 
-def _volume(points: Floats, reference: Floats) -> float:
+def volume(points: Floats, reference: Floats) -> float:
     """The exact hypervolume takes time exponential in the objectives, so many get an estimate."""
     if len(reference) <= MOST_EXACT_OBJECTIVES:
         return hypervolume(points, reference)
     return float(moocore.hv_approx(points, ref=reference, maximise=True, nsamples=50_000))
 
 
-def _uniform(n_objectives: int) -> Floats:
-    if n_objectives != 2:
-        return sample_preferences(n_objectives, UNIFORM_PREFERENCES, seed=0)
-    first = (np.arange(UNIFORM_PREFERENCES) + 0.5) / UNIFORM_PREFERENCES
-    return np.column_stack([first, 1 - first])
-
-
-def _corners(front: Front) -> Floats:
-    corners = np.vstack(front.regions()).clip(0)
-    return corners[np.unique(corners.round(9), axis=0, return_index=True)[1]]
-
-
-def _reference(given: list[float] | None, front: Front) -> Floats:
-    """By default, a tenth of the front's range below its worst value in each objective."""
-    if given is not None:
-        return np.array(given)
-    points = front.returns * front.signs
+def point_below(points: Floats) -> Floats:
+    """The hypervolume's default reference: a tenth of each objective's range below its worst."""
     span, size = np.ptp(points, axis=0), np.abs(points).max(axis=0)
     margin = np.where(span > 1e-9 * size, span, np.where(size > 0, size, 1.0)) / 10
-    reference: Floats = (points.min(axis=0) - margin) * front.signs
-    return reference
-
-
-def _step_matters(model: MOMDP, front: Front) -> bool:
-    """Whether some optimal policy earns less when it keeps to the rule of its first step."""
-    if model.horizon is None:
-        return False
-    kept = np.array([evaluate(model, policy[0]) for policy in front.policies])
-    loss = np.einsum("kd,kd->k", front.weights, (front.returns - kept) * front.signs)
-    return bool(loss.max() > rounding_of(front.returns))
-
-
-def _batches(preferences: Floats, entries_each: int) -> list[Floats]:
-    size = max(1, _ENTRIES_PER_BATCH // max(1, entries_each))
-    return [preferences[first : first + size] for first in range(0, len(preferences), size)]
-
-
-def _checked(model: MOMDP, actions: Ints, shape: tuple[int, int]) -> Ints:
-    if actions.size != shape[0] * shape[1] or actions.dtype.kind not in "iu":
-        raise TypeError("the agent must answer with one integer action for each observation")
-    if actions.min() < 0 or actions.max() >= model.n_actions:
-        raise ValueError(f"the agent chose an action outside 0 to {model.n_actions - 1}")
-    return actions.reshape(shape)
+    below: Floats = points.min(axis=0) - margin
+    return below

@@ -16,13 +16,14 @@ from msgspec import Meta, Struct
 from morl_agents.baselines.base import check_names
 
 MAX_RUNS = 100_000
-MAX_CHECKPOINTS = 1_000
+MAX_CHECKPOINTS = MAX_EPISODES = MAX_PREFERENCES = 1_000
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Seeds = Annotated[list[Annotated[int, Meta(ge=0, lt=2**32)]], Meta(min_length=1)]
 Checkpoints = Annotated[list[Count], Meta(min_length=1, max_length=MAX_CHECKPOINTS)]
+Preferences = Annotated[list[list[Finite]], Meta(min_length=1, max_length=MAX_PREFERENCES)]
 Settings = dict[str, Any]
 _Table = TypeVar("_Table", bound=Struct)
 _TYPE_NAMES = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
@@ -41,6 +42,13 @@ class EnvironmentSpec(Struct):
     show_step: bool | None = None
     objectives: list[Any] | None = None
     actions: list[Any] | None = None
+    score_on: str | None = None
+    episodes: Annotated[int, Meta(ge=1, le=MAX_EPISODES)] | None = None
+    preferences: Annotated[int, Meta(ge=1, le=MAX_PREFERENCES)] | Preferences | None = None
+
+    def __post_init__(self) -> None:
+        if self.score_on is not None:
+            check_names("score_on", [self.score_on], ("model", "episodes"))
 
     @property
     def names(self) -> dict[str, list[str]]:
@@ -58,6 +66,16 @@ class AgentSpec(Struct):
     known_rewards: bool = False
     steps: Count | None = None
     cpu_limit: Seconds | None = None
+    pareto: bool = False
+    search: list[Settings] | None = None
+
+    def settings_for(self, environment: EnvironmentSpec) -> Settings:
+        return self.settings | self.settings_on.get(environment.label, {})
+
+
+class SearchSpec(Struct):
+    seeds: Annotated[int, Meta(ge=1, le=100)] = 1
+    steps: Count | None = None
 
 
 class Spec(Struct):
@@ -68,6 +86,7 @@ class Spec(Struct):
     seeds: Count | Seeds = 5
     checkpoints: Annotated[int, Meta(ge=1, le=MAX_CHECKPOINTS)] | Checkpoints = 10
     cpu_limit: Seconds | None = None
+    search: SearchSpec | None = None
 
     def __post_init__(self) -> None:
         labels = [entry.label for entry in self.environments]
@@ -76,7 +95,7 @@ class Spec(Struct):
             with naming(f"agent {number} ({agent.name})"):
                 check_names("environment", [*agent.environments, *agent.settings_on], labels)
         count = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
-        if (runs := count * sum(len(agent.environments) for agent in self.agents)) > MAX_RUNS:
+        if (runs := count * len(self.pairs())) > MAX_RUNS:
             raise ValueError(
                 f"seeds: {runs:,} runs are past the limit of {MAX_RUNS:,}; "
                 "use fewer seeds, or split the study"
@@ -87,6 +106,10 @@ class Spec(Struct):
     @property
     def seed_list(self) -> list[int]:
         return list(range(self.seeds)) if isinstance(self.seeds, int) else self.seeds
+
+    def pairs(self) -> list[tuple[EnvironmentSpec, AgentSpec]]:
+        """Each environment with each agent that runs on it."""
+        return [(e, a) for e in self.environments for a in self.agents if e.label in a.environments]
 
     def checkpoints_for(self, environment: EnvironmentSpec, agent: AgentSpec) -> list[int]:
         """The step counts at which a run is scored. The last is its budget."""
@@ -123,6 +146,10 @@ def read_spec(file: Path) -> tuple[Spec, str]:
             raise ValueError("steps is missing; put a budget such as steps = 20000 at the top")
         table["environments"] = _entries(table, "environments", EnvironmentSpec)
         table["agents"] = _entries(table, "agents", AgentSpec)
+        if isinstance(search := table.get("search"), dict):
+            with naming("search"):
+                check_names("key", search, SearchSpec.__struct_fields__)
+                table["search"] = _converted(search, SearchSpec)
         return Spec(**_converted(table, Spec)), text
 
 

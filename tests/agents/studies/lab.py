@@ -6,7 +6,9 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from mo_gymnasium.wrappers import LinearReward
 
+import morl_agents as ma
 import morl_envs as me
 
 
@@ -39,7 +41,69 @@ def endless():
     return me.TabularEnv(me.MOMDP(np.ones((1, 2, 1)), np.eye(2)[None], gamma=0.5))
 
 
-for maker in (fork, alternating, masked, endless):
+def concave():
+    """Two choices, whose best returns are (4, 0), (0, 4), and (1.5, 1.5), which no weights pick."""
+    model = me.MOMDP.from_outcomes(
+        [0, 0, 1, 1], [0, 1, 0, 1], [1, 2, 2, 2], [1, 1, 1, 1],
+        [[0, 0], [4, 0], [0, 8], [3, 3]], [False, True, True, True], gamma=0.5,
+    )  # fmt: skip
+    return me.TabularEnv(model)
+
+
+class Signs(gym.Env):
+    """A continuous start x, and three steps. Action 0 pays (x, 0), and action 1 (0, 1 - x)."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,), np.float64)
+    action_space = gym.spaces.Discrete(2)
+    reward_space = gym.spaces.Box(0, 1, (2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.random()
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        reward = np.array([0, 1 - self.x] if action else [self.x, 0])
+        return np.array([self.x]), reward, False, False, {}
+
+
+class AddsSum(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
+    """A third objective, the sum of the other two. It leaves `reward_space` as it was."""
+
+    def __init__(self, env):
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.RewardWrapper.__init__(self, env)
+
+    def reward(self, reward):
+        return np.append(reward, reward.sum())
+
+
+class Doubles(gym.RewardWrapper):
+    """It records no arguments, so Gymnasium cannot make it again from a spec."""
+
+    def reward(self, reward):
+        return 2 * reward
+
+
+def doubled():
+    return Doubles(gym.make("Fork-v0"))
+
+
+def linear():
+    return LinearReward(fork(), np.array([1.0, 2.0]))
+
+
+def limited():
+    return gym.wrappers.TimeLimit(endless(), 2)
+
+
+if "Signs-v0" not in gym.registry:
+    gym.register("Signs-v0", Signs, max_episode_steps=3, disable_env_checker=True)
+    added = (gym.envs.registration.WrapperSpec("AddsSum", f"{__name__}:AddsSum", {}),)
+    gym.register("Added-v0", fork, additional_wrappers=added, disable_env_checker=True)
+    gym.register("Limited-v0", limited, max_episode_steps=50, disable_env_checker=True)
+
+for maker in (fork, alternating, masked, endless, concave, doubled, linear):
     if (name := f"{maker.__name__.title()}-v0") not in gym.registry:
         gym.register(name, entry_point=maker, disable_env_checker=True)
 
@@ -93,6 +157,43 @@ class EchoesObservation:
 
     def eval(self, obs, w):
         return obs
+
+
+class Threshold(Constant):
+    """The optimal policy of Signs, but for the weight that it adds to the first objective."""
+
+    def __init__(self, env, bias=0.0):
+        super().__init__(env)
+        self.bias = bias
+
+    def act(self, observation, w):
+        return int(w[1] * (1 - observation[0]) > (w[0] + self.bias) * observation[0])
+
+
+class Only(ma.OnlineAgent):
+    """Tries one action alone."""
+
+    def __init__(self, env, action=0, **options):
+        super().__init__(env, **options)
+        self.action = action
+
+    def plan_episode(self, w):
+        return np.full(self.experience.n_states, self.action)
+
+
+class AvoidsFirst(ma.MOUCBVI):
+    def __init__(self, env, instead, **options):
+        super().__init__(env, **options)
+        self.instead = instead
+
+    def plan_episode(self, w):
+        actions = super().plan_episode(w)
+        return np.where(actions == 0, self.instead, actions)
+
+
+class Narrow(Only):
+    def __init__(self, env, seed):
+        super().__init__(env, seed=seed)
 
 
 class Fails(Constant):

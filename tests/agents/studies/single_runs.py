@@ -1,20 +1,26 @@
 """Single runs in this process, without a study around them."""
 
-from morl_agents.experiments.problem import define_problem, make_environment
+from morl_agents.experiments.plan import make_scorer
 from morl_agents.experiments.running import run_trial
-from morl_agents.experiments.scoring import model_scorer
 from morl_agents.experiments.spec import EnvironmentSpec
 from morl_agents.experiments.trial import Trial
 
 
 def scorer_of(**keys):
-    entry = EnvironmentSpec(**keys)
-    problem = define_problem(entry, make_environment(entry))
-    return model_scorer(entry, problem)
+    return make_scorer(EnvironmentSpec(**keys))
 
 
-def trial_of(agent, *, checkpoints=(10,), seed=0, cpu_limit=None, known_rewards=False, **settings):
-    return Trial(agent, settings, known_rewards, seed, list(checkpoints), cpu_limit)
+def trial_of(
+    agent,
+    *,
+    checkpoints=(10,),
+    seed=0,
+    cpu_limit=None,
+    known_rewards=False,
+    pareto=False,
+    **settings,
+):
+    return Trial(agent, settings, known_rewards, seed, list(checkpoints), cpu_limit, pareto)
 
 
 def run(scorer, agent, *, may_fail=False, **terms):

@@ -1,18 +1,33 @@
 """Every baseline really trains, and is scored on the actions that its own library would play."""
 
 import socket
+from functools import partial
 
+import moocore
 import numpy as np
 import pytest
 
 import morl_envs as me
 from morl_agents.baselines.registry import BASELINES
+from morl_agents.evaluation.indicators import non_dominated
+from morl_agents.evaluation.metrics import hypervolume
 from morl_agents.experiments.lookup import find_runner
 from morl_agents.experiments.trial import LearningCurve
 from tests.agents.studies.single_runs import run, scorer_of, trial_of
 
 LAB = "tests.agents.studies.lab"
-QUICK = {"sb3/ppo": {"n_steps": 64, "batch_size": 64}}
+SMALL = {"net_arch": [64, 64], "learning_rate": 1e-3, "batch_size": 32}
+QUICK = {
+    "sb3/dqn": {"policy_kwargs": {"net_arch": [64, 64]}, "gradient_steps": 4},
+    "sb3/ppo": {"learning_rate": 5e-3, "ent_coef": 0.05},
+    "morl-baselines/envelope": SMALL,
+    "morl-baselines/gpi-ls": SMALL,
+    "morl-baselines/pcn": {
+        "batch_size": 32,
+        "num_model_updates": 5,
+        "learning_rate": 1e-2,
+    },
+}
 
 
 @pytest.fixture(params=BASELINES)
@@ -49,8 +64,9 @@ def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
             return agent.counts.tolist()
         if hasattr(agent, "policies"):
             return [{s: q.tolist() for s, q in policy.q_table.items()} for policy in agent.policies]
+        names = ("policy", "q_net", "model")
         network = (
-            agent.policy if "sb3" in name else getattr(agent, "q_net", None) or agent.q_nets[0]
+            next(filter(None, (getattr(agent, n, None) for n in names)), None) or agent.q_nets[0]
         )
         return [tensor.tolist() for tensor in network.parameters()]
 
@@ -59,9 +75,9 @@ def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
     assert parameters(checkpoints=[160], seed=1) != once
 
 
-@pytest.mark.parametrize("name", [n for n in BASELINES if "pql" not in n], indirect=True)
+@pytest.mark.parametrize("name", [n for n in BASELINES if not BASELINES[n].pareto], indirect=True)
 def test_scores_match_episodes_played_by_the_library_itself(name, sea):
-    runner, trial = find_runner(name), trial_of(name, checkpoints=[400])
+    runner, trial = find_runner(name), trial_of(name, checkpoints=[400], **QUICK.get(name, {}))
     curve = LearningCurve(sea, trial)
     runner.run(sea, trial, curve)
     agent, plain = runner.baseline.agent, sea.problem.make_env()
@@ -102,7 +118,7 @@ def test_steps_on_the_evaluation_environment_count(agent, sea, monkeypatch):
     kind, taken = type(sea.problem.make_env().unwrapped), []
     step = kind.step
     monkeypatch.setattr(kind, "step", lambda env, action: taken.append(env) or step(env, action))
-    last = run(sea, agent, checkpoints=[300])["rows"][-1]
+    last = run(sea, agent, checkpoints=[300], **QUICK.get(agent, {}))["rows"][-1]
     assert last["steps"] == len(taken) == 300
     assert last["evaluation_steps"] == sum(env is not taken[0] for env in taken) > 0
 
@@ -111,6 +127,99 @@ def test_settings_are_checked_and_passed_on(name, sea):
     runner = find_runner(name)
     with pytest.raises(ValueError, match="no setting 'colour'"):
         runner.check(trial_of(name, colour="red"))
-    setting = "learning_rate" if "sb3" in name else "final_epsilon"
+    setting = "learning_rate" if "sb3" in name or "pcn" in name else "final_epsilon"
     runner.dry_run(sea, trial_of(name, **{setting: 0.0123}))
     assert getattr(runner.baseline.agent, setting) == 0.0123
+
+
+def test_every_alternative_of_a_search_can_be_built(name, sea):
+    runner = find_runner(name)
+    assert len(runner.alternatives) == 3
+    for settings in runner.alternatives:
+        runner.check(trial_of(name, **settings))
+        runner.dry_run(sea, trial_of(name, **settings))
+
+
+@pytest.mark.parametrize(
+    ("kind", "best"), [("Linear", [[2]]), ("Added", [[1, 0, 1], [0, 1, 1], [0.6, 0.6, 1.2]])]
+)
+def test_baseline_counts_the_objectives_that_the_outermost_wrapper_pays(name, kind, best):
+    record = run(scorer_of(id=f"{LAB}:{kind}-v0"), name, checkpoints=[70], **QUICK.get(name, {}))
+    assert np.shape(record["returns"])[1] == len(best[0])
+    if "pql" in name:
+        np.testing.assert_allclose(sorted(record["rows"][-1]["front"]), sorted(best))
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in BASELINES if BASELINES[n].view == "one-hot"], indirect=True
+)
+def test_networks_take_continuous_observations(name):
+    scorer = scorer_of(id=f"{LAB}:Signs-v0", gamma=0.5, episodes=3, preferences=2)
+    last = run(scorer, name, checkpoints=[110], **QUICK.get(name, {}))["rows"][-1]
+    assert last["steps"] == 110
+    assert 0 < last["expected_utility"] < 1.75
+
+
+def trained(name, scorer, steps, **settings):
+    pytest.importorskip("morl_baselines")
+    runner, trial = find_runner(name), trial_of(name, checkpoints=[steps], **settings)
+    curve = LearningCurve(scorer, trial)
+    runner.run(scorer, trial, curve)
+    return runner.baseline.agent, curve
+
+
+def test_pql_is_scored_on_the_front_that_the_library_tracks():
+    scorer = scorer_of(id="deep-sea-treasure-concave-v0", gamma=0.99, reference=[0, -25])
+    agent, curve = trained("morl-baselines/pql", scorer, 3000, final_epsilon=1.0)
+    env = me.IntegerBoxView(scorer.problem.make_env())
+    tracked = non_dominated([agent.track_policy(vector, env) for vector in agent.get_local_pcs(0)])
+    assert len(tracked) > 2
+    np.testing.assert_allclose(sorted(curve.rows[-1]["front"]), sorted(tracked.tolist()), atol=1e-5)
+    assert curve.rows[-1]["hypervolume"] == pytest.approx(hypervolume(tracked, [0, -25]))
+
+
+def test_pcn_is_scored_on_what_the_library_plays_for_its_best_commands():
+    scorer = scorer_of(id="deep-sea-treasure-concave-v0", gamma=1)
+    settings = {"batch_size": 32, "num_model_updates": 30, "learning_rate": 1e-2}
+    agent, curve = trained("morl-baselines/pcn", scorer, 600, **settings)
+    env = me.OneHotView(scorer.problem.make_env())
+    played, commands, _ = type(agent).evaluate(agent, env, np.inf, n=50)
+    best = moocore.is_nondominated(commands, maximise=True, keep_weakly=True)
+    expected = non_dominated(np.array(played)[best])
+    assert len(expected) > 2
+    np.testing.assert_allclose(sorted(curve.rows[-1]["front"]), sorted(expected.tolist()))
+
+
+def test_tabular_gpi_ls_ends_its_schedule_though_evaluation_takes_steps(sea):
+    agent, curve = trained(
+        "morl-baselines/gpi-ls-dyna", sea, 2000, epsilon_decay_steps=1800, iterations=8
+    )
+    assert curve.rows[-1]["evaluation_steps"] > 200
+    assert agent.learning_rate == 1
+    assert agent.policies[-1].epsilon == pytest.approx(0.1)
+
+
+def test_tabular_gpi_ls_without_gpi_is_scored_as_it_plays(sea):
+    agent, curve = trained("morl-baselines/gpi-ls-dyna", sea, 1500, use_gpi_policy=False)
+    env = me.IntegerBoxView(sea.problem.make_env())
+    for row in range(0, 256, 51):
+        played = me.rollout(env, partial(agent.eval, w=sea.preferences[row]), gamma=0.99)
+        np.testing.assert_allclose(curve.returns[row], played[0], atol=1e-5)
+
+
+def test_deep_gpi_ls_runs_all_its_iterations_and_updates(monkeypatch):
+    module = pytest.importorskip("morl_baselines.multi_policy.gpi_pd.gpi_pd")
+    lengths, train = [], module.GPILS.train_iteration
+    monkeypatch.setattr(
+        module.GPILS,
+        "train_iteration",
+        lambda agent, **given: lengths.append(given["total_timesteps"]) or train(agent, **given),
+    )
+    settings = SMALL | {"gradient_updates": 3, "learning_starts": 280}
+    agent, curve = trained(
+        "morl-baselines/gpi-ls", scorer_of(id=f"{LAB}:Alternating-v0"), 300, **settings
+    )
+    assert curve.rows[-1]["evaluation_steps"] > 60
+    assert len(lengths) == 10
+    updates = next(iter(agent.q_optim.state.values()))["step"]
+    assert updates == 3 * min(21, lengths[-1])

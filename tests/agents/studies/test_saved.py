@@ -1,24 +1,18 @@
 """A study's folder from the first release opens whole."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from morl_agents.experiments import plan
 from morl_agents.report.page import write_report
 
 SAVED = Path(__file__).with_name("saved") / "v1"
 
 
 @pytest.fixture
-def saved(bench, monkeypatch):
-    """A copy of the folder, with the package versions that its runs are stored under."""
+def saved(bench):
     shutil.copytree(SAVED, bench.out)
-    versions = json.loads((SAVED / "versions.json").read_text())
-    del versions["python"]
-    monkeypatch.setattr(plan, "versions_for", lambda agent: versions)
     return bench
 
 
@@ -31,10 +25,11 @@ def test_report_and_tables_are_written_again_with_the_same_figures(saved):
             assert list(old.items()) == list(new.items())[: len(old)]
 
 
-def test_resuming_keeps_every_run_and_adds_the_new_seed(saved):
-    before = saved.stored()
-    found = saved.compare((SAVED / "spec.toml").read_text().replace("seeds = 2", "seeds = 3"))
+def test_resuming_after_the_upgrade_says_why_it_repeats_runs_and_keeps_the_old_files(saved):
+    (saved.out / "versions.json").write_text('{"morl-envs": "0.0.1"}')
+    before, lines = saved.stored(), []
+    found = saved.compare((SAVED / "spec.toml").read_text(), progress=lines.append)
+    assert "run with morl-envs 0.0.1" in lines[0]
     assert before.items() < saved.stored().items()
-    assert len(saved.stored()) == len(before) + 2
-    kept = [str(row["max_utility_loss"]) for row in found.rows if row["seed"] < 2]
-    assert kept == [row["max_utility_loss"] for row in saved.table(out=SAVED)]
+    assert not found.failures
+    assert len(found.rows) == len(saved.table(out=SAVED))

@@ -141,6 +141,46 @@ def test_run_scores_what_the_same_agent_plays_outside_a_study(name, keys):
     assert curve.rows[-1]["steps"] == agent.steps
 
 
+@pytest.mark.parametrize(
+    ("agent", "settings", "played"),
+    [
+        ("Only", {"action": 2}, [[0.6, 0.6]]),
+        ("AvoidsFirst", {"instead": 1}, [[0, 1]]),
+        ("AvoidsFirst", {"instead": 2, "bonus": "paper", "planned_episodes": 60}, [[0.6, 0.6]]),
+        ("Narrow", {}, [[1, 0]]),
+    ],
+)
+def test_subclass_of_an_agent_runs_with_its_own_settings(agent, settings, played):
+    name = f"{LAB}:{agent}"
+    find_runner(name).check(trial_of(name, **settings))
+    record = run(
+        scorer_of(id=f"{LAB}:Fork-v0"),
+        name,
+        checkpoints=[60],
+        **settings,
+    )
+    np.testing.assert_allclose(record["returns"], played)
+    assert record["rows"][-1]["regret"] > 0
+
+
+@pytest.mark.parametrize("agent", [f"{LAB}:Constant", "explorer", "evi"])
+@pytest.mark.parametrize(
+    ("keys", "first_action"),
+    [
+        ({"id": f"{LAB}:Doubled-v0"}, [2, 0]),
+        ({"id": f"{LAB}:Added-v0"}, [1, 0, 1]),
+        ({"id": f"{LAB}:Linear-v0"}, [1]),
+        ({"id": f"{LAB}:Limited-v0", "gamma": 1}, [2, 0]),
+    ],
+)
+def test_registered_wrappers_act_once_and_the_shortest_time_limit_holds(agent, keys, first_action):
+    last = (record := run(scorer_of(**keys), agent, checkpoints=[2000]))["rows"][-1]
+    if "Constant" in agent:
+        assert record["returns"] == [first_action]
+    else:
+        assert last["max_utility_loss"] == 0
+
+
 def test_action_out_of_range_is_the_run_s_error():
     scorer = scorer_of(id=f"{LAB}:Fork-v0")
     record = run(scorer, f"{LAB}:Constant", may_fail=True, action=-1, stop_after=0)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from morl_agents.experiments.plan import list_runs
+from morl_agents.experiments.plan import check_environments, list_runs
+from morl_agents.experiments.search import list_candidates
 from morl_agents.experiments.spec import read_spec
 
 FORK = 'id = "lab:Fork-v0"'
@@ -39,6 +40,18 @@ def spec(top="steps = 10", environment=FORK, agent=CONSTANT):
         (spec(environment='id = "Pendulum-v1"'), "use Discrete actions"),
         (spec(environment='id = "lab:Endless-v0"\ngamma = 1'), "give a horizon"),
         (spec(environment='id = "lab:Alternating-v0"\nhorizon = 3'), "end after 2 steps"),
+        (spec(environment='id = "lab:Limited-v0"\nhorizon = 3'), "end after 2 steps"),
+        (spec(environment=FORK + '\nscore_on = "episode"'), "did you mean 'episodes'"),
+        (spec(environment=FORK + "\npreferences = 3"), "is for score_on"),
+        (spec(environment='id = "lab:Signs-v0"\npreferences = [[1, 0, 0]]'), "preference"),
+        (spec(environment='id = "lab:Signs-v0"', agent='name = "ucbvi"'), "continuous"),
+        (spec(environment=FORK + "\nreference = [0, nan]"), "each entry of reference"),
+        (spec(top="steps = 9\nsearch = {seed = 2}"), "search: .*did you mean 'seeds'"),
+        (spec(agent=CONSTANT + "\nsearch = [{acton = 1}]"), "did you mean 'action'"),
+        (spec(agent=CONSTANT + "\nsearch = {action = [1, 2]}"), "search must be a list"),
+        (spec(agent=CONSTANT + "\npareto = true"), "remove pareto"),
+        (spec(agent='name = "lab:Only"\nsettings = {acton = 1}'), "did you mean 'action'"),
+        (spec(environment=FORK + "\ngamma = 0.5", agent='name = "lab:Narrow"'), r"add \*\*options"),
         (spec(agent='name = "explorre"'), "did you mean 'explorer'"),
         (spec(agent='name = "absent:Agent"'), "absent cannot be imported"),
         (spec(agent='name = "lab:Konstant"'), "did you mean 'Constant'"),
@@ -87,9 +100,14 @@ def test_smaller_budget_keeps_the_shared_checkpoints(bench):
     assert study.checkpoints_for(study.environments[0], study.agents[0]) == [25, 50, 60]
 
 
-def test_the_documented_comparison_is_a_valid_spec():
+@pytest.mark.parametrize("file", ["comparison.toml", "comparison-full.toml"])
+def test_the_documented_comparison_is_a_valid_spec(file):
     pytest.importorskip("stable_baselines3")
     pytest.importorskip("morl_baselines")
-    study, _ = read_spec(Path(__file__).parents[3] / "examples" / "comparison.toml")
-    runs = list_runs(study)
-    assert len({run.key for run in runs}) == 5 * sum(len(a.environments) for a in study.agents)
+    study, _ = read_spec(Path(__file__).parents[3] / "examples" / file)
+    check_environments(study)
+    runs = list_runs(study, {})
+    assert len({run.key for run in runs}) == study.seeds * sum(
+        len(a.environments) for a in study.agents
+    )
+    assert {len(rivals) for rivals in list_candidates(study)} == {4}
