@@ -34,13 +34,13 @@ def test_the_inner_maximum_matches_a_linear_programme(seed, size):
         count, np.full(size, count.sum()), np.full(size, 0.01)
     )
     rows = kernels.Rows(
-        np.array([0, size]), np.arange(size), count / count.sum(), lower, upper,
+        np.array([0, size]), np.arange(size), lower, upper,
         np.array([missing]), np.ones((1, 1), bool), False, True,
     )  # fmt: skip
     bounds = [*zip(lower, upper, strict=True), (0, missing)]
     best = linprog(-np.append(values, 9), A_eq=np.ones((1, size + 1)), b_eq=[1], bounds=bounds)
-    kernels.best_cases(rows, values, 9.0, np.arange(size), found := np.zeros(1))
-    assert found[0] == pytest.approx(-best.fun)
+    kernels.best_cases(rows, np.append(values, 9)[None], np.arange(size), found := np.zeros((1, 1)))
+    assert found.item() == pytest.approx(-best.fun)
 
 
 @pytest.mark.parametrize("p", [0.02, 0.5])

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_envs._support.arrays import Floats, row_sums
+from morl_envs._support.arrays import Bools, Floats
 from morl_envs.counts.experience import Experience
+from morl_envs.counts.known_rewards import KnownRewards
 
 PARTS = ("transitions", "rewards", "start")
+OBSERVED = "observed"
 # Bounds and rewards often differ by a float32's rounding.
 _ROUNDING = 1e-6
 
@@ -22,8 +24,32 @@ class AssumptionError(ValueError):
     """The data contradict what was assumed."""
 
 
+class Exact(NamedTuple):
+    """What the assumptions say that the counts have exactly right.
+
+    Attributes:
+        transitions: (S, A).
+        rewards: (S, A, steps).
+        start: the start distribution.
+    """
+
+    transitions: Bools
+    rewards: Bools
+    start: bool
+
+    @property
+    def pairs(self) -> Bools:
+        """(S, A): the pairs that need no more samples."""
+        return self.transitions & self.rewards.all(axis=2)
+
+    @property
+    def size(self) -> int:
+        """How many rows and rewards are exact."""
+        return int(self.transitions.sum() + self.rewards.sum()) + self.start
+
+
 class Assumptions(NamedTuple):
-    """Bounds are (2, d), and infinite where unknown. `deterministic` holds some of `PARTS`."""
+    """Bounds are (2, d), and infinite where unknown. `deterministic` has `PARTS` or `OBSERVED`."""
 
     reward_bounds: Floats
     return_bounds: Floats | None = None
@@ -41,8 +67,10 @@ class Assumptions(NamedTuple):
             parts = frozenset(PARTS if deterministic else ())
         elif deterministic is not None:
             parts = frozenset([deterministic] if isinstance(deterministic, str) else deterministic)
-        if wrong := set(parts - set(PARTS)):
-            raise ValueError(f"deterministic must be True, False or some of {PARTS}, not {wrong}")
+        if wrong := set(parts - {*PARTS, OBSERVED}):
+            raise ValueError(
+                f"deterministic must be True, False, {OBSERVED!r} or some of {PARTS}, not {wrong}"
+            )
         bounds = {"reward_bounds": reward_bounds, "return_bounds": return_bounds}
         given = {name: _bounds(name, ends, d) for name, ends in bounds.items() if ends is not None}
         return self._replace(deterministic=parts, **given)
@@ -65,19 +93,50 @@ class Assumptions(NamedTuple):
                 f"the start was declared deterministic, but {starts} starts were seen; declare "
                 "only its transitions and rewards deterministic, if they are"
             )
-        for part in sorted(self.deterministic - {"start"}):
-            if part == "transitions":
-                varies = row_sums(experience.counts.offsets, experience.counts.count > 0) > 1
-            else:
-                noise = (1e-12 * experience.reward_mean) ** 2 * experience.reward_count[..., None]
-                varies = (experience.reward_spread > noise).any(axis=(2, 3)).ravel()
-            if varies.any():
-                state, action = divmod(int(varies.argmax()), experience.n_actions)
+        for part in sorted(self.deterministic - {"start", OBSERVED}):
+            if (varies := _varies(experience, part)).any():
                 raise AssumptionError(
-                    f"the {part} were declared deterministic, but those of action "
-                    f"{experience.actions[action]!r} in state {experience.states[state]!r} vary; "
-                    "drop that assumption"
+                    f"the {part} were declared deterministic, but those of "
+                    f"{_first_pair(experience, varies)} vary; drop that assumption"
                 )
+
+    def exact(self, experience: Experience, known: KnownRewards | None = None) -> Exact:
+        """What needs no confidence interval. Rewards that are `known` need none."""
+        parts = self.deterministic
+        observed = OBSERVED in parts and not hidden_chance(experience)
+        drew_nothing = experience.drew_nothing & observed
+        # A pair that drew nothing at one step may still draw its reward at another.
+        rewards = (drew_nothing & (experience.reward_steps == 1)) | ("rewards" in parts)
+        return Exact(
+            (drew_nothing | ("transitions" in parts)) & (experience.visits > 0),
+            (rewards[..., None] & (experience.reward_count > 0)) | (known is not None),
+            "start" in parts
+            or experience.start_is_declared
+            or (observed and experience.start_drew_nothing),
+        )
+
+
+def hidden_chance(experience: Experience) -> str:
+    """What has varied although it drew no random number, or "" if nothing has."""
+    estimated_start = experience.start_drew_nothing and not experience.start_is_declared
+    if estimated_start and np.count_nonzero(experience.starts) > 1:
+        return "the start"
+    varies = _varies(experience, "transitions") | _varies(experience, "rewards")
+    varies &= experience.drew_nothing
+    return _first_pair(experience, varies) if varies.any() else ""
+
+
+def _varies(experience: Experience, part: str) -> Any:
+    """(S, A): the pairs whose "transitions" or "rewards" were not always the same."""
+    if part == "transitions":
+        return np.diff(experience.counts.offsets).reshape(experience.visits.shape) > 1
+    noise = (1e-12 * experience.reward_mean) ** 2 * experience.reward_count[..., None]
+    return (experience.reward_spread > noise).any(axis=(2, 3))
+
+
+def _first_pair(experience: Experience, pairs: Bools) -> str:
+    state, action = divmod(int(pairs.argmax()), experience.n_actions)
+    return f"action {experience.actions[action]!r} in state {experience.states[state]!r}"
 
 
 def _bounds(name: str, given: Any, n_objectives: int) -> Floats:

@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_agents.certificates.assumptions import PARTS, AssumptionError, Assumptions
+from morl_agents.certificates.assumptions import (
+    OBSERVED,
+    PARTS,
+    AssumptionError,
+    Assumptions,
+    hidden_chance,
+)
 from morl_agents.certificates.confidence import ConfidenceSet
 from morl_agents.certificates.corner_gap import corner_gap, width_shares
+from morl_agents.certificates.loss import loss_bound
 from morl_agents.certificates.simulation_gap import simulation_gap
 from morl_agents.policy import Policy, within
 from morl_envs._support.arrays import Floats, Ints
@@ -28,17 +35,16 @@ class Certificate:
 
         lower <= true value of `policy(w)` <= true optimal value <= upper
 
-    where `(lower, upper) = interval(w)`. On the simplex that policy loses at most `gap`. It is a
-    statement about the data at the time: later learning does not change it. `Agent.certificate`
-    makes one.
+    where `(lower, upper) = interval(w)`. On the simplex that policy loses at most `gap`, and
+    `policy(w, exact=True)` loses at most `loss(w)`. It is a statement about the data at the time:
+    later learning does not change it. `Agent.certificate` makes one.
 
     Attributes:
+        delta: the chance that any of this is wrong.
         assumptions: a sentence for each.
-        front: the certified policies; None where they are too many, and each w gets its own plan.
+        observed: whether `deterministic="observed"` is in force, and makes anything exact.
+        observed_note: the sentence on it in `assumptions`; "" if it was not asked for.
     """
-
-    gap: float
-    front: Front | None
 
     def __init__(
         self,
@@ -53,18 +59,50 @@ class Certificate:
         self.delta, self._model = delta, model
         self._experience = experience.snapshot()
         self._plans: dict[bytes, Ints] = {}
-        self._widest: list[Floats] = []
         self._confidence: ConfidenceSet | None = None
-        if _nothing_left_to_learn(experience, known, assumed):
-            front = search_front(model, 0.0, None)
-            self.front, self.gap = (front, front.gap) if front.complete else (None, 0.0)
-        else:
-            self._confidence = ConfidenceSet(self._experience, model, known, assumed, delta)
-            found = corner_gap(self._confidence) or (simulation_gap(self._confidence), None, [])
-            self.gap, self.front, self._widest = found
+        exact = assumed.exact(experience, known)
+        needed = experience.allowed & (experience.live | (model.initial > 0))[:, None]
+        # Otherwise the assumptions make the empirical model the true one.
+        if not (exact.start and exact.pairs[needed].all()):
+            self._confidence = ConfidenceSet(experience, model, known, assumed, delta)
         if assumed.return_bounds is not None:
             self._check_return_bounds(assumed.return_bounds)
+        declared = assumed._replace(deterministic=assumed.deterministic - {OBSERVED})
+        self.observed = exact.size > declared.exact(experience, known).size
+        self.observed_note = _observed_note(experience) if OBSERVED in assumed.deterministic else ""
         self.assumptions = self._list(assumed, known)
+
+    @property
+    def gap(self) -> float:
+        """The most that `policy(w)` loses, for any w on the simplex."""
+        return self._simplex[0]
+
+    @property
+    def front(self) -> Front | None:
+        """The certified policies; None where they are too many, and each w gets its own plan."""
+        return self._simplex[1]
+
+    def loss(self, w: ArrayLike, *, policy: ArrayLike | None = None) -> float:
+        """Bound what `policy(w, exact=True)` loses to the true optimum, for one preference.
+
+        It is usually far below `gap`, and costs no further `delta`, however often it is asked.
+
+        Args:
+            w: (d,), a weight for each objective. Signs and scale are used as given.
+            policy: actions in the numbering of the agent's model, to bound instead.
+
+        Returns:
+            The bound. 0 proves that the policy is optimal.
+
+        Raises:
+            ValueError: `w` or `policy` has the wrong shape.
+        """
+        weights = check_preference(w, self._model.n_objectives)
+        table = self._plan(weights) if policy is None else self._checked(np.asarray(policy))
+        if self._confidence is not None:
+            return loss_bound(self._confidence, weights * self._model.signs, table)
+        lower, upper = self.interval(weights, policy=table)
+        return upper - lower if policy is not None and upper - lower > 1e-12 * abs(upper) else 0.0
 
     def interval(self, w: ArrayLike, *, policy: ArrayLike | None = None) -> tuple[float, float]:
         """Bound the true values for one preference.
@@ -88,16 +126,18 @@ class Certificate:
         played = float(evaluate(model, table) @ signed)
         return played, max(played, solve(model, weights, tolerance=0).value)
 
-    def policy(self, w: ArrayLike) -> Policy:
+    def policy(self, w: ArrayLike, *, exact: bool = False) -> Policy:
         """The policy that is certified for a preference.
 
         Args:
             w: (d,), a weight for each objective.
+            exact: the empirical optimum, which `loss` is about, instead of a policy of `front`.
 
         Returns:
             A function of the observation and the step.
         """
-        table = self._table(check_preference(w, self._model.n_objectives))
+        weights = check_preference(w, self._model.n_objectives)
+        table = self._plan(weights) if exact else self._table(weights)
         return Policy(table, self._experience, self._model)
 
     def act(self, observation: Any, w: ArrayLike, step: int = 0) -> Any:
@@ -115,9 +155,9 @@ class Certificate:
 
     def gap_shares(self) -> Floats | None:
         """How much each pair, and last the start, adds to the gap; None where that is not known."""
-        if self._confidence is None or not self._widest:
+        if self._confidence is None or not (widest := self._simplex[2]):
             return None
-        parts = [width_shares(self._confidence, w, self._table(w)) for w in self._widest]
+        parts = [width_shares(self._confidence, w, self._table(w)) for w in widest]
         shares: Floats = np.sum(parts, axis=0)
         return shares if shares.any() else None
 
@@ -138,18 +178,32 @@ class Certificate:
         if not self.informative:
             claim += (
                 "\nThat says nothing: the best and the worst policy seem to differ by less."
-                "\nMore samples would narrow it, as would declaring deterministic dynamics or"
-                " bounds on the returns."
+                "\ncertificate.loss(w) bounds the loss for one preference, and"
+                " agent.estimated_loss() estimates it for all."
+                "\nMore samples would narrow the gap, as would "
+                + ("" if self.observed_note else 'deterministic="observed" or ')
+                + "bounds on the returns."
             )
         return "\n".join([claim, *(f"  assumes {text}" for text in self.assumptions)])
 
     def __repr__(self) -> str:
         return f"Certificate(gap={self.gap:.6g}, delta={self.delta:g})"
 
+    @cached_property
+    def _simplex(self) -> tuple[float, Front | None, list[Floats]]:
+        """The gap, its policies and the corners where it is widest. This is the costly part."""
+        if self._confidence is not None:
+            return corner_gap(self._confidence) or (simulation_gap(self._confidence), None, [])
+        front = search_front(self._model, 0.0, None)
+        return (front.gap, front, []) if front.complete else (0.0, None, [])
+
     def _table(self, weights: Floats) -> Ints:
-        if self.front is not None and (weights >= 0).all():
+        if (weights >= 0).all() and self.front is not None:
             table: Ints = self.front.policies[self.front.best(weights)]
             return table
+        return self._plan(weights)
+
+    def _plan(self, weights: Floats) -> Ints:
         if (key := weights.tobytes()) not in self._plans:
             self._plans = {key: solve(self._model, weights, tolerance=0).policy}
         return self._plans[key]
@@ -164,8 +218,9 @@ class Certificate:
         model = self._model
         for i, axis in enumerate(np.eye(model.n_objectives)):
             for direction, limit in zip((-1, 1), declared[:, i], strict=True):
+                w = direction * model.signs * axis
                 try:
-                    assured = self.interval(direction * model.signs * axis)[0]
+                    assured = self.interval(w, policy=self._plan(w))[0]
                 except InfiniteReturnError:
                     continue
                 if assured > direction * limit + 1e-6 * abs(assured):
@@ -185,10 +240,10 @@ class Certificate:
             listed.append(
                 "nothing unlogged drove the actions, and no row was dropped for its outcome"
             )
-        if assumed.deterministic:
-            listed.append(
-                "deterministic " + ", ".join(p for p in PARTS if p in assumed.deterministic)
-            )
+        if parts := [part for part in PARTS if part in assumed.deterministic]:
+            listed.append("deterministic " + ", ".join(parts))
+        if self.observed_note:
+            listed.append(self.observed_note)
         if known is not None:
             listed.append("the given rewards are the true mean rewards")
         if known is not None and known.complete:
@@ -204,12 +259,11 @@ class Certificate:
         return tuple(listed)
 
 
-def _nothing_left_to_learn(
-    experience: Experience, known: KnownRewards | None, assumed: Assumptions
-) -> bool:
-    """Whether the assumptions make the empirical model the true one."""
-    if not assumed.deterministic >= ({"transitions", "start"} if known else set(PARTS)):
-        return False
-    needed = experience.allowed & experience.live[:, None]
-    seen = experience.visits > 0 if known else experience.reward_count.min(axis=2) > 0
-    return bool(seen[needed].all())
+def _observed_note(experience: Experience) -> str:
+    if varied := hidden_chance(experience):
+        return f"nothing of steps that drew no random number, since {varied} varied without one"
+    tried = experience.visits > 0
+    return (
+        "a step that drew no random number always gives the same result "
+        f"({np.count_nonzero(experience.drew_nothing & tried):,} of {tried.sum():,} pairs)"
+    )

@@ -1,14 +1,15 @@
 """The set of models that the counts leave possible, and the best and worst values over it."""
 
-from typing import Any, NamedTuple
+import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from morl_agents.certificates import intervals, kernels
-from morl_agents.certificates.assumptions import Assumptions, UnboundedError
+from morl_agents.certificates.assumptions import Assumptions, Exact, UnboundedError
+from morl_agents.certificates.frequencies import END, Frequencies, by_step
 from morl_agents.certificates.kernels import Problem, Rows
-from morl_envs._support.arrays import Floats, Ints, row_of_each, row_sums
+from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each, row_sums
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.momdp import MOMDP
@@ -31,7 +32,8 @@ class ConfidenceSet:
 
     Attributes:
         rows: the intervals for the transitions and the start.
-        frequencies: sparse (pairs + 1, S + 1), in the terms of `rows`.
+        chances: the frequencies, as `Frequencies.matrix` gives them.
+        live: (S,), the states whose action mask is known.
         rewards: (2, steps, pairs, d), the ends of each mean reward.
         return_bounds: (steps, 2, d), on the return from each step on, 0 included.
     """
@@ -44,8 +46,9 @@ class ConfidenceSet:
         assumed: Assumptions,
         delta: float,
     ) -> None:
-        self.model, self._live = model, experience.live
-        table = None if known is None else _by_step(known.table_for(experience))
+        self.model, self.live = model, experience.live.copy()
+        self._space_is_listed = experience.states.fixed
+        table = None if known is None else by_step(known.table_for(experience))
         closed = known is not None and known.complete
         self.reward_bounds = assumed.reward_bounds
         if table is not None and closed:
@@ -53,62 +56,70 @@ class ConfidenceSet:
             self.reward_bounds = np.array([possible.min(axis=(0, 1)), possible.max(axis=(0, 1))])
         self.return_bounds = return_bounds(self.reward_bounds, assumed.return_bounds, model)
 
+        # An exact row keeps its share, so that certificates with and without "observed" both hold.
         learned = table is None and "rewards" not in assumed.deterministic
         risk = _risk_shares(experience) * delta / (3 if learned else 2)
-        self.rows = rows = _rows(experience, risk, assumed, closed)
-        entries = rows.frequency, rows.successor, rows.offsets
-        self.frequencies = sparse.csr_array(entries, (len(risk), model.n_states + 1), copy=True)
+        self._seen, exact = Frequencies.of(experience), assumed.exact(experience)
+        self.chances = self._seen.matrix(self._seen.frequency)
+        may_end = not closed or bool(experience.counts.terminated.any())
+        ends = _transition_intervals(self._seen, risk, exact)
+        offsets, successor = self._seen.offsets, self._seen.successor
+        self.rows = Rows(offsets, successor, *ends, experience.allowed.copy(), closed, may_end)
         if table is None:
-            self.rewards = self._reward_intervals(experience, risk[:-1] if learned else None)
+            self.rewards = _reward_intervals(experience, self.reward_bounds, risk, exact.rewards)
         else:
             self.rewards = np.stack([table, table])
-        self._order = np.arange(len(rows.successor))
-        self.sweep_work = 10 * (len(rows.successor) + experience.visits.size)
+        self.sweep_work = 10 * (len(successor) + experience.visits.size)
+
+    def within_space(self) -> Self:
+        """The same set, less the states that a Discrete observation space rules out."""
+        narrowed = copy.copy(self)
+        narrowed.rows = self.rows._replace(closed=self.rows.closed or self._space_is_listed)
+        return narrowed
 
     def upper(self, weights: Floats, policy: Ints | None = None) -> Bound:
         """The most that `policy`, or any policy, can earn for signed weights."""
-        n_states, gamma, horizon = self.model.n_states, self.model.gamma, self.model.horizon
+        gamma, horizon = self.model.gamma, self.model.horizon
         # The policy's action in a state never seen depends on a mask that is not known yet.
-        fixed = np.where(self._live, np.atleast_2d(-1 if policy is None else policy), np.int64(-1))
+        fixed = np.where(self.live, np.atleast_2d(-1 if policy is None else policy), np.int64(-1))
         rewards = self.rewards[1] @ weights.clip(min=0) + self.rewards[0] @ weights.clip(max=0)
         caps = (self.return_bounds * weights).max(axis=1).sum(axis=1)
         sweeps = horizon or min(max(_WORK_PER_BOUND // self.sweep_work, 20), 200_000)
-        settled = self.tolerance(weights) * max(1 - gamma, 1e-4)
-        problem = Problem(rewards, fixed, caps, gamma, settled, sweeps)
-        values = np.zeros(((horizon or 1) + 1, n_states + 1))
-        values[:, :-1] = caps[:, None]
-        actions = np.zeros((horizon or 1, n_states), np.int64)
-        value = kernels.upper_values(self.rows, problem, values, actions, self._order.copy())
-        return Bound(value + self.tolerance(weights) / 100, problem, values, actions)
+        tolerance = self.tolerance(weights)
+        problem = Problem(rewards, fixed, caps, gamma, tolerance * max(1 - gamma, 1e-4), sweeps)
+        bound = self.maximize(problem, caps[:, None])
+        return bound._replace(value=bound.value + tolerance / 100)
 
-    def best_cases(self, values: Floats, cap: float) -> Floats:
-        """For each row, the largest mean of `values` (S + 1,); an unlisted state is worth `cap`."""
-        means = np.empty(len(self.rows.missing))
-        kernels.best_cases(self.rows, values, float(cap), self._order.copy(), means)
+    def maximize(self, problem: Problem, ceilings: Floats) -> Bound:
+        """Optimistic value iteration, from upper bounds on the values at each step."""
+        steps, n_states = self.model.horizon or 1, self.model.n_states
+        values, actions = np.empty((steps + 1, n_states + 2)), np.zeros((steps, n_states), np.int64)
+        values[:], values[:, END] = ceilings, 0.0
+        order = np.arange(len(self.rows.successor))
+        value = kernels.upper_values(self.rows, problem, values, actions, order)
+        return Bound(value, problem, values, actions)
+
+    def best_cases(self, values: Floats) -> Floats:
+        """(steps, rows): the largest means of `values` (steps, S + 2), which end with their max."""
+        means = np.empty((len(values), len(self.rows.missing)))
+        kernels.best_cases(self.rows, values, np.arange(len(self.rows.successor)), means)
         return means
 
     def tolerance(self, weights: Floats) -> float:
         """How far above its limit an iteration may stop. A hundredth of it covers rounding."""
         return 1e-7 * float(np.abs(weights) @ np.ptp(self.return_bounds[0], axis=0))
 
+    def deviations(self) -> Any:
+        """The most that each entry of `chances` can differ from the truth."""
+        frequency, rows = self._seen.frequency, self.rows
+        return self._seen.matrix(np.maximum(rows.upper - frequency, frequency - rows.lower))
+
     def variation(self) -> Floats:
         """For each row, the most total variation between the truth and the frequencies."""
         rows = self.rows
-        gained = row_sums(rows.offsets, rows.upper - rows.frequency) + rows.missing
-        most: Floats = np.minimum(gained, 1 - row_sums(rows.offsets, rows.lower))
+        gained = row_sums(rows.offsets, (rows.upper - self._seen.frequency).clip(min=0))
+        most: Floats = np.minimum(gained + rows.missing, 1 - row_sums(rows.offsets, rows.lower))
         return most.clip(0, 1)
-
-    def _reward_intervals(self, experience: Experience, risk: Floats | None) -> Floats:
-        low, high = self.reward_bounds
-        count, mean = _by_step(experience.reward_count)[..., None], _by_step(experience.reward_mean)
-        radius = np.zeros(1)
-        if risk is not None:
-            span = np.where(high > low, high - low, 1.0)
-            variance = _by_step(experience.reward_spread) / np.maximum(count, 1) / span**2
-            share = risk[:, None] / (experience.reward_steps * len(span))
-            radius = intervals.mean_radius(variance, count, share) * (high - low)
-        ends = np.clip([mean - radius, mean + radius], np.fmin(low, mean), np.fmax(high, mean))
-        return np.where(count > 0, ends, self.reward_bounds[:, None, None])
 
 
 def return_bounds(rewards: Floats, declared: Floats | None, task: MOMDP | Task) -> Floats:
@@ -135,11 +146,6 @@ def return_bounds(rewards: Floats, declared: Floats | None, task: MOMDP | Task) 
     return np.asarray(ends)
 
 
-def _by_step(table: Any) -> Any:
-    """(S, A, steps, ...) as (steps, pairs, ...)."""
-    return np.ascontiguousarray(table.reshape(-1, *table.shape[2:]).swapaxes(0, 1))
-
-
 def _risk_shares(experience: Experience) -> Floats:
     """Shares of the risk for each pair and then the start, which sum to at most 1.
 
@@ -155,22 +161,25 @@ def _risk_shares(experience: Experience) -> Floats:
     return np.append(0.95 * np.outer(states, actions), 0.05)
 
 
-def _rows(experience: Experience, risk: Floats, assumed: Assumptions, closed: bool) -> Rows:
-    offsets, next_state, terminated, count = experience.counts
-    initial = experience.start_distribution
-    starts = np.flatnonzero(initial)
-    offsets = np.append(offsets, len(count) + len(starts))
-    successor = np.append(np.where(terminated, experience.n_states, next_state), starts)
-    count = np.append(count, experience.starts[starts])
-    total, row = row_sums(offsets, count), row_of_each(offsets)
-    frequency = count / np.maximum(total[row], 1)
-    frequency[offsets[-2] :] = initial[starts]
-    exact = np.append(
-        (total[:-1] > 0) & ("transitions" in assumed.deterministic),
-        "start" in assumed.deterministic or experience.start_is_declared,
-    )
-    ends = intervals.probability_intervals(count, total[row], risk[row])
-    lower, upper = np.where(exact[row], frequency, ends)
-    missing = np.where(exact, 0.0, intervals.missing_mass(np.diff(offsets), total, risk))
-    allowed, may_end = experience.allowed.copy(), not closed or bool(terminated.any())
-    return Rows(offsets, successor, frequency, lower, upper, missing, allowed, closed, may_end)
+def _transition_intervals(
+    seen: Frequencies, risk: Floats, exact: Exact
+) -> tuple[Floats, Floats, Floats]:
+    """Each entry's lower and upper end, and each row's missing mass."""
+    is_exact, row = np.append(exact.transitions, exact.start), row_of_each(seen.offsets)
+    total = row_sums(seen.offsets, seen.count)
+    ends = intervals.probability_intervals(seen.count, total[row], risk[row])
+    lower, upper = np.where(is_exact[row], seen.frequency, ends)
+    missing = intervals.missing_mass(np.diff(seen.offsets), total, risk)
+    return lower, upper, np.where(is_exact, 0.0, missing)
+
+
+def _reward_intervals(experience: Experience, bounds: Floats, risk: Floats, exact: Bools) -> Floats:
+    low, high = bounds
+    count, mean = by_step(experience.reward_count)[..., None], by_step(experience.reward_mean)
+    span = np.where(high > low, high - low, 1.0)
+    variance = by_step(experience.reward_spread) / np.maximum(count, 1) / span**2
+    share = risk[:-1, None] / (experience.reward_steps * len(span))
+    radius = intervals.mean_radius(variance, count, share) * (high - low)
+    radius[by_step(exact)] = 0.0
+    ends = np.clip([mean - radius, mean + radius], np.fmin(low, mean), np.fmax(high, mean))
+    return np.where(count > 0, ends, bounds[:, None, None])

@@ -6,6 +6,7 @@ V* is convex in w and a policy's value is linear, so a policy's loss peaks at a 
 import numpy as np
 
 from morl_agents.certificates.confidence import ConfidenceSet
+from morl_agents.certificates.frequencies import END
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.planning.fronts.corners import corners_of
 from morl_envs.planning.fronts.coverage import search_front
@@ -44,27 +45,25 @@ def corner_gap(confidence: ConfidenceSet) -> tuple[float, Front, list[Floats]] |
 
 def width_shares(confidence: ConfidenceSet, w: Floats, policy: Ints) -> Floats:
     """Each row's part in the width of an interval: how often it is visited, times its slack."""
-    model, frequencies, allowed = confidence.model, confidence.frequencies, confidence.rows.allowed
+    model, allowed = confidence.model, confidence.rows.allowed
     best, worst = confidence.upper(w * model.signs), confidence.upper(-w * model.signs, policy)
-    noise = np.ptp(confidence.rewards, axis=0) @ np.abs(w) / 2
-    shares, arrivals = np.zeros(frequencies.shape[0]), frequencies[:-1, :-1].T
+    reward_slack = np.ptp(confidence.rewards, axis=0) @ np.abs(w) / 2
+    shares, arrivals = np.zeros(len(confidence.rows.missing)), confidence.chances[:-1, :END].T
     # An action whose bound is above the middle of the state's interval may yet turn out the best,
     # so it is visited in proportion to its lead. The policy's own bound has no such rivals.
-    middle = (best.values - worst.values)[:, :-1, None] / 2
-    for (value, problem, values, actions), bar in ((best, middle), (worst, middle + np.inf)):
-        shares[-1] += value - model.initial @ values[0, :-1]
-        mass = model.initial
-        for step in range(model.horizon or min(200, int(7 / max(1 - model.gamma, 1e-9)))):
-            if model.horizon or not step:
-                cap, column = problem.caps[(step + 1) % len(problem.caps)], step % len(noise)
-                future = model.gamma * confidence.best_cases(values[step + 1], cap)[:-1]
-                slack = future - model.gamma * (frequencies @ values[step + 1])[:-1]
-                slack = (slack + noise[column]).clip(min=0)
-                lead = (problem.rewards[column] + future).reshape(allowed.shape) - bar[step]
-                choice = np.where(allowed, lead.clip(min=0), 0.0)
-                choice[np.arange(len(choice)), actions[step]] += 1e-300
-                choice /= choice.sum(axis=1, keepdims=True)
-            visits = (mass[:, None] * choice).ravel()
-            shares[:-1] += visits * slack
-            mass = model.gamma * (arrivals @ visits)
+    middle = (best.values - worst.values)[:-1, :END, None] / 2
+    for (value, problem, values, actions), bar in ((best, middle), (worst, np.inf)):
+        shares[-1] += value - model.initial @ values[0, :END]
+        future = model.gamma * confidence.best_cases(values[1:])[:, :-1]
+        slack = reward_slack + future - model.gamma * (confidence.chances @ values[1:].T).T[:, :-1]
+        lead = (problem.rewards + future).reshape(-1, *allowed.shape) - bar
+        choice = np.where(allowed, lead.clip(min=0), 0.0)
+        choice += 1e-300 * (actions[..., None] == np.arange(model.n_actions))
+        choice /= choice.sum(axis=2, keepdims=True)
+        visits, mass = np.zeros(slack.shape), model.initial
+        for step in range(model.horizon or min(200, int(5 / max(1 - model.gamma, 1e-9)))):
+            taken = (mass[:, None] * choice[step % len(choice)]).ravel()
+            visits[step % len(choice)] += taken
+            mass = model.gamma * (arrivals @ taken)
+        shares[:-1] += (visits * slack.clip(min=0)).sum(axis=0)
     return shares

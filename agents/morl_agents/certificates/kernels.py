@@ -1,7 +1,8 @@
 """Dynamic programming for the best case over a confidence set.
 
 The worst case is the best case for the opposite preference, so there is only one direction here.
-Values have an entry for each state, and a last one, always 0, for the end of the episode.
+Values have an entry for each state, one for the end of the episode, which is worth 0, and a last
+one for the most that an outcome which was never seen can be worth.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled, internal
+from morl_envs._support.compiled import internal, lean
 
 
 class Rows(NamedTuple):
@@ -18,7 +19,6 @@ class Rows(NamedTuple):
     offsets: Ints
     successor: Ints
     """The next state, or S where the outcome ends the episode."""
-    frequency: Floats
     lower: Floats
     upper: Floats
     missing: Floats
@@ -44,8 +44,8 @@ class Problem(NamedTuple):
 
 
 @internal
-def _best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints) -> float:
-    """The largest mean of `values` over a row's intervals, given that `unseen` is worth the most.
+def _best_case(rows: Rows, row: int, values: Floats, order: Ints) -> float:
+    """The largest mean of `values` over a row's intervals, given that the last is the largest.
 
     It starts at the lower ends and hands out the rest in falling order of value. `order` keeps the
     row's order between calls, where an insertion sort has little left to do.
@@ -70,68 +70,68 @@ def _best_case(rows: Rows, row: int, values: Floats, unseen: float, order: Ints)
                 break
         stride = 1 if stride == 2 else stride * 5 // 11
     share = min(max(rest, 0.0), rows.missing[row])
-    total, rest = total + share * unseen, rest - share
+    total, rest = total + share * values[-1], rest - share
     for k in range(first, end):
         if rest <= 0:
             break
         share = min(rest, rows.upper[order[k]] - rows.lower[order[k]])
         total, rest = total + share * values[rows.successor[order[k]]], rest - share
-    return total
+    return float(total)
 
 
 @internal
-def _unseen_value(rows: Rows, values: Floats, cap: float) -> float:
-    """The most that an outcome which has not been seen can be worth."""
+def _value_the_unseen(rows: Rows, values: Floats, cap: float) -> None:
+    """It may be any listed state, the end if episodes can end, or a state worth `cap`."""
     most = -np.inf if rows.closed else cap
-    for state in range(len(values) if rows.may_end else len(values) - 1):
+    for state in range(len(rows.allowed) + rows.may_end):
         most = max(most, values[state])
-    return most
+    values[-1] = most
 
 
-@compiled
-def best_cases(rows: Rows, values: Floats, cap: float, order: Ints, out: Floats) -> None:
-    """Fill `out` with the largest mean of `values` for each row."""
-    unseen = _unseen_value(rows, values, cap)
-    for row in range(len(out)):
-        out[row] = _best_case(rows, row, values, unseen, order)
+@lean
+def best_cases(rows: Rows, values: Floats, order: Ints, out: Floats) -> None:
+    """Fill `out` (steps, rows) with the largest means of `values` (steps, S + 2)."""
+    for step in range(len(out)):
+        for row in range(len(rows.missing)):
+            out[step, row] = _best_case(rows, row, values[step], order)
 
 
-@compiled
+@lean
 def upper_values(rows: Rows, problem: Problem, values: Floats, actions: Ints, order: Ints) -> float:
     """An upper bound on the start's value, by optimistic value iteration.
 
-    `values` has H + 1 rows, the last of them 0. With no horizon it has two, which start as upper
-    bounds. It gets the bounds for each state, and `actions` the maximisers.
+    `values` has H + 1 rows, the last of them 0, or with no horizon two equal ones. They come as
+    upper bounds and are lowered. `actions` gets the maximisers.
     """
     rewards, policy, caps, gamma, tolerance, sweeps = problem
     n_states, n_actions = rows.allowed.shape
     stationary, never_ends = len(caps) == 1, rows.closed and not rows.may_end
+    _value_the_unseen(rows, values[-1], caps[-1])
     for sweep in range(sweeps):
         step = 0 if stationary else sweeps - 1 - sweep
         now, later = values[step], values[step + 1]
-        unseen = _unseen_value(rows, later, caps[min(step + 1, len(caps) - 1)])
-        least, most = (np.inf, -np.inf) if never_ends else (0.0, 0.0)
+        least, most = 0.0, -np.inf if never_ends else 0.0
         for state in range(n_states):
             best, fixed = -np.inf, policy[min(step, len(policy) - 1), state]
             for action in range(max(fixed, 0), n_actions if fixed < 0 else fixed + 1):
                 if rows.allowed[state, action]:
                     pair = state * n_actions + action
                     value = rewards[min(step, len(rewards) - 1), pair]
-                    value += gamma * _best_case(rows, pair, later, unseen, order)
+                    value += gamma * _best_case(rows, pair, later, order)
                     if value > best:
                         best, actions[step, state] = value, action
-            if best > caps[step]:
-                best, least, most = caps[step], min(least, 0.0), max(most, 0.0)
-            least, most = min(least, best - later[state]), max(most, best - later[state])
-            now[state] = best
+            now[state] = min(best, now[state])
+            change = now[state] - later[state]
+            least, most = min(least, change), max(most, change)
+        done = stationary and (most - least <= tolerance or sweep == sweeps - 1)
         if stationary:
             # Every iterate is an upper bound. Where no episode ends and every value has just
             # fallen, all will fall further by at least γ / (1 - γ) times the smallest fall.
-            done = most - least <= tolerance or sweep == sweeps - 1
-            shift = gamma / (1 - gamma) * min(most, 0.0) if done and gamma < 1 else 0.0
+            shift = gamma / (1 - gamma) * most if done and gamma < 1 else 0.0
             for state in range(n_states):
                 now[state] = later[state] = now[state] + shift
-            if done:
-                break
-    unseen = _unseen_value(rows, values[0], caps[0])
-    return _best_case(rows, len(rows.missing) - 1, values[0], unseen, order)
+            _value_the_unseen(rows, later, caps[0])
+        _value_the_unseen(rows, now, caps[step])
+        if done:
+            break
+    return _best_case(rows, len(rows.missing) - 1, values[0], order)

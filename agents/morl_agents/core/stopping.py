@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from morl_agents.certificates.assumptions import PARTS, UnboundedError
+from morl_agents.certificates.assumptions import OBSERVED, PARTS, UnboundedError
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.certificates.confidence import return_bounds
 from morl_agents.core.agent import Agent
@@ -28,7 +28,7 @@ class Target:
         self._certificate: Certificate | None = None
         assumed, known = agent.assumptions, agent.known_rewards
         # Bounds that are missing are reported before any sample is spent.
-        if assumed.deterministic != set(PARTS) and not (known and known.complete):
+        if not self._may_become_exact() and not (known and known.complete):
             return_bounds(assumed.reward_bounds, assumed.return_bounds, agent.task)
 
     def check(self, report: Report) -> bool:
@@ -36,9 +36,9 @@ class Target:
         try:
             self._certificate = self._agent.certificate(self._delta)
         except UnboundedError:
-            if self._agent.assumptions.deterministic != set(PARTS):
+            if not self._may_become_exact():
                 raise
-            return False  # It will be exact once every pair has been tried.
+            return False
         self.gap = self._certificate.gap
         self._first_gap = self._first_gap or max(self.gap, 2 * self.epsilon)
         done = np.log(self._first_gap / max(self.gap, self.epsilon))
@@ -60,12 +60,16 @@ class Target:
 
         A pair adds about c / sqrt(n) to the gap, and a sum of such terms is least for n ~ c^(2/3).
         """
-        total, shares = max(int(drawn.sum()), 1) * (self.growth - 1), self.gap_shares()
-        even = (drawn > 0) / max(int(np.count_nonzero(drawn)), 1)
+        agent, shares = self._agent, self.gap_shares()
+        exact = agent.assumptions.exact(agent.experience, agent.known_rewards)
+        useful, starts = np.where(exact.pairs.ravel(), 0, drawn), 0 if exact.start else starts
+        useful = useful if useful.any() else drawn  # Every round must spend some of the budget.
+        total = max(int(useful.sum()), 1) * (self.growth - 1)
+        even = (useful > 0) / max(int(np.count_nonzero(useful)), 1)
         if shares is None:
             return drawn + np.ceil(total * even).astype(np.int64), int(starts * (self.growth - 1))
-        ideal = (shares[:-1] * np.sqrt(drawn)) ** (2 / 3)
-        lacking = np.maximum(ideal / max(ideal.sum(), 1e-300) * (drawn.sum() + total) - drawn, 0)
+        ideal = (shares[:-1] * np.sqrt(useful)) ** (2 / 3)
+        lacking = np.maximum(ideal / max(ideal.sum(), 1e-300) * (useful.sum() + total) - useful, 0)
         extra = total * (0.9 * lacking / max(lacking.sum(), 1e-300) + 0.1 * even)
         resets = int(starts * min(self.growth**2 - 1, 3)) if shares[-1] > 0.03 * shares.sum() else 0
         return drawn + np.ceil(extra).astype(np.int64), resets
@@ -79,3 +83,14 @@ class Target:
                 BudgetWarning,
                 stacklevel=4,
             )
+
+    def _may_become_exact(self) -> bool:
+        """Whether all that was seen is exact, so that trying the rest may make bounds needless."""
+        agent, experience = self._agent, self._agent.experience
+        parts = agent.assumptions.deterministic
+        exact = agent.assumptions.exact(experience, agent.known_rewards)
+        return parts >= set(PARTS) or bool(
+            OBSERVED in parts
+            and exact.pairs[experience.visits > 0].all()
+            and (exact.start or not experience.starts.any())
+        )
