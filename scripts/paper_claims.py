@@ -80,7 +80,7 @@ def regret(kind, seed: int, episodes: int, d: int = 15, **options) -> np.ndarray
     return meter.regrets.cumsum()
 
 
-def regret_claims(against_episodes: Axes, against_objectives: Axes) -> None:
+def regret_claims(against_episodes: Axes, by_objectives: Axes) -> None:
     episodes = 3000
     agents = {
         "MO-UCBVI": (ma.MOUCBVI, {}),
@@ -95,13 +95,11 @@ def regret_claims(against_episodes: Axes, against_objectives: Axes) -> None:
     for label, (kind, options) in agents.items():
         runs = [regret(kind, seed, episodes, **options)[checkpoints - 1] for seed in SEEDS]
         draw(against_episodes, checkpoints, runs, label, slice(-7, None))
-    against_objectives.set(
-        title="Regret at K = 1,000 against objectives d", xscale="log", yscale="log"
-    )
-    sizes = [2, 5, 15, 40]
-    for label, (kind, _) in list(agents.items())[:3]:
-        runs = [[regret(kind, seed, 1000, d)[-1] for d in sizes] for seed in SEEDS]
-        draw(against_objectives, sizes, runs, label, slice(None))
+    by_objectives.set(title="MO-UCBVI's regret against K, for d objectives", ylabel="regret")
+    checkpoints = np.linspace(1, episodes, 60).astype(int)
+    for d in (1, 5, 15, 20, 30):
+        runs = [regret(ma.MOUCBVI, seed, episodes, d)[checkpoints - 1] for seed in SEEDS]
+        draw(by_objectives, checkpoints, runs, f"d = {d}")
 
 
 def explorer_claims(axes: Axes, certified: Axes) -> None:
@@ -142,7 +140,7 @@ def main() -> None:
     evi_claims(panels[:4])
     regret_claims(*panels[4:6])
     explorer_claims(*panels[6:])
-    for axes, label in zip(panels, ["N", "T", "d", "preferences", "K", "d", "K", "K"], strict=True):
+    for axes, label in zip(panels, ["N", "T", "d", "preferences", "K", "K", "K", "K"], strict=True):
         axes.set_xlabel(label)
         axes.legend(fontsize=8)
         axes.grid(alpha=0.25)

@@ -5,9 +5,11 @@ import warnings
 import gymnasium as gym
 import mo_gymnasium as mo_gym
 import numpy as np
+from scipy import stats
 
 import morl_agents as ma
 import morl_envs as me
+from morl_envs.envs.registry import ENTRIES
 
 SEEDS = range(5)
 
@@ -23,6 +25,34 @@ def regrets(name: str, episodes: int, seed: int, agent_class=ma.MOUCBVI) -> np.n
         agent = agent_class(env, rewards=model.rewards, seed=seed)
     agent.learn(preferences=preferences, callback=meter)
     return meter.regrets
+
+
+def late_regret(seed: int) -> float:
+    """With one objective, no change of preference explores for the agent."""
+    env = gym.make("morl_envs/RandomMOMDP-v0", n_objectives=1, seed=seed)
+    meter = ma.RegretMeter(env.unwrapped.model)
+    agent = ma.MOUCBVI(env, rewards=env.unwrapped.model.rewards, seed=seed)
+    agent.learn(10_000, preferences=[1]).learn(10_000, preferences=[1], callback=meter)
+    return meter.total
+
+
+def suite_losses(name: str, bonus: str, seed: int) -> list[float]:
+    """The explorer's worst loss at the axes and 40 preferences, after 10,000 and 40,000 steps."""
+    env = gym.make(f"morl_envs/{name}-v0")
+    agent, d = ma.PreferenceFreeExplorer(env, bonus=bonus, seed=seed), env.unwrapped.reward_dim
+    model = env.unwrapped.model.replace(horizon=agent.horizon)
+    W = np.vstack([np.eye(d), me.sample_preferences(d, 40, seed=0)])
+    return [ma.utility_loss(agent.learn(steps=n), model, W).worst for n in (10_000, 30_000)]
+
+
+def compare_rules() -> None:
+    for name in ENTRIES:
+        cells = []
+        for bonus in ("focused", "practical"):
+            losses = np.array([suite_losses(name, bonus, seed) for seed in range(10)])
+            ends = zip(losses.mean(axis=0), stats.sem(losses), strict=True)
+            cells += [f"{mean:.2g} ± {error:.1g}" for mean, error in ends]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def lock_loss(seed: int) -> float:
@@ -49,6 +79,7 @@ def main() -> None:
     for kind in (ma.MOUCBVI, ma.PosteriorSampling, ma.OptimisticQLearning, ma.BestFixedPolicy):
         totals = [regrets("RandomMOMDP", 5000, seed, kind).sum() for seed in SEEDS]
         show(f"{kind.__name__}, regret after 5,000 episodes of RandomMOMDP", totals)
+    show("MOUCBVI, one objective, episodes 10,001 to 20,000", [late_regret(s) for s in range(10)])
     halves = [regrets("CombinationLock", 2000, seed).reshape(2, -1).sum(axis=1) for seed in SEEDS]
     show("MOUCBVI, locks, second half's regret over the first's", [b / a for a, b in halves])
     show("Explorer, locks, worst loss after 150 episodes", [lock_loss(seed) for seed in SEEDS])
@@ -59,6 +90,7 @@ def main() -> None:
     ):
         losses = explorer_losses(name, gamma, steps, samples, horizon)
         show(f"Explorer, {name}, worst loss after {steps:,} steps", losses)
+    compare_rules()
 
 
 if __name__ == "__main__":

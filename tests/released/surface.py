@@ -37,7 +37,8 @@ def surface():
     for package in (morl_envs, morl_agents):
         for name in package.__all__:
             item = getattr(package, name)
-            found[f"{package.__name__}.{name}"] = parameters(item)
+            # Only `solve` can make a Solution, whose arguments are not public.
+            found[f"{package.__name__}.{name}"] = [] if name == "Solution" else parameters(item)
             for member in members(item) if isinstance(item, type) else ():
                 method = getattr(item, member, None)
                 found[f"{package.__name__}.{name}.{member}"] = (

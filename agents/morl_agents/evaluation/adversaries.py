@@ -16,7 +16,11 @@ _MOST_CANDIDATES = 48
 
 
 class CyclingAdversary:
-    """Each objective alone in turn, for `period` episodes."""
+    """Each objective alone, in turn.
+
+    Args:
+        period: the episodes for which each objective lasts.
+    """
 
     def __init__(self, period: int = 1) -> None:
         self.period = checks.whole_number("period", period)
@@ -28,7 +32,11 @@ class CyclingAdversary:
 
 
 class DriftingAdversary:
-    """Slides from each objective to the next, taking `period` episodes for each."""
+    """Slides from each objective to the next.
+
+    Args:
+        period: the episodes that each slide takes.
+    """
 
     def __init__(self, period: int = 200) -> None:
         self.period = checks.whole_number("period", period)
@@ -44,7 +52,12 @@ class DriftingAdversary:
 class PickiestCustomer:
     """Knows the true model, and picks the candidate for which the agent would now lose most.
 
-    The candidates are by default the axes, and preferences spread over the true coverage set.
+    Args:
+        model: the true model.
+        candidates: (n, d); by default the axes, and preferences spread over the true coverage set.
+
+    Raises:
+        ValueError: a candidate is not d finite weights.
     """
 
     def __init__(self, model: MOMDP, candidates: ArrayLike | None = None) -> None:

@@ -29,17 +29,27 @@ class Player(Protocol):
 
 
 class UtilityLoss(NamedTuple):
+    """What `utility_loss` found.
+
+    Attributes:
+        worst: the largest loss.
+        mean: over uniformly drawn preferences, or over those that were given.
+        whole_simplex: whether `worst` covers every preference, and not only those that were tried.
+    """
+
     worst: float
     mean: float
-    """Over uniformly drawn preferences, or over those that were given."""
     whole_simplex: bool
-    """Whether `worst` covers every preference, and not only those that were tried."""
 
 
 class RegretMeter:
     """A callback that scores each episode's policy exactly: V*(w) less its value, from the start.
 
-    `model` must have the agent's horizon and discount; one with no horizon is given the agent's.
+    Args:
+        model: the true model. It is given the agent's horizon and discount.
+
+    Raises:
+        ValueError: when it is called for an episode that has no linear preference.
     """
 
     def __init__(self, model: MOMDP) -> None:
@@ -62,6 +72,7 @@ class RegretMeter:
 
     @property
     def total(self) -> float:
+        """Their sum."""
         return sum(self._regrets)
 
 
@@ -77,7 +88,19 @@ def policy_returns(policies: Iterable[Policy], model: MOMDP) -> Floats:
 
 
 def played_returns(agent: Player, model: MOMDP, preferences: ArrayLike) -> Floats:
-    """The true return (n, d) of the policy that the agent plays for each preference."""
+    """The true return of the policy that an agent plays for each preference.
+
+    Args:
+        agent: an agent or a certificate.
+        model: the true model.
+        preferences: (n, d), or one (d,).
+
+    Returns:
+        (n, d), in the model's own signs.
+
+    Raises:
+        ValueError: the model has other states or actions than the agent.
+    """
     weights = np.atleast_2d(check_preferences(preferences, model.n_objectives))
     return policy_returns(map(agent.policy, weights), model)
 
@@ -97,6 +120,19 @@ def utility_loss(
     That takes the agent's play as constant on a cell, which can fail only in states that its model
     never reaches from the start. Where the corners are too many, it falls back on the axes and
     the samples.
+
+    Args:
+        agent: an agent or a certificate.
+        model: the true model.
+        preferences: (n, d), to score these alone.
+        samples: how many uniform preferences the mean is taken over.
+        seed: of those.
+
+    Returns:
+        The worst and the mean loss.
+
+    Raises:
+        ValueError: the model has other states or actions than the agent.
     """
     d, probes = model.n_objectives, None
     if preferences is None:
@@ -111,7 +147,18 @@ def utility_loss(
 
 
 def hypervolume(returns: ArrayLike, reference: ArrayLike) -> float:
-    """The volume that the returns (n, d), all maximised, dominate above the point `reference`."""
+    """The volume that some returns dominate.
+
+    Args:
+        returns: (n, d), all maximised.
+        reference: (d,), the point above which the volume is measured.
+
+    Returns:
+        The volume; returns that are not above `reference` add nothing.
+
+    Raises:
+        ValueError: the shapes differ, or a number is not finite.
+    """
     points, corner = (
         np.atleast_2d(checks.float_array("returns", returns)),
         checks.float_array("reference", reference),
