@@ -8,6 +8,7 @@ from .algorithms.ucbvi import MOUCBVI as MOUCBVI
 from .certificates.assumptions import AssumptionError as AssumptionError
 from .certificates.assumptions import UnboundedError as UnboundedError
 from .certificates.certificate import Certificate as Certificate
+from .certificates.estimate import LossEstimate as LossEstimate
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .core.agent import Agent as Agent
@@ -20,6 +21,9 @@ from .evaluation.adversaries import CyclingAdversary as CyclingAdversary
 from .evaluation.adversaries import DriftingAdversary as DriftingAdversary
 from .evaluation.adversaries import PickiestCustomer as PickiestCustomer
 from .evaluation.best_fixed import BestFixedPolicy as BestFixedPolicy
+from .evaluation.indicators import cardinality as cardinality
+from .evaluation.indicators import igd as igd
+from .evaluation.indicators import sparsity as sparsity
 from .evaluation.metrics import RegretMeter as RegretMeter
 from .evaluation.metrics import UtilityLoss as UtilityLoss
 from .evaluation.metrics import hypervolume as hypervolume

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import Assumptions
 from morl_agents.certificates.certificate import Certificate
-from morl_agents.core import saving
+from morl_agents.certificates.estimate import LossEstimate, estimate_loss
+from morl_agents.core import saving, scalarization
 from morl_agents.core.batches import act_on_each, rows_of
 from morl_agents.policy import Policy
 from morl_envs._support import checks
@@ -292,7 +293,8 @@ class Agent:
 
         Args:
             delta: the chance of being wrong, over all certificates that this agent ever gives.
-            deterministic: True, or some of "transitions", "rewards" and "start".
+            deterministic: True, or some of "transitions", "rewards" and "start"; or "observed",
+                for the steps that were seen to draw no random number.
             reward_bounds: (low, high) of a step's reward, each a number or (d,). By default those
                 of the environment's `reward_space`, or of the known rewards.
             return_bounds: (low, high) of the expected return of any policy from any state and step.
@@ -312,6 +314,29 @@ class Agent:
                 "certificates cover linear preferences only, and this agent has scalarize="
             )
         return Certificate(self._experience, self.model(), self.known_rewards, assumed, delta)
+
+    def estimated_loss(self, w: ArrayLike | None = None) -> LossEstimate:
+        """Estimate what `act` loses to the best policy, from models that the counts make likely.
+
+        It needs no bounds, and is no guarantee: it cannot allow for a prize that was never seen.
+
+        Args:
+            w: (d,), one preference. By default the worst one on the simplex.
+
+        Returns:
+            A float that the loss is below in about 95% of those models. It prints as an estimate.
+
+        Raises:
+            ValueError: there is no experience yet, or `w` is not d finite numbers.
+        """
+        model, known, utility = self.model(), self.known_rewards, None
+        if self.scalarize is not None:
+            table = None if known is None else known.table_for(self._experience)
+            utility = partial(scalarization.nonlinear, self._experience, table, self.scalarize)
+        return estimate_loss(
+            self._experience, model, known, self.assumptions,
+            lambda w: self.policy(w).table, w, utility,
+        )  # fmt: skip
 
     def cached(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
         """`make()`, remembered under `key` until the experience or the task changes."""
