@@ -15,6 +15,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from morl_agents.cli import waiting
+from morl_agents.cli.apply import apply
 from morl_agents.cli.environments import list_environments
 from morl_agents.cli.fit import fit
 from morl_agents.cli.output import note, with_flags
@@ -54,7 +55,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_environments)
-for command in (train, solve, fit, query, compare, report):
+for command in (train, solve, fit, query, apply, compare, report):
     app.command(cls=_Command)(command)
 
 
@@ -112,6 +113,10 @@ def _cause(error: Exception) -> str:
         return str(error.format_message())
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return (
+            f"out of memory ({str(error) or 'MemoryError'}); use a smaller problem or more memory"
+        )
     if isinstance(error, ValueError | TypeError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error}"

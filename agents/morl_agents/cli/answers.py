@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import morl_envs as me
-from morl_agents.cli import options, quality
+from morl_agents.cli import advice, options, quality
 from morl_agents.cli.fronts import cost_of
 from morl_agents.cli.options import Many
 from morl_agents.cli.output import Answer, named, return_line, text_of
@@ -58,7 +58,24 @@ def by_preference(run: "Run", weights: Weights) -> Answer:
     if run.agent is not None:
         bounds, claims = quality.of_preference(run, w, best.policy)
         facts, lines = facts | bounds, lines + claims
-    return policy_answer(run, best.policy, facts, lines)
+    plan = policy_answer(run, best.policy, facts, lines)
+    return plan if run.log is None else _after_advice(run, weights, plan)
+
+
+def _after_advice(run: "Run", weights: Weights, plan: Answer) -> Answer:
+    """On a log the cautious advice comes first, and the plan is shown beside it."""
+    advised = advice.advise(run, weights.given.tolist())
+    assert advised is not None
+    heading = "The plan on the logged frequencies, which favours actions that were lucky:"
+    lines = [*advised.lines, "", heading, *(f"  {line}" for line in plan.lines)]
+    (*place, _), *rows = plan.table
+    actions = {
+        str(state): action if reason.startswith("change") else "as logged"
+        for state, action, *_, reason in advised.table[1:]
+    }
+    shown = [[*where, actions.get(where[-1], "none"), action] for *where, action in rows]
+    table = [[*place, "advice", "plan"], *shown] if advised.table else None
+    return Answer(plan.facts | advised.facts, lines, plan.table, table)
 
 
 def within_limits(

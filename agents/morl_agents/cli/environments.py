@@ -60,7 +60,6 @@ def make_env(name: str, env_args: Mapping[str, str], horizon: int | None) -> Any
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if name not in SUITE:
         import mo_gymnasium  # noqa: F401
-    from morl_envs.wrappers.declarations import name_objectives
 
     arguments = {key: options.literal(value) for key, value in env_args.items()}
     if ":" in name and str(Path.cwd()) not in sys.path:
@@ -70,15 +69,13 @@ def make_env(name: str, env_args: Mapping[str, str], horizon: int | None) -> Any
         if name.startswith("morl_envs/"):
             arguments.setdefault("horizon", horizon)
     try:
-        env: Any = gym.make(name, **{"disable_env_checker": True} | arguments)
+        return gym.make(name, **{"disable_env_checker": True} | arguments)
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
         ours = id_of(name.partition("-")[0])
         cure = f"Did you mean {ours}?" if ours in SUITE else "See morl list, or use module:id"
         raise ValueError(f"unknown environment {name!r}: {error} {cure}") from None
     except TypeError as error:
         raise TypeError(str(error).partition(" was raised from the environment")[0]) from error
-    name_objectives(env)
-    return env
 
 
 def action_names(env: gym.Env[Any, Any]) -> list[str]:

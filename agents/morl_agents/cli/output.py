@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
 MOST_ROWS = 64
+# The library's messages give their cures in Python.
+_CURES = {
+    "use model.replace(horizon=...)": "make the run with --horizon",
+    "criterion='ser'": "--criterion ser",
+    "raise max_states": "raise --max-states",
+}
 
 
 class Answer(NamedTuple):
@@ -21,6 +27,8 @@ class Answer(NamedTuple):
     facts: dict[str, Any]
     lines: list[str]
     table: list[list[Any]]
+    shown: list[list[Any]] | None = None
+    """The table for people, where it differs."""
 
 
 def table_lines(rows: Sequence[Sequence[Any]], *, left: bool = False) -> list[str]:
@@ -49,7 +57,8 @@ def named(run: "Run", values: Any) -> str:
 
 
 def return_line(run: "Run", returns: Any) -> str:
-    return f"{'Expected' if run.agent is None else 'Estimated'} return: {named(run, returns)}"
+    kind = "Expected" if run.agent is None else "Optimistic" if run.log else "Estimated"
+    return f"{kind} return: {named(run, returns)}"
 
 
 def term_lines(run: "Run") -> list[str]:
@@ -69,6 +78,8 @@ def term_facts(run: "Run") -> dict[str, Any]:
 
 def with_flags(text: str) -> str:
     """The library's "the columns option" is `--columns` here."""
+    for python, flag in _CURES.items():
+        text = text.replace(python, flag)
     names = "bands|columns|decimal|encoding|objectives|period|rewards|sheet|start|state"
     pattern = rf"the ({names}|terminal_states) option"
     return re.sub(pattern, lambda match: "--" + match[1].replace("_", "-"), text)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from morl_agents.cli import answers, choices, options, output, policies
+from morl_agents.cli import answers, choices, options, output, policies, scores
 from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.waiting import wait_for
 from morl_agents.runs.notes import RESULT_FILES, UNFINISHED_NOTES
@@ -73,7 +73,7 @@ def query(
 
     def find_answer() -> output.Answer:
         if scoring:
-            return choices.score(run, policy or [], always or [], weights)
+            return scores.score(run, policy or [], always or [], weights)
         if weights is not None:
             return answers.by_preference(run, weights)
         if utility is not None:
@@ -110,6 +110,7 @@ def _print(run: "Run", answer: output.Answer, out: Path | None, as_json: bool) -
             facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
         output.print_json(facts)
         return
-    table = ["", *policies.policy_lines(run, answer.table)] if answer.table else []
-    written = [] if out is None else [f"Wrote the policy to {out}"]
+    table = ["", *policies.policy_lines(run, answer.shown or answer.table)] if answer.table else []
+    what = "the plan, and not the advice (morl apply writes that)," if run.log else "the policy"
+    written = [] if out is None else [f"Wrote {what} to {out}"]
     print(*answer.lines, *table, "", *output.term_lines(run), *written, sep="\n")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from morl_agents.cli import output, quality
+from morl_agents.cli import advice, output, quality
 from morl_agents.cli.fronts import front_heading, front_lines, increments
 from morl_agents.cli.output import named, text_of
 from morl_agents.cli.waiting import wait_for
@@ -37,7 +37,7 @@ def _facts(run: "Run") -> dict[str, Any]:
         facts |= {"steps": run.agent.steps} | quality.facts(run)
     if run.logged_returns is not None:
         facts["logged_returns"] = run.logged_returns
-    return facts
+    return facts | advice.lead(run)[0]
 
 
 def _lines(run: "Run") -> list[str]:
@@ -45,8 +45,13 @@ def _lines(run: "Run") -> list[str]:
     ends = f" ({model.terminal.sum():,} terminal)" * bool(model.terminal.any())
     samples = "" if agent is None else f", {agent.steps:,} samples"
     size = f"{model.n_states:,} states{ends}, {model.n_actions:,} actions{samples}"
-    heading = front_heading(run.front) + ("" if agent is None else ", as estimated")
-    lines = [f"{text_of(run.title)}: {size}", "", f"{heading}:", "", *front_lines(run.front), ""]
+    lines, heading = [f"{text_of(run.title)}: {size}", ""], front_heading(run.front)
+    if run.log:
+        lines += [*advice.lead(run)[1], ""]
+        heading += ", planned on the logged frequencies and so optimistic"
+    elif agent is not None:
+        heading += ", as estimated"
+    lines += [f"{heading}:", "", *front_lines(run.front), ""]
     if run.logged_returns is not None:
         lines.append(f"The logged behaviour earns {named(run, run.logged_returns)}.")
     if agent is not None:

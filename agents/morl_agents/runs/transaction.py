@@ -65,7 +65,7 @@ class Files:
             self._backup.rename(self._draft / "old")
             shutil.rmtree(self._draft, ignore_errors=True)
         for file in (self._folder / name for name in self._names):
-            for draft in file.parent.glob(f".{file.name}.????????.tmp"):
+            for draft in file.parent.glob(f".{file.name}.*.tmp"):
                 draft.unlink(missing_ok=True)
 
     def _put(self, source: Path, name: str) -> None:

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.run import Run
 
@@ -50,7 +51,10 @@ def test_every_result_says_what_it_is_for_and_why(morl):
 @pytest.mark.parametrize(
     "line",
     [
+        "train FrozenLake-v1 --samples 2",
+        "train morl_envs/RiverSwim-v0 --agent ucbvi --episodes 2",
         "solve morl_envs/RiverSwim-v0",
+        "fit EXAMPLES/pump-log.csv",
     ],
 )
 def test_a_run_remembers_where_its_terms_came_from(morl, line):
@@ -126,6 +130,20 @@ def test_a_written_policy_scores_what_it_promised(morl, command):
     morl(f"{command} --out run")
     promised = morl("query run --maximize output --at-most cost=15 --out mix.csv --json")["returns"]
     np.testing.assert_allclose(morl("query run --policy mix.csv --json")["returns"], promised)
+
+
+def test_a_log_leads_with_advice_and_keeps_its_plan(morl):
+    fitted = morl("fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost --out run")
+    asked = morl("query run --preference 2,1 --out plan.csv")
+    assert fitted.index("Advice") < fitted.index("optimistic")
+    assert asked.startswith("Advice, for weights of output 2, cost 1")
+    assert "and not the advice" in asked
+    answer, agent = morl("query run --preference 2,1 --json"), ma.load("run/agent.npz")
+    assert answer["advice"]["gain"] == agent.recommend([2, 1]).gain
+    assert answer["returns"] == me.solve(agent.model(), [2, 1]).returns.tolist()
+    (scored,) = morl("query run --always run --preference 2,1 --json")["scores"]
+    assert "never logged" in morl.notes
+    assert scored["interval"][0] < scored["gain"] < scored["interval"][1]
 
 
 def test_a_pareto_front_has_the_points_that_weights_miss(morl, care):
