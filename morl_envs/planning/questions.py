@@ -121,7 +121,7 @@ def _closest_call(points: Floats, vertices: Floats) -> tuple[int, int]:
     if not len(rivals):
         return leader, -1
     leads = leads[rivals]
-    spread = np.linalg.norm(leads @ np.linalg.qr(vertices - centre, mode="r").T, axis=1)
+    spread = np.sqrt(((leads @ np.cov(vertices.T)) * leads).sum(axis=1).clip(_TIE**2))
     return leader, int(rivals[(leads @ centre / spread).argmax()])
 
 

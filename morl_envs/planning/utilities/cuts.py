@@ -8,7 +8,7 @@ from morl_envs._support.arrays import Floats
 from morl_envs.planning.fronts.corners import natural_scale, on_simplex
 from morl_envs.planning.utilities.named import Utility
 
-_STEP = 1e-7
+_STEPS = np.geomspace(1e-9, 1e-2, 8)
 _JITTER = 1e-5
 _CHORDS = 2_000
 
@@ -29,7 +29,7 @@ class Tangents:
     ) -> None:
         self._utility, self._signs, self._rng = utility, signs, rng
         self._ideal, self._nadir = extremes.diagonal(), (extremes * signs).min(axis=0) * signs
-        self._steps = np.diag(_STEP * natural_scale(extremes) * signs)
+        self._steps = _STEPS[:, None, None] * np.diag(natural_scale(extremes) * signs)
 
     def near(self, point: Floats) -> Cut | None:
         """A cut that nearly touches the utility at `point`, unless it is not finite around there.
@@ -44,16 +44,19 @@ class Tangents:
         inside = self._nadir + self._rng.uniform(0.2, 0.8, d) * (self._ideal - self._nadir)
         point = point + _JITTER * (inside - point)
         better, worse = point + self._steps, point - self._steps
-        values = self._utility.anywhere(np.vstack([point, better, worse]))
+        values = self._utility.anywhere(np.vstack([point, *better, *worse]))
+        here, (at_better, at_worse) = values[0], values[1:].reshape(2, len(_STEPS), d)
         room = np.maximum((self._ideal - point) * signs, 0.0)
-        with np.errstate(invalid="ignore"):
-            ahead = (values[1 : d + 1] - values[0]) / np.abs(better.diagonal() - point)
-            behind = (values[0] - values[d + 1 :]) / np.abs(worse.diagonal() - point)
-            slack = float(np.where(room > 0, np.abs(behind - ahead) * room, 0.0).sum())
-        slack += np.finfo(float).eps * abs(values[0]) * d / _STEP
-        if not np.isfinite([slack, *ahead]).all():
+        with np.errstate(all="ignore"):
+            ahead = (at_better - here) / np.abs(better.diagonal(0, 1, 2) - point)
+            behind = (here - at_worse) / np.abs(worse.diagonal(0, 1, 2) - point)
+            slacks = np.where(room > 0, np.abs(behind - ahead) * room, 0.0).sum(axis=1)
+            slacks += np.finfo(float).eps * (abs(here) + np.abs(ahead * point).sum(1)) * d / _STEPS
+        if not np.isfinite(slacks).any():
             return None
-        return Cut(float(values[0] - (ahead * signs) @ point + slack), ahead * signs, slack)
+        # Short steps suffer from rounding and long ones from curvature, so take the best.
+        slope, slack = ahead[np.nanargmin(slacks)] * signs, float(np.nanmin(slacks))
+        return Cut(float(here - slope @ point + slack), slope, slack)
 
 
 def looks_concave(

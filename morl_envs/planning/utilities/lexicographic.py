@@ -51,13 +51,20 @@ def _levels(model: MOMDP, thresholds: Any) -> dict[int, float | None]:
     return levels | {i: None for i in range(model.n_objectives) if i not in levels}
 
 
-def _most(model: MOMDP, objective: int, floors: dict[int, float]) -> Mixture:
+def _most(model: MOMDP, objective: int, floors: dict[int, float], slack: float = 0.0) -> Mixture:
     """The best of one objective, with the others no worse than their floors."""
-    rises = model.signs[objective] > 0
-    return solve_constrained(
-        model,
-        objective if rises else None,
-        minimize=None if rises else objective,
-        at_least={i: level for i, level in floors.items() if model.signs[i] > 0},
-        at_most={i: level for i, level in floors.items() if model.signs[i] < 0},
-    )
+    signs = model.signs
+    limits = {i: level - signs[i] * slack * abs(level) for i, level in floors.items()}
+    try:
+        return solve_constrained(
+            model,
+            objective if signs[objective] > 0 else None,
+            minimize=objective if signs[objective] < 0 else None,
+            at_least={i: level for i, level in limits.items() if signs[i] > 0},
+            at_most={i: level for i, level in limits.items() if signs[i] < 0},
+        )
+    except ValueError as error:
+        if slack or isinstance(error, InfiniteReturnError):
+            raise
+        # The floors were reached before, so only rounding can stand in the way.
+        return _most(model, objective, floors, slack=1e-8)

@@ -25,6 +25,7 @@ from morl_envs.planning.utilities.cuts import Cut, Tangents, looks_concave, rand
 from morl_envs.planning.utilities.named import Utility
 
 _MOST_ROUNDS = 300
+_PATIENCE = 20
 _MOST_MOVES = 100
 _CUTS_AN_OBJECTIVE = 30
 _SHARES = np.unique(np.concatenate([np.linspace(0, 1, 33), 0.7 ** np.arange(60)]))
@@ -92,6 +93,7 @@ class _Search:
     def play(self) -> float:
         """Solve the game between policies and cuts, and give the upper bound that was proven."""
         upper, places = np.inf, [self.best, self.points.mean(axis=0), *self.points[:8]]
+        gaps: list[float] = []
         for _ in range(_MOST_ROUNDS):
             self.cuts += [cut for cut in map(self.tangents.near, places) if cut is not None]
             if not self.cuts or self.value == -np.inf:
@@ -108,7 +110,9 @@ class _Search:
 
             line = (1 - _SHARES[:, None]) * start + _SHARES[:, None] * goal
             line = line[np.isfinite(self.consider(line))]
-            if upper - self.value <= 1e-11 * unit + 1.5 * on_cuts @ slacks:
+            gaps.append(upper - self.value)
+            stalled = len(gaps) > _PATIENCE and gaps[-1] > 0.99 * gaps[-_PATIENCE]
+            if stalled or gaps[-1] <= 1e-11 * unit + 1.5 * on_cuts @ slacks:
                 self.refuted = upper < self.value - 1e-7 * (unit + abs(self.value))
                 break
             places = [line[-1], (line[-1] + 3 * self.best) / 4, self.best]
@@ -153,7 +157,10 @@ class _Search:
         search.policies += policies
         search.points += list(points)
         floors = [Limit(i, int(model.signs[i]), level) for i, level in enumerate(self.best)]
-        answer = search.optimum(model.signs / self.scale, floors)
+        try:
+            answer = search.optimum(model.signs / self.scale, floors)
+        except ValueError:  # The solver cannot tell `best` from the frontier, so it is on it.
+            answer = None
         if answer is not None:
             gain = ((answer.returns - self.best) * model.signs / self.scale).max()
             loss = self.value - float(self.utility(answer.returns[None])[0])

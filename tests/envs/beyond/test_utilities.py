@@ -89,7 +89,7 @@ CONCAVE = {
     "logarithms": lambda v: np.log(v).sum(axis=-1),
     "roots": lambda v: np.sqrt(v) @ [1, 2],
     "kinked": lambda v: np.minimum(2 * v[..., 0], v[..., 0] + 3) + np.minimum(v[..., 1], 6),
-    "linear": lambda v: v @ [0.3, 0.7],
+    "far from zero": lambda v: 1e4 + v @ [0.3, 0.7],
     "nash": lambda v: np.sqrt(v.prod(axis=-1)),
     "gini": lambda v: np.sort(v) @ [2 / 3, 1 / 3],
 }
