@@ -38,7 +38,7 @@ def pareto_front(model: MOMDP, epsilon: float = 0.0, *, max_points: int | None =
         epsilon: the gap to prove, in the rewards' own units: for any policy, some listed one is
             at most this much worse in every objective. 0 asks for the exact front.
         max_points: the most vectors to keep for any state; by default 10,000, or 2,000 with more
-            than four objectives. The work is limited in proportion, by default to about 20 seconds.
+            than four objectives. The work is limited in proportion.
 
     Returns:
         A `Front` of `MemoryPolicy`, with exact returns and a proven `gap`.

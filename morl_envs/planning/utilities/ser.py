@@ -128,7 +128,7 @@ class _Search:
         for weights in mixtures[np.argsort(-self.consider(mixtures @ self.points))[:3]]:
             value = np.nan
             for _ in range(_MOST_MOVES):
-                here = weights @ self.points
+                here = weights @ self.points[: len(weights)]
                 if (cut := self.tangents.near(here)) is not None and cut.slope.any():
                     with contextlib.suppress(InfiniteReturnError):
                         self.plan(cut.slope[None])

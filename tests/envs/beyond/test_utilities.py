@@ -154,6 +154,13 @@ def test_a_utility_that_is_not_concave_gets_no_gap(utility):
     assert best.value == pytest.approx(best_on_the_hull(model, utility))
 
 
+def test_the_local_search_finds_the_policies_that_it_needs():
+    model = random_model(0, S=8, d=6)
+    with pytest.warns(me.NotConcaveWarning):
+        product = me.solve_utility(model, lambda v: v.prod(axis=-1))
+    assert product.value == pytest.approx(me.solve_utility(model, "nash").value ** 6, rel=1e-4)
+
+
 @pytest.mark.parametrize("criterion", ["ser", "esr"])
 @pytest.mark.parametrize(
     ("function", "cause"),
