@@ -1,12 +1,12 @@
 """Deterministic policies whose action depends on what has happened so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Floats, Ints, offsets_of
 from morl_envs._support.text import label_text
 from morl_envs.model.momdp import MOMDP
 
@@ -23,6 +23,22 @@ class Controller(NamedTuple):
     memory: Floats
     offsets: Ints
     children: Ints
+
+    @classmethod
+    def of(
+        cls, step: int, states: Ints, actions: Ints, memory: Floats, lengths: Ints, children: Ints
+    ) -> Self:
+        """Nodes of one step, where node i has the next `lengths[i]` of `children`."""
+        steps = np.full(len(states), step, np.int32)
+        states, actions, children = (x.astype(np.int32) for x in (states, actions, children))
+        return cls(steps, states, actions, memory, offsets_of(lengths), children)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The nodes of all parts in turn. Their children must be numbered that way already."""
+        step, state, action, memory, _, children = map(np.concatenate, zip(*parts, strict=True))
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return cls(step, state, action, memory, offsets_of(lengths), children)
 
     def following(self, node: int) -> Ints:
         return self.children[self.offsets[node] : self.offsets[node + 1]]

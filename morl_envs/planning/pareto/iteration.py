@@ -45,6 +45,7 @@ class SetIteration:
         self.nodes, self.graph, self.model = nodes, nodes.graph, nodes.graph.model
         self.cell, self.noise, self.max_points, self.max_work = cell, noise, max_points, max_work
         self.work = 0.0
+        # What the grid may have cost each pair and each state in its latest backup.
         self.pair_loss = np.zeros(self.model.playable.size)
         self.state_loss = np.zeros(self.model.n_states)
         self.nothing = Sets(np.zeros((0, len(noise))), np.zeros(0, int), np.zeros((0, 1), int))
@@ -77,9 +78,10 @@ class SetIteration:
         (states,), n_states = self.graph.layers, self.model.n_states
         by_policy = tails.points.reshape(-1, max(len(states), 1), len(self.noise))
         gaps = np.zeros(n_states)
-        if len(states):
+        if len(states):  # No policy beats the best tail for each objective alone.
             gaps[states] = (by_policy.max(axis=0) - by_policy).max(axis=2).min(axis=0)
         values, active, tail_gap = tails.by_owner(), states, gaps.max()
+        # Further sweeps can gain no more than the discounted `tail_gap`.
         while len(active) and tail_gap >= self.cell / 4:
             known, again = self.nodes.count, np.isin(values.owner, active)
             better = self._backup(0, active, values, values.take(again))
@@ -92,7 +94,7 @@ class SetIteration:
             touched = (self.graph.successors @ changed)[:-1].reshape(n_states, -1)
             active = states[touched[states].any(axis=1)]
             self._charge((len(values.owner) + self.graph.successors.nnz) / 5)
-        if not len(active):
+        if not len(active):  # The sets have come to rest, but the bound may still fall.
             if not (self.pair_loss.any() or self.state_loss.any()):
                 return values, np.zeros(n_states)
             for _ in range(min(_GAP_SWEEPS, 10**8 // (1 + self.graph.successors.nnz))):
@@ -104,19 +106,14 @@ class SetIteration:
     def _backup(self, step: int, states: Ints, onward: Sets, old: Sets) -> Sets:
         """The sets of `states` from those of their successors. `old` vectors win ties."""
         model, pairs = self.model, self.graph.pairs_of(states)
-        # The last row of the matrix is empty, as every row is in effect at the horizon.
-        rows = self.graph.successors[
-            pairs if step + 1 != model.horizon else np.full_like(pairs, -1)
-        ]
+        rows = self.graph.rows(step, pairs)
         rows.data = model.gamma * rows.data
         owners = pairs // model.n_actions
         sums, self.pair_loss[pairs] = self._expectations(
             self.graph.rewards(step, pairs), rows, onward, owners
         )
-        points, groups = (
-            np.vstack([old.points, sums.points]),
-            np.append(old.owner, owners[sums.owner]),
-        )
+        points = np.vstack([old.points, sums.points])
+        groups = np.append(old.owner, owners[sums.owner])
         keep, rounded = self._prune(points, groups, len(old.owner))
         self.state_loss[states] = 0.0
         self.state_loss[rounded] = self.cell
@@ -140,11 +137,8 @@ class SetIteration:
         zero = Sets(np.zeros((1, len(self.noise))), np.array([n_states]), np.array([[NO_NODE]]))
         onward = joined(onward, zero)
         successors, weights = np.append(rows.indices, n_states), np.append(rows.data, 0.0)
-        sizes, lengths, loss = (
-            np.bincount(onward.owner),
-            np.diff(rows.indptr),
-            np.zeros(len(rewards)),
-        )
+        sizes, lengths = np.bincount(onward.owner), np.diff(rows.indptr)
+        loss = np.zeros(len(rewards))
 
         def pruned(sets: Sets) -> Sets:
             keep, rounded = self._prune(sets.points, sets.owner)

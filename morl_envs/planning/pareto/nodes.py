@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints, offsets_of, row_of_each
+from morl_envs._support.arrays import Floats, Ints, row_of_each
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import state_returns
 from morl_envs.planning.memory_policy import Controller
@@ -34,6 +34,10 @@ class Graph:
         table: Floats = self._rewards[min(step, len(self._rewards) - 1)]
         return table[pairs] * self.model.signs
 
+    def rows(self, step: int, pairs: Ints) -> Any:
+        """The pairs' successors. At the horizon there are none, as in the matrix's last row."""
+        return self.successors[np.full_like(pairs, -1) if step + 1 == self.model.horizon else pairs]
+
     def pairs_of(self, states: Ints) -> Ints:
         row, action = np.nonzero(self.usable[states])
         pairs: Ints = states[row] * self.model.n_actions + action
@@ -55,15 +59,15 @@ class Graph:
 class Nodes:
     """Blocks of nodes, numbered in the order that they were added."""
 
-    def __init__(self, graph: Graph, blocks: Sequence[tuple[Any, ...]] = ()) -> None:
+    def __init__(self, graph: Graph, blocks: Sequence[Controller] = ()) -> None:
         self.graph, self.blocks = graph, list(blocks)
-        self.count = sum(len(block[0]) for block in blocks)
+        self.count = sum(len(block.state) for block in blocks)
 
     def add(self, step: int, pairs: Ints, points: Floats, lengths: Ints, children: Ints) -> Ints:
         """Add a node for each pair, with its signed return and its children, and number them."""
         states, actions = np.divmod(pairs, self.graph.model.n_actions)
-        columns = np.full(len(pairs), step), states, actions, lengths, children
-        self.blocks.append((points, *(column.astype(np.int32) for column in columns)))
+        returns = points * self.graph.model.signs + 0.0
+        self.blocks.append(Controller.of(step, states, actions, returns, lengths, children))
         self.count += len(pairs)
         return np.arange(self.count - len(pairs), self.count)
 
@@ -79,7 +83,7 @@ class Nodes:
             actions = tables[:, step, states] if model.horizon else tables[:, states]
             pairs = (states * model.n_actions + actions).ravel()
             policy = np.repeat(np.arange(k), len(states))
-            rows = graph.successors[pairs if step + 1 != model.horizon else np.full_like(pairs, -1)]
+            rows = graph.rows(step, pairs)
             row = row_of_each(rows.indptr)
             if model.horizon:
                 points = graph.rewards(step, pairs)
@@ -94,10 +98,3 @@ class Nodes:
             numbers[:, states] = added.reshape(k, -1)
             values[:, states] = points.reshape(k, len(states), model.n_objectives)
         return Sets(points, np.tile(states, k), added[:, None])
-
-    def controller(self) -> Controller:
-        points, steps, states, actions, lengths, children = map(
-            np.concatenate, zip(*self.blocks, strict=True)
-        )
-        memory = points * self.graph.model.signs + 0.0
-        return Controller(steps, states, actions, memory, offsets_of(lengths), children)

@@ -14,7 +14,7 @@ from morl_envs.planning.fronts.corners import best_points, corners_of
 from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.fronts.support import supporting_weights
-from morl_envs.planning.memory_policy import MemoryPolicy
+from morl_envs.planning.memory_policy import Controller, MemoryPolicy
 from morl_envs.planning.pareto.hull_gap import hull_gap
 from morl_envs.planning.pareto.iteration import OutOfRoom, SetIteration
 from morl_envs.planning.pareto.nodes import Graph, Nodes
@@ -126,7 +126,7 @@ def _from_the_start(graph: Graph, tables: Sets, count: int) -> Sets:
 
 
 def _front(nodes: Nodes, found: Sets, noise: Floats, gap: float, complete: bool) -> Front:
-    model, controller = nodes.graph.model, nodes.controller()
+    model, controller = nodes.graph.model, Controller.joined(nodes.blocks)
     # Two grids, since points that differ by rounding may lie either side of a line of one.
     for cell in (noise, 7.3 * noise):
         found = found.take(undominated(found.points, found.owner, cell))

@@ -10,6 +10,7 @@ from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.memory_policy import Controller, MemoryPolicy
+from morl_envs.planning.solving import planner_for
 from morl_envs.planning.utilities.named import Utility
 
 MAX_OUTCOMES = 20_000_000
@@ -46,9 +47,7 @@ def solve_esr(
     layers = _unfold(model, utility, starts, max_outcomes)
 
     # Among equally good actions, take the one with the most of all objectives together.
-    ties = model.signs / np.maximum(
-        np.abs(model.rewards).reshape(-1, model.n_objectives).max(0), 1e-300
-    )
+    ties = planner_for(model).problem.tie_weights
     values, returns = np.zeros(0), np.zeros((0, model.n_objectives))
     firsts = offsets_of(np.array([len(layer.states) for layer in layers], int))
     blocks = []
@@ -60,26 +59,15 @@ def solve_esr(
         rewards = (model.rewards[step] if model.rewards.ndim == 4 else model.rewards)[layer.states]
         q_returns = rewards + model.gamma * (layer.onward @ returns).reshape(rewards.shape)
         actions = np.where(tied, q_returns @ ties, -np.inf).argmax(axis=1)
-        returns, taken = (
-            q_returns[np.arange(n), actions],
-            layer.onward[np.arange(n) * model.n_actions + actions],
-        )
-        columns = (
-            np.full(n, step),
-            layer.states,
-            actions,
-            np.diff(taken.indptr),
-            taken.indices + firsts[step + 1],
-        )
-        blocks.append((layer.so_far, *(column.astype(np.int32) for column in columns)))
+        returns = q_returns[np.arange(n), actions]
+        taken = layer.onward[np.arange(n) * model.n_actions + actions]
+        lengths, children = np.diff(taken.indptr), firsts[step + 1] + taken.indices
+        blocks.append(Controller.of(step, layer.states, actions, layer.so_far, lengths, children))
 
     value = float(model.initial[starts] @ values)
     if (over_at_once := model.initial[model.terminal].sum()) > 0:
         value += over_at_once * float(utility(np.zeros((1, model.n_objectives)))[0])
-    so_far, steps, states, actions, lengths, children = map(
-        np.concatenate, zip(*blocks[::-1], strict=True)
-    )
-    controller = Controller(steps, states, actions, so_far, offsets_of(lengths), children)
+    controller = Controller.joined(blocks[::-1])
     policy = MemoryPolicy(model, "return so far", controller, np.arange(len(starts)))
     return value, model.initial[starts] @ returns, policy
 
@@ -109,14 +97,11 @@ def _unfold(model: MOMDP, utility: Utility, starts: Ints, max_outcomes: int) -> 
             table, index = model.rewards.reshape(-1, model.playable.size, d), pairs[row]
         else:
             table, index = outcomes.reward.reshape(-1, len(outcomes.probability), d), entry
-        after = (
-            so_far[row // n_actions] + model.gamma**step * table[min(step, len(table) - 1)][index]
-        )
+        rewards = table[min(step, len(table) - 1)][index]
+        after = so_far[row // n_actions] + model.gamma**step * rewards
 
-        ends, chance = (
-            outcomes.terminated[entry] | (step + 1 == model.horizon),
-            outcomes.probability[entry],
-        )
+        chance = outcomes.probability[entry]
+        ends = outcomes.terminated[entry] | (step + 1 == model.horizon)
         earned = chance[ends] * utility(after[ends]) if ends.any() else np.zeros(0)
         reached, after = outcomes.next_state[entry[~ends]].astype(np.int64), after[~ends]
         first, node = _distinct(reached, after)
