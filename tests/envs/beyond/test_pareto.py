@@ -38,7 +38,7 @@ def test_concave_treasure_from_a_learned_model(gamma, horizon):
 def test_concave_treasure_by_reset_and_step():
     env = mo_gym.make("deep-sea-treasure-concave-v0")
     agent = ma.PreferenceFreeExplorer(env, gamma=1, seed=0).learn(steps=4000)
-    assert np.array_equal(me.pareto_front(agent.model()).returns, TREASURES)
+    assert np.array_equal(agent.pareto_front().returns, TREASURES)
 
 
 @pytest.mark.parametrize("seed", range(16))

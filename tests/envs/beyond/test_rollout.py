@@ -75,6 +75,7 @@ def test_learned_policies_play_on_the_environments_own_spaces(make):
     best = me.solve(agent.model(), w).returns
     assert np.allclose(me.rollout(env, agent, preference=w), best)
     assert np.allclose(me.rollout(env, agent.policy(w)), best)
+    assert np.allclose(me.rollout(env, agent.certificate(deterministic=True).policy(w)), best)
     assert np.allclose(
         me.rollout(env, pickle.loads(pickle.dumps(front.policies[-1]))), front.returns[-1]
     )
@@ -106,7 +107,11 @@ def test_an_agent_fitted_to_a_log_plays_by_its_labels():
     log |= {"next_state": [*"bba"], "gain": [1, 2, 0], "terminated": [0, 1, 1]}
     agent = ma.fit(log, gamma=0.5)
     assert me.rollout(env, agent, preference=[1]).tolist() == [[2]]
-    assert me.rollout(env, agent.front().policies[0]).tolist() == [[2]]
+    for policy in (agent.front().policies[0], agent.policy([1]), agent.pareto_front().policies[0]):
+        assert me.rollout(env, policy).tolist() == [[2]]
+    assert {*me.rollout(env, agent.recommend([1]), 30, seed=0)[:, 0]} == {0, 2}
+    named = me.read_policy({"a": "go", "b": "stop"}, agent.model())
+    assert me.rollout(env, named).tolist() == [[2]]
 
 
 def test_tables_are_still_plain_arrays():
