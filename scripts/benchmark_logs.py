@@ -54,13 +54,13 @@ def write_log(path: Path, rows: int) -> None:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds to read, fit and plan once, and the whole process's peak gigabytes."""
+    """CPU seconds to read, fit and plan once, and the whole process's peak gigabytes."""
     # Imports and compiling take the same time for any log, so they are done beforehand.
     tiny = {"state": ["a"] * 10, "action": ["b"] * 10, "next_state": ["a"] * 10, "x": [1.0] * 10}
     ma.fit(tiny).act("a", [1])
-    began = time.perf_counter()
+    began = time.process_time()
     ma.fit(path, gamma=0.95, minimize=["cost"]).act("machine state 0", [0.5, 0.5])
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 

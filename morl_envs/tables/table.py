@@ -116,24 +116,17 @@ class Table:
 
     def start(self, start: Any) -> Start:
         """Where episodes start: by the `initial` column, or else `start`, or else the first row."""
-        weights = self.declared_start(start)
-        if weights is None:
-            return Start(np.eye(1, len(self.states), self.state[0])[0], FIRST_ROW)
-        if self.initial is None or np.isnan(self.initial).all():
-            return Start(weights, "the start option")
-        return Start(weights, f"column {quoted(self.headers['initial'])}")
-
-    def declared_start(self, start: Any) -> Floats | None:
-        """The start distribution of the `initial` column, or else of `start`, or else None."""
         weights = self._initial_weights()
+        if weights is None and start is None:
+            return Start(np.eye(1, len(self.states), self.state[0])[0], FIRST_ROW)
         if weights is None:
-            return None if start is None else self._start_weights(start)
+            return Start(self._start_weights(start), "the start option")
+        column = f"column {quoted(self.headers['initial'])}"
         if start is not None:
             self.notices.append(
-                f"{self.name}: start is not used, because column "
-                f"{quoted(self.headers['initial'])} says where episodes begin"
+                f"{self.name}: start is not used, because {column} says where episodes begin"
             )
-        return weights
+        return Start(weights, column)
 
     def _initial_weights(self) -> Floats | None:
         if self.initial is None or np.isnan(self.initial).all():
