@@ -102,6 +102,30 @@ class Run:
             return reason
 
     @cached_property
+    def assuming_observed(self) -> "ma.Certificate | None":
+        """The certificate that takes steps with no random draw as exact, if it differs."""
+        if self.agent is None or self.log:
+            return None
+        parts = {*self.agent.assumptions.deterministic, "observed"}
+        try:
+            certificate = self.agent.certificate(self.notes.delta, deterministic=parts)
+        except ValueError:  # `certificate` has the reason.
+            return None
+        return certificate if certificate.observed else None
+
+    @cached_property
+    def observed_certificate(self) -> "ma.Certificate | None":
+        """`assuming_observed`, where its gap is the tighter one."""
+        plain, observed = self.certificate, self.assuming_observed
+        to_beat = np.inf if plain is None or isinstance(plain, ValueError) else plain.gap
+        return observed if observed is not None and observed.gap < to_beat else None
+
+    @cached_property
+    def estimated_loss(self) -> float | None:
+        """An estimate, and no bound, of what the worst preference loses."""
+        return None if self.agent is None else float(self.agent.estimated_loss())
+
+    @cached_property
     def logged_returns(self) -> Floats | None:
         try:
             return self.log.logged_returns() if self.log else None
@@ -128,7 +152,7 @@ class Run:
     @cached_property
     def picture(self) -> bytes:
         """The front as a PNG file."""
-        certificate = self.certificate
+        certificate = self.observed_certificate or self.certificate
         logged, interval = self.logged_returns, None
         if (
             isinstance(certificate, ma.Certificate)

@@ -53,7 +53,10 @@ def test_every_result_says_what_it_is_for_and_why(morl):
     [
         "train FrozenLake-v1 --samples 2",
         "train morl_envs/RiverSwim-v0 --agent ucbvi --episodes 2",
+        "train FrozenLake-v1 --samples 2",
+        "train morl_envs/RiverSwim-v0 --agent ucbvi --episodes 2",
         "solve morl_envs/RiverSwim-v0",
+        "fit EXAMPLES/pump-log.csv",
         "fit EXAMPLES/pump-log.csv",
     ],
 )
