@@ -53,6 +53,18 @@ class DrawWatcher:
         """What `env.reset` returns, and whether it drew. Seeding counts as a draw."""
         return self._watch(lambda: self._env.reset(**options))
 
+    def generators(self) -> list[Any]:
+        """All that can be seen now. The modules `random` and `np.random` stand for their own."""
+        found = [random, np.random, *self._in_code]
+        for layer in self._layers:
+            for value in vars(layer).values():
+                if not (isinstance(value, _NOT_SEARCHED) or id(value) in self._without_generators):
+                    generators, size = self._search([value])
+                    found += generators
+                    if size > _LARGE and not generators and not isinstance(value, gym.Space):
+                        self._without_generators[id(value)] = value
+        return found
+
     def _watch(self, call: Callable[[], Any]) -> tuple[Any, bool]:
         before, inner = self._states(), self._layers[-1]
         spared = isinstance(inner, TabularEnv) and not inner.spares_draws
@@ -66,15 +78,7 @@ class DrawWatcher:
         return result, self._states() != before
 
     def _states(self) -> dict[int, Any]:
-        found = [random, np.random, *self._in_code]
-        for layer in self._layers:
-            for value in vars(layer).values():
-                if not (isinstance(value, _NOT_SEARCHED) or id(value) in self._without_generators):
-                    generators, size = self._search([value])
-                    found += generators
-                    if size > _LARGE and not generators and not isinstance(value, gym.Space):
-                        self._without_generators[id(value)] = value
-        return {id(generator): state_of(generator) for generator in found}
+        return {id(generator): state_of(generator) for generator in self.generators()}
 
     def _search(self, roots: Iterable[Any]) -> tuple[list[Any], int]:
         """The generators that can be reached from `roots`, and the count of objects on the way."""

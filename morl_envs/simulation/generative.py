@@ -17,12 +17,10 @@ from morl_envs.simulation.multinomial import MultinomialSimulator
 from morl_envs.simulation.sandbox import Restore, Sandbox, Save
 from morl_envs.simulation.snapshot_env import SnapshotEnv
 from morl_envs.simulation.stepping import SteppingSimulator
-from morl_envs.wrappers import declarations
+from morl_envs.wrappers import declarations, stack
 from morl_envs.wrappers.tabular_env import TabularEnv
 
 MAX_SAMPLES = 10**13
-# These change neither observations nor rewards.
-_TRANSPARENT = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
 class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
@@ -44,6 +42,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
 
     Raises:
         ValueError: a space is not finite.
+        SimulationError: a standard wrapper makes outcomes depend on the history.
     """
 
     def __init__(
@@ -62,6 +61,8 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError("save and restore go together; give both or neither")
         if max_states is not None:
             max_states = checks.whole_number("max_states", max_states)
+        if check:
+            stack.require_markov(env, tested=True)
         self._states = Index.of_observations(env.observation_space)
         self._actions = Index.of_actions(env.action_space)
         self._last_step = declarations.own_horizon(env)
@@ -76,7 +77,7 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
             self.simulator = MultinomialSimulator(tabular.sampler, rng)
         else:
             restorable = SnapshotEnv(env, Sandbox(env, rng, save, restore))
-            self.simulator = SteppingSimulator(restorable, rng, max_states, check)
+            self.simulator = SteppingSimulator(restorable, rng, max_states, check, self._last_step)
 
     @property
     def steps(self) -> int:
@@ -128,13 +129,14 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         experience = Experience(
             Index(self._states.form), self._actions, len(task.objectives), task.reward_steps
         )
-        self.simulator.fill(experience, samples)
+        with self.simulator.run(task.horizon):
+            self.simulator.fill(experience, samples)
         nothing = np.zeros(len(task.objectives))
         return empirical_model(experience, task.gamma, task.horizon, task.objectives, nothing)
 
 
 def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:
     """The `TabularEnv` inside, if `env` plays exactly its model."""
-    while isinstance(env, gym.Wrapper) and type(env) in (*_TRANSPARENT, GenerativeModel):
-        env = env.env
-    return env if isinstance(env, TabularEnv) and type(env).step is TabularEnv.step else None
+    *wrappers, inner = stack.layers(env)
+    plain = isinstance(inner, TabularEnv) and type(inner).step is TabularEnv.step
+    return inner if plain and all(map(stack.is_transparent, wrappers)) else None

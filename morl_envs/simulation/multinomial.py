@@ -27,6 +27,7 @@ class MultinomialSimulator(Simulator):
     def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
         starts = np.flatnonzero(self._model.initial)
         counts = self._rng.multinomial(max(at_least, _STARTS), self._model.initial[starts])
+        experience.start_drew_nothing |= len(starts) == 1
         experience.add_starts(starts, counts)
 
     def _within_reach(self, experience: Experience) -> Bools:
@@ -36,7 +37,7 @@ class MultinomialSimulator(Simulator):
             self.draw_starts(experience)
         return ~self._model.terminal | (experience.starts > 0)
 
-    def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
+    def _draw(self, experience: Experience, pairs: Ints, counts: Ints) -> None:
         lengths = np.diff(self._model.outcomes.offsets)[pairs]
         # The multinomial takes rows of one length at a time.
         for length in np.unique(lengths):
@@ -44,6 +45,7 @@ class MultinomialSimulator(Simulator):
             for step in range(experience.reward_steps):
                 experience.add(*self._draw_rows(rows, samples, length, step))
                 self.steps += int(samples.sum())
+        experience.add_drew_nothing(*np.divmod(pairs[lengths <= 1], experience.n_actions))
 
     def _draw_rows(self, rows: Ints, n: Ints, length: int, step: int) -> tuple[Transitions, Ints]:
         outcomes, rewards = self._model.outcomes, self._sampler.rewards

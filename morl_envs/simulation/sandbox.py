@@ -21,6 +21,8 @@ from morl_envs._support.errors import SimulationError
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.sampling import ModelSampler
 from morl_envs.simulation.random_streams import RandomStreams
+from morl_envs.wrappers import stack
+from morl_envs.wrappers.tabular_env import TabularEnv
 
 Save = Callable[[Any], Any]
 Restore = Callable[[Any, Any], None]
@@ -33,6 +35,8 @@ _NEVER_COPIED = (
     type, types.FunctionType, types.ModuleType, gym.Env, gym.Space, gym.envs.registration.EnvSpec,
     MOMDP, ModelSampler,
 )  # fmt: skip
+# Wrappers that only record, check or restart episodes, which samples are not.
+_BYPASSED = stack.RENDERERS | {"Autoreset", "PassiveEnvChecker"}
 CURE = "pass save= and restore= to GenerativeModel"
 
 
@@ -57,6 +61,8 @@ class Sandbox:
         self._private = self._private_copies()
         self._set_aside = list(map(list, zip(self.layers, self._private, strict=True)))
         self._tracked: list[tuple[dict[str, Any], str]] = []
+        self._bookkeeping: set[int] = set()
+        """The slots of `_tracked` that belong to wrappers which change no outcome."""
         self._baseline = self._fingerprints()
 
     def swap(self) -> None:
@@ -125,12 +131,12 @@ class Sandbox:
             self._restore(self._env, state)
 
     def differences(self, one: Any, other: Any) -> dict[int, bytes]:
-        """The values, by slot, in which a snapshot differs from another, time limits apart."""
+        """The values, by slot, in which a snapshot differs from another, bookkeeping apart."""
         sides = [side if self._save is None else side[0] for side in (one, other)]
         sides = [self._thaw(side) if type(side) is bytes else side for side in sides]
         found = {}
         for slot, values in enumerate(zip(*sides, strict=True)):
-            if values[0] is values[1] or self._tracked[slot][1] == "_elapsed_steps":
+            if values[0] is values[1] or slot in self._bookkeeping:
                 continue
             mine, theirs = (self._fingerprint(value) for value in values)
             if mine != theirs:
@@ -146,6 +152,8 @@ class Sandbox:
         for layer, name in changed:
             if (layer, name) in self._overlaps:
                 raise SimulationError(f"attribute {name!r} shares memory with another; {CURE}")
+            if isinstance(self.layers[layer], gym.Env) and stack.is_transparent(self.layers[layer]):
+                self._bookkeeping.add(len(self._tracked))
             self._tracked.append((vars(self.layers[layer]), name))
         if changed:
             self._baseline = self._fingerprints()
@@ -168,6 +176,11 @@ class Sandbox:
         for attributes, layer in zip(copies, self.layers, strict=True):
             if not isinstance(layer, gym.Wrapper):
                 attributes["_np_random"] = self._generators[np.random.Generator]
+            elif _is_bypassed(layer):
+                inner = next(x for x in stack.layers(layer) if not _is_bypassed(x))
+                attributes["step"], attributes["reset"] = inner.step, inner.reset
+            if isinstance(layer, TabularEnv):
+                attributes["spares_draws"] = True
         return copies
 
     def _fingerprints(self) -> dict[tuple[int, str], Any]:
@@ -231,6 +244,10 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: Any) -> Any:
         return self._shared[pid]
+
+
+def _is_bypassed(layer: Any) -> bool:
+    return stack.is_transparent(layer) and stack.kind_of(layer) in _BYPASSED
 
 
 def _is_immutable(value: Any) -> bool:

@@ -1,5 +1,7 @@
 """Sampling any environment, by restoring a snapshot of the state and stepping from it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,18 @@ from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
-from morl_envs.simulation.snapshot_env import SnapshotEnv
-from morl_envs.simulation.verification import verify
+from morl_envs.simulation.draws import DrawWatcher, state_of
+from morl_envs.simulation.snapshot_env import OutOfSteps, SnapshotEnv
+from morl_envs.simulation.verification import cost_of_verifying, verify
 
 DEFAULT_MAX_STATES = 20_000
 # Once an observation has left its space, nothing says that the states are finite.
 _DEFAULT_IF_UNBOUNDED = 2_000
 _STARTS = 1_000
+_STEPS_OF_FIRST_PLAY = 60
 # A batch is kept only once no attribute outside the snapshots has changed during it.
-_LARGEST_BATCH = 200_000
+_LARGEST_BATCH = 50_000
+_SMALL_BATCH = 100
 _SEARCH_SAMPLES = 64
 # How often each (key, action, step, next key, terminated, packed reward) was drawn.
 _Tally = dict[tuple[Any, ...], int]
@@ -28,17 +33,41 @@ class SteppingSimulator(Simulator):
     default_budget = 5 * 10**6
 
     def __init__(
-        self, env: SnapshotEnv, rng: np.random.Generator, max_states: int | None, check: bool
+        self,
+        env: SnapshotEnv,
+        rng: np.random.Generator,
+        max_states: int | None,
+        check: bool,
+        horizon: int | None,
     ) -> None:
         self.env, self._rng, self.n_objectives = env, rng, env.n_objectives
         self._max_states, self._check = max_states or DEFAULT_MAX_STATES, check
         self._limit_is_default = max_states is None
         self._has_played = False
-        self._verified_states = 0
+        self._horizon = horizon
+        self._checked_states, self._checked_horizon = 0, np.inf
+        self._checking_owed = 0.0
+        """The steps of checking that are due. A small budget leaves some for the next run."""
+        self._checking_share = np.inf
+        """The steps that checking may still take from this run's budget."""
+        self._generators: list[Any] = [rng]
+        """All that are watched for draws. Those after the first are slow to compare."""
+        self._slow_generators_used = False
 
     @property
     def steps(self) -> int:  # type: ignore[override]
         return self.env.steps
+
+    @contextmanager
+    def run(self, horizon: int | None, budget: float = np.inf) -> Iterator[None]:
+        if (horizon or np.inf) > self._checked_horizon:
+            self._checked_states = 0
+        self._horizon, self._checking_share = horizon, np.floor(budget / 4)
+        self.env.limit = self.steps + budget
+        try:
+            yield
+        finally:
+            self._checking_share = self.env.limit = np.inf
 
     def sample(self, observation: Any, action: int, step: int) -> tuple[Any, Floats, bool]:
         env, sandbox = self.env, self.env.sandbox
@@ -65,39 +94,53 @@ class SteppingSimulator(Simulator):
 
     def _search_for(self, observation: Any) -> None:
         key = self.env.states.checked_key(observation)
-        while not (found := self._discover({key})) or not self._verified():
-            if not found:
-                raise ValueError(
-                    f"observation {observation!r} was not reached in {_SEARCH_SAMPLES} samples of "
-                    "every pair, or only as the end of an episode; sample a playable state"
-                )
+        if not self._discover({key}):
+            raise ValueError(
+                f"observation {observation!r} was not reached in {_SEARCH_SAMPLES} samples of "
+                "every pair, or only as the end of an episode; sample a playable state"
+            )
 
     def _discover(self, keys: set[Any]) -> bool:
         """Sample ever more, keeping only the snapshots, until these states all have one."""
         env, samples = self.env, 1
         scratch = Experience(Index(env.states.form), env.actions, self.n_objectives)
         while samples <= _SEARCH_SAMPLES and not keys <= env.snapshots.keys():
-            super().fill(scratch, samples)
+            self.fill(scratch, samples)
             samples *= 4
         return keys <= env.snapshots.keys()
 
-    def _verified(self) -> bool:
-        """Check restoring, again whenever the states have doubled. False if snapshots were lost."""
-        known = len(self.env.snapshots)
-        if self._check and known >= 2 * self._verified_states:
-            with self.env.sandbox.entered():
-                if not verify(self.env, self._rng):
-                    return False
-            self._verified_states = known
+    def _checking_due(self) -> float:
+        """The steps that a check would take now. One is due whenever the states have doubled."""
+        if self._check and len(self.env.snapshots) >= 2 * self._checked_states:
+            return cost_of_verifying(self.env, self._horizon)
+        return self._checking_owed
+
+    def _steps_left(self) -> float:
+        return self.env.limit - self.steps - min(self._checking_due(), self._checking_share)
+
+    def _check_if_due(self) -> bool:
+        due, before, known = self._checking_due(), self.steps, len(self.env.snapshots)
+        allowance = min(due, self._checking_share, self.env.limit - before)
+        if allowance < 1:
+            return False
+        with self.env.sandbox.entered(), suppress(OutOfSteps):
+            if verify(self.env, self._horizon, allowance, self._rng):
+                self._checked_states, self._checked_horizon = known, self._horizon or np.inf
+                self._checking_owed = due - allowance
+        self._checking_share -= self.steps - before if allowance == due else allowance
         return True
 
     def draw_starts(self, experience: Experience, at_least: int = 0) -> None:
         env = self.env
-        with self.env.sandbox.entered():
+        with env.sandbox.entered():
+            if not self._has_played:
+                steps = int(min(_STEPS_OF_FIRST_PLAY, self._checking_share / 2))
+                env.find_state_attributes(steps, self._horizon, self._rng)
+                found = [*env.sandbox.streams.by_type.values(), *DrawWatcher(env.env).generators()]
+                self._generators = list({id(generator): generator for generator in found}.values())
+                self._has_played = True
+            before = self._positions(every=True)
             while True:
-                if not self._has_played:
-                    env.find_state_attributes(self._rng)
-                    self._has_played = True
                 seen: dict[Any, int] = {}
                 drawn = 0
                 # Thirty resets for each start leave about none of the equally likely ones unseen.
@@ -107,14 +150,12 @@ class SteppingSimulator(Simulator):
                     self._enforce_limit(len(seen))
                 if env.snapshots_are_whole():
                     break
+            experience.start_drew_nothing |= len(seen) == 1 and self._positions(True) == before
         states = [experience.add_state(key, True, env.masks.get(key)) for key in seen]
         experience.add_starts(np.array(states), np.array(list(seen.values())))
 
-    def fill(self, experience: Experience, *args: Any, **kwargs: Any) -> bool:
-        while True:
-            finished = super().fill(experience, *args, **kwargs)
-            if self._verified():
-                return finished
+    def _positions(self, every: bool) -> list[Any]:
+        return list(map(state_of, self._generators if every else self._generators[:1]))
 
     def _within_reach(self, experience: Experience) -> Bools:
         snapshots, keys = self.env.snapshots, experience.states.keys
@@ -132,28 +173,45 @@ class SteppingSimulator(Simulator):
         lowest = have[missing > 0].min()
         return np.where(have <= 2 * lowest, np.minimum(missing, np.maximum(have, 1)), 0)
 
-    def _draw(self, experience: Experience, pairs: Ints, counts: Ints, allowance: float) -> None:
+    def _draw(self, experience: Experience, pairs: Ints, counts: Ints) -> None:
         env, keys, n_actions = self.env, experience.states.keys, experience.n_actions
-        size = min(_LARGEST_BATCH, 50 + int(experience.visits.sum()) // 2, allowance)
+        size = min(_LARGEST_BATCH, 50 + int(experience.visits.sum()) // 2, self._steps_left())
         size = max(1, int(size) // experience.reward_steps)
         work = [
             (keys[pair // n_actions], pair % n_actions, count)
             for pair, count in zip(pairs[:size].tolist(), counts[:size].tolist(), strict=True)
         ]
         tally: _Tally = {}
+        certain: list[tuple[Any, int]] = []
         known = len(keys)
-        with self.env.sandbox.entered():
+        with env.sandbox.entered():
+            # Slow generators are compared around each pair only where they may be in use.
+            every = self._slow_generators_used or size <= _SMALL_BATCH
+            before = self._positions(True)
+            position = before if every else before[:1]
             try:
-                self._work_through(work, size, experience.reward_steps, tally)
-            finally:  # Also after an interrupt, so that what was sampled is kept.
+                for pair in self._work_through(work, size, experience.reward_steps, tally):
+                    last, position = position, self._positions(every)
+                    if position == last:
+                        certain.append(pair)
+            except OutOfSteps:
+                pass
+            finally:  # Also after an error or an interrupt, so that what was sampled is kept.
+                self._slow_generators_used |= self._positions(True)[1:] != before[1:]
                 if env.snapshots_are_whole():
-                    self._record(experience, tally)
+                    trusted = every or not self._slow_generators_used
+                    self._record(experience, tally, certain if trusted else [])
         if self._limit_is_default and not env.within_space(keys[known:]):
             self._max_states = _DEFAULT_IF_UNBOUNDED
         self._enforce_limit(len(env.snapshots) if experience.states.fixed else len(keys))
 
-    def _work_through(self, work: list[Any], size: int, steps: int, tally: _Tally) -> None:
-        """Draw up to `size` samples of `work`, which grows by the pairs of each new state."""
+    def _work_through(
+        self, work: list[Any], size: int, steps: int, tally: _Tally
+    ) -> Iterator[tuple[Any, int]]:
+        """Draw up to `size` samples of `work`, which grows by the pairs of each new state.
+
+        Yields each pair once its samples are in `tally`.
+        """
         env, snapshots = self.env, self.env.snapshots
         known = len(snapshots)
         for key, action, count in work:
@@ -167,11 +225,12 @@ class SteppingSimulator(Simulator):
                     if len(snapshots) > known:
                         self._enforce_limit(known := len(snapshots))
                         work += [(next_key, legal, 1) for legal in env.legal_actions(next_key)]
+            yield key, action
             size -= count
             if not size:
                 return
 
-    def _record(self, experience: Experience, tally: _Tally) -> None:
+    def _record(self, experience: Experience, tally: _Tally, certain: list[Any]) -> None:
         if not tally:
             return
         key, action, step, next_key, terminated, reward = zip(*tally, strict=True)
@@ -183,6 +242,9 @@ class SteppingSimulator(Simulator):
         rewards = np.frombuffer(b"".join(reward)).reshape(len(tally), -1)
         seen = Transitions.of(step, state, action, next_state, terminated, rewards)
         experience.add(seen, list(tally.values()))
+        if certain:
+            key, action = zip(*certain, strict=True)
+            experience.add_drew_nothing(list(map(experience.states.find_key, key)), list(action))
 
     def _enforce_limit(self, n_states: int) -> None:
         if n_states > self._max_states:

@@ -1,6 +1,7 @@
 """The base of an agent that samples pairs from a simulator, within a budget."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any, Self
 
@@ -10,12 +11,14 @@ from numpy.typing import ArrayLike
 
 from morl_agents.core.agent import Agent
 from morl_agents.core.preparing import prepare
-from morl_agents.core.stopping import Target
+from morl_agents.core.stopping import BudgetWarning, Target
 from morl_envs._support import checks
 from morl_envs._support.progress import Report, progress_bar
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.simulation.base import samples_of
 from morl_envs.simulation.generative import MAX_SAMPLES, GenerativeModel
+
+AfterBatch = Callable[[int], bool]
 
 
 class GenerativeAgent(Agent):
@@ -55,18 +58,19 @@ class GenerativeAgent(Agent):
         callback: Callable[[Self], bool | None] | None = None,
         progress: bool = False,
     ) -> Self:
-        """Draw more samples. An interrupt keeps those drawn so far.
+        """Draw more samples. An error or an interrupt keeps those drawn so far.
 
         Args:
             samples: draws of each pair (100 if nothing else is given).
             epsilon: instead, sample until `certificate(delta).gap` is at most this.
             delta: as for `certificate`.
-            steps: a budget of transitions. Alone, it is spread evenly over the pairs. Checking
-                the simulator can overshoot a small one.
+            steps: a budget of transitions. Alone, it is spread evenly over the pairs, or with
+                `deterministic="observed"` over those that draw random numbers. It is never
+                exceeded: checks of the simulator are cut to three eighths of it.
             deterministic: as for `assume`.
             reward_bounds: as for `assume`.
             return_bounds: as for `assume`.
-            callback: called with the agent after each round of `epsilon`, or once; False stops.
+            callback: called with the agent after each batch of samples; False stops.
             progress: show a bar.
 
         Returns:
@@ -90,17 +94,41 @@ class GenerativeAgent(Agent):
             deterministic=deterministic, reward_bounds=reward_bounds, return_bounds=return_bounds
         )
         target = None if epsilon is None else Target(self, epsilon, delta)
-        limit, offset = self._simulator.steps + budget, self.steps - self._simulator.steps
-        try:
-            with progress_bar(progress, "Sampling") as report:
+        if not self.experience.starts.any():
+            budget = max(budget - self.steps, 0)  # Connecting to the environment took a step.
+        simulator, before = self._simulator, self._simulator.steps
+        offset, told, stopped = self.steps - before, -1, False
+
+        def count_steps() -> None:
+            self._unrecorded_steps += offset + simulator.steps - self.steps
+
+        def after_batch(missing: int) -> bool:
+            nonlocal told, stopped
+            count_steps()
+            if target is None:
+                drawn, states = simulator.steps - before, np.count_nonzero(self.experience.live)
+                total = budget if samples is None else min(drawn + missing, budget)
+                report(drawn, total, f"{states:,} states, {drawn:,} samples")
+            if callback is not None and told != simulator.steps:
+                told, verdict = simulator.steps, callback(self)
+                stopped = verdict is not None and not verdict
+            return not stopped
+
+        with progress_bar(progress, "Sampling") as report, simulator.run(self.horizon, budget):
+            try:
                 if target is not None:
-                    self._sample_to_target(target, limit, report, callback)
-                    return self
-                self._sample_evenly(samples, limit, report)
-        finally:
-            self._unrecorded_steps += offset + self._simulator.steps - self.steps
-        if callback is not None:
-            callback(self)
+                    self._sample_to_target(target, report, after_batch)
+                elif samples is not None:
+                    self._level += samples
+                    targets = samples_of(self.experience) + samples
+                    simulator.fill(self.experience, self._level, targets, after_batch)
+                else:
+                    self._spend_evenly(after_batch)
+            finally:
+                count_steps()
+            if not stopped:
+                after_batch(0)
+                self._warn_of_shortfall(target, budget < math.inf)
         return self
 
     def attach(self, env: gym.Env[Any, Any], max_states: int | None = None) -> None:
@@ -114,31 +142,40 @@ class GenerativeAgent(Agent):
         self._simulator = model.simulator
         return 0 if given else model.steps
 
-    def _sample_evenly(self, samples: int | None, limit: float, report: Report) -> None:
-        experience, simulator, before = self.experience, self._simulator, self._simulator.steps
-
-        def show(missing: int) -> None:
-            drawn, states = simulator.steps - before, np.count_nonzero(experience.live)
-            report(drawn, drawn + missing, f"{states:,} states, {drawn:,} samples")
-
-        if samples is not None:
-            self._level += samples
-            simulator.fill(experience, self._level, samples_of(experience) + samples, limit, show)
-            return
-        while simulator.fill(experience, self._level, (), limit, show):
+    def _spend_evenly(self, after_batch: AfterBatch) -> None:
+        """Raise all pairs together, until the budget is spent or every pair is exact."""
+        experience, observed = self.experience, "observed" in self.assumptions.deterministic
+        self._level, targets = max(self._level, 1), np.zeros(0, np.int64)
+        while self._simulator.fill(experience, self._level, targets, after_batch):
             self._level += 1 + self._level // 4
+            if observed:
+                exact = self.assumptions.exact(experience).pairs
+                if exact[experience.visits > 0].all():
+                    return
+                targets = np.where(exact.ravel(), 1, self._level)
 
-    def _sample_to_target(
-        self, target: Target, limit: float, report: Report, callback: Callable[[Self], Any] | None
-    ) -> None:
+    def _sample_to_target(self, target: Target, report: Report, after_batch: AfterBatch) -> None:
         """Rounds that each put the samples where they narrow the gap most."""
         experience, simulator = self.experience, self._simulator
-        within_budget = simulator.fill(experience, 1, (), limit)
-        while not target.check(report) and within_budget:
-            if callback is not None and callback(self) is False:
-                return
-            targets, starts = target.allocation(samples_of(experience), experience.starts.sum())
+        going = simulator.fill(experience, 1, (), after_batch)
+        while not target.check(report) and going:
+            drawn = samples_of(experience)
+            targets, starts = target.allocation(drawn, int(experience.starts.sum()))
             if starts:
                 simulator.draw_starts(experience, starts)
-            within_budget = simulator.fill(experience, 1, targets.clip(min=1), limit)
-        target.warn_if_short()
+            elif (targets <= drawn).all():  # Every pair is exact, so no sample can help.
+                return
+            going = simulator.fill(experience, 1, targets.clip(min=1), after_batch)
+
+    def _warn_of_shortfall(self, target: Target | None, budgeted: bool) -> None:
+        experience = self.experience
+        untried = experience.allowed[experience.live] & (experience.visits[experience.live] == 0)
+        if target is not None:
+            target.warn_if_short()
+        elif budgeted and untried.any():
+            warnings.warn(
+                f"the budget ran out with {untried.sum():,} of the {untried.size:,} pairs found "
+                "so far never tried, so the answers leave them out; learn on with more steps",
+                BudgetWarning,
+                stacklevel=3,
+            )
