@@ -74,18 +74,22 @@ def learning_figure(problem: dict[str, Any], group: list[Series]) -> Figure:
             axes.axhline(problem["optimal"][y], color="#98a2b3", linestyle=":", zorder=1)
             bottom, best = axes.get_ylim()[0], max(problem["optimal"][y], axes.dataLim.ymax)
             axes.set_ylim(bottom, best + (best - bottom) / 20)
-    _legend(figure, group, optimum=True)
+    _legend(figure, group, "best found" if problem["scored_on"] == "episodes" else "optimal")
     return figure
 
 
 def fronts_figure(problem: dict[str, Any], group: list[Series]) -> Figure:
     """A panel for each agent: points for two objectives, and else a line for each return."""
     optimal, names = np.array(problem["returns"]), problem["objectives"]
-    played = [np.array(series.median_run()["returns"]) for series in group]
+    runs = [series.median_run() for series in group]
+    played = [np.array(run["front" if run["pareto_method"] else "returns"]) for run in runs]
+    pareto = np.array((problem["pareto"] or problem)["returns"])
     figure, panels = _grid(len(group), 5 if len(group) in (5, 9, 10) else 4, 2.2)
     for axes, series, points in zip(panels, group, played, strict=True):
         if len(names) == 2:
-            axes.plot(*optimal.T, "o-", color=_OPTIMAL, markersize=7, linewidth=1)
+            axes.plot(*pareto.T, "o", color=_OPTIMAL, markersize=7, fillstyle="none")
+            line = "" if problem["scored_on"] == "episodes" else "-"
+            axes.plot(*optimal.T, f"o{line}", color=_OPTIMAL, markersize=7, linewidth=1)
             axes.plot(*points.T, "o", color=colour_of(series), markersize=3.5)
             axes.set(xlabel=_short(names[0], 24), ylabel=_short(names[1], 24))
             _zoom(axes, optimal, points)
@@ -166,12 +170,12 @@ def _grid(count: int, most_columns: int, height: float) -> tuple[Figure, list[Ax
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def _legend(figure: Figure, group: Sequence[Series], optimum: bool = False) -> None:
+def _legend(figure: Figure, group: Sequence[Series], optimum: str = "") -> None:
     handles = [Line2D([], [], **_line_style(series)) for series in group]
     labels = [f"{_short(series.agent, 32)} {series.marks}" for series in group]
     if optimum:
         handles.append(Line2D([], [], color="#98a2b3", linestyle=":"))
-        labels.append("optimal")
+        labels.append(optimum)
     rows, columns, *_ = figure.axes[0].get_subplotspec().get_geometry()  # type: ignore[union-attr]
     if len(figure.axes) < rows * columns and len(labels) <= 13:
         spare = figure.add_subplot(rows, columns, rows * columns)

@@ -89,7 +89,7 @@ def _study_page(store: Store) -> str:
         failures=results.failures,
         sections=sections,
         overview=overview,
-        explorers=[section["explorer"] for section in sections],
+        explorers=[section["explorer"] for section in sections if section["problem"]["returns"]],
         uniform=UNIFORM_PREFERENCES,
         most_exact=MOST_EXACT_OBJECTIVES,
         resamples=RESAMPLES,

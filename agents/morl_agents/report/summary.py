@@ -10,8 +10,12 @@ from scipy import stats
 
 from morl_agents.experiments.results import Results
 
-METRICS = ("max_utility_loss", "mean_utility_loss", "expected_utility", "hypervolume", "regret")
+METRICS = (
+    *("max_utility_loss", "mean_utility_loss", "expected_utility", "hypervolume", "regret"),
+    *("igd", "sparsity", "cardinality"),
+)
 RESAMPLES = 2_000
+_AVERAGED = ("steps", "cpu_seconds", "episodes", "evaluation_steps", "expected_utility_margin")
 
 
 class Estimate(NamedTuple):
@@ -90,7 +94,7 @@ def _points(runs: list[dict[str, Any]]) -> list[dict[str, Estimate]]:
     return [
         {
             name: estimate([row[name] for row in rows])
-            for name in ("steps", "cpu_seconds", "episodes", "evaluation_steps", *METRICS)
+            for name in (*_AVERAGED, *METRICS)
             if all(row.get(name) is not None for row in rows)
         }
         for rows in [*shared, tuple(run["rows"][-1] for run in runs)]
