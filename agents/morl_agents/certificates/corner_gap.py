@@ -26,12 +26,15 @@ def corner_gap(confidence: ConfidenceSet) -> tuple[float, Front, list[Floats]] |
         return None
     even, policy = model.signs / d, solve(model, np.full(d, 1 / d), tolerance=0).policy
     width = max(confidence.upper(even).value + confidence.upper(-even, policy).value, 0.0)
-    # A coarser set has fewer corners, and adds at most its own gap.
+    # A coarser set has fewer corners, and adds at most its own gap, as does one that was cut short.
     for share in (0.05, 0.4):
         front = search_front(model, width * share, 2 * most)
-        corners = corners_of(front.returns * model.signs)
-        if front.complete and len(corners.corner) <= most * d:
-            break
+        if not front.complete and front.gap > 2 * width:
+            return None
+        if front.complete or front.gap <= width:
+            corners = corners_of(front.returns * model.signs)
+            if len(corners.corner) <= most * d:
+                break
     else:
         return None
     signed, pairs = corners.weights * model.signs, zip(corners.corner, corners.point, strict=True)
