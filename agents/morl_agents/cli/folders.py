@@ -101,6 +101,10 @@ class Checkpoints:
 
     def rescue(self, error: BaseException) -> None:
         """Save what `error` would lose, and add to its message where it is."""
+        if isinstance(error, me.SimulationError):
+            if self._path is not None:
+                error.add_note(f"the samples in {self._path} are of that simulation; delete them")
+            return
         early = not self._learned and time.monotonic() - self._began < CHECKPOINT_SECONDS[0]
         if early and isinstance(error, me.TooLargeError) and self._path is None:
             return  # An environment that is refused at once is a mistake, and changes nothing.

@@ -102,7 +102,8 @@ def _remedies(run: "Run") -> list[str]:
     assert run.agent is not None
     assumed = run.agent.assumptions
     untried = {
-        "more rows" if run.log else "more samples (--resume)": True,
+        "more rows" if run.log else "more samples (--epsilon E draws enough)": True,
+        "--observed with --epsilon": run.observed_certificate is not None,
         "--logged-actions-only": run.log and not run.notes.logged_actions_only,
         "--deterministic": not assumed.deterministic and run.observed_certificate is None,
         "--return-bounds": assumed.return_bounds is None,

@@ -46,6 +46,10 @@ def train(
         float | None, option("D", "The chance that the certificate is wrong (0.05).")
     ] = None,
     deterministic: options.Deterministic = False,
+    observed: Annotated[
+        bool,
+        typer.Option("--observed", help="Declare that steps with no random draw never vary."),
+    ] = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
     front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
@@ -80,6 +84,8 @@ def train(
         notes.pareto |= pareto
         budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
         options.declare(learner, deterministic, reward_bounds, return_bounds)
+        if observed:
+            learner.assume(deterministic={*learner.assumptions.deterministic, "observed"})
         checkpoints = folders.Checkpoints(folder, learner, notes)
         try:
             learner.learn(**budget, callback=checkpoints, progress=not json)

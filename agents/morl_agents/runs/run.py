@@ -123,7 +123,12 @@ class Run:
     @cached_property
     def estimated_loss(self) -> float | None:
         """An estimate, and no bound, of what the worst preference loses."""
-        return None if self.agent is None else float(self.agent.estimated_loss())
+        if self.agent is None:
+            return None
+        certificate = self.observed_certificate or self.certificate
+        if isinstance(certificate, ma.Certificate) and certificate.gap == 0:
+            return 0.0  # What is proven to be 0 needs no drawing of models.
+        return float(self.agent.estimated_loss())
 
     @cached_property
     def logged_returns(self) -> Floats | None:

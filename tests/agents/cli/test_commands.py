@@ -1,4 +1,5 @@
 import csv
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,11 +17,14 @@ def test_the_main_job(morl):
     printed = morl("train deep-sea-treasure-v0 --gamma 0.99 --out run")
     assert "10 optimal trade-offs" in printed
     assert "says nothing" in printed
+    assert float(re.search(r"Certified gap: (\S+)", printed)[1]) <= 0.001
+    assert "assumes a step that drew no random number" in printed
     assert Path("run/front.png").read_bytes().startswith(b"\x89PNG")
     assert len(Path("run/front.csv").read_text().splitlines()) == 11
     answer = morl("query run --preference 3,7 --json")
     np.testing.assert_allclose(answer["returns"], [8.2 * 0.99**2, -2.9701], rtol=1e-6)
     assert answer["interval"][0] <= answer["value"] <= answer["interval"][1]
+    assert answer["observed_loss"] == answer["estimated_loss"] == 0 < answer["loss"]
     assert answer["policy"][0] == {"state": "[0, 0]", "action": "3"}
     assert morl("query run --preference time=7,treasure=3 --json") == answer
 
@@ -48,9 +52,21 @@ def test_fifteen_objectives_state_their_gap_and_answer_one_preference(morl):
     assert answer["value"] == pytest.approx(answer["returns"][3])
 
 
+def test_a_gap_that_says_nothing_points_to_what_is_left_to_try(morl):
+    line = "fit EXAMPLES/pump-log.csv --gamma 0.95 --reward-bounds 0,2000"
+    assert "--logged-actions-only" in morl(line)
+    printed = morl(f"{line} --logged-actions-only")
+    assert "--logged-actions-only" not in printed
+    assert "morl query --preference bounds the loss" in printed
+    assert "(an estimate, not a bound)" in printed
+
+
 def test_train_to_a_gap(morl):
     result = morl("train morl_envs/LeakyLoops-v0 --epsilon 0.05 --out run --json")
     assert result["certificate"]["gap"] <= 0.05
+    result = morl("train deep-sea-treasure-v0 --epsilon 0.05 --observed --json")
+    assert (result["certificate"]["gap"], result["observed_certificate"]) == (0, None)
+    assert result["steps"] < 5000
     assert "--reward-bounds" in morl("train FrozenLake-v1 --samples 5")
     assert morl("train FrozenLake-v1 --samples 5 --reward-bounds 0,1 --json")["certificate"]
 

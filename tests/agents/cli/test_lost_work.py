@@ -65,9 +65,9 @@ def test_samples_outlive_an_error_in_planning_and_serve_another_discount(morl):
     assert "unfinished.npz" not in contents()
 
 
-@pytest.mark.parametrize("agent", ["explorer"])
+@pytest.mark.parametrize("agent", BUDGETS)
 def test_checkpoints_outlive_a_kill(morl, walk, agent):
-    walk("SIGKILL", 20_000)
+    walk("SIGKILL", 70_000 if agent == "evi" else 300)
     line = f"{WALK} --agent {agent} {BUDGETS[agent]}"
     program = "from morl_agents import cli; cli.folders.CHECKPOINT_SECONDS = 0, 0; cli.main()"
     killed = subprocess.run([sys.executable, "-c", program, *line.split(), "99999"], check=False)
@@ -150,6 +150,7 @@ def test_another_run_is_kept_with_its_report_and_the_users_files_stay(morl):
     assert not {"report.html", "previous-2/model.npz"} & set(contents())
 
 
+@pytest.mark.filterwarnings("ignore::morl_envs.TableWarning")
 def test_a_failure_at_any_write_leaves_the_folder_as_it_was(morl, monkeypatch):
     morl(f"{LOG} --gamma 0.95 --minimize cost")
     Path("run/report.html").write_text("a page")
