@@ -77,7 +77,8 @@ def _with_their_rewards(experience: Experience) -> Outcomes | None:
         return None
     seen, times = distinct
     whole = seen.next_state != UNSEEN
-    if times[whole].sum() != experience.visits.sum():  # An older file kept only part of them.
+    totals = experience.visits.sum(), experience.reward_count.sum()
+    if (times[whole].sum(), times.sum()) != totals:  # An older file, or an interrupt, lost some.
         return None
     pair = seen.state * experience.n_actions + seen.action
     row, next_state, terminated, weight = (

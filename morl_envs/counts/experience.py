@@ -203,13 +203,19 @@ class Experience:
             new, self.n_states, self.n_actions
         ):
             raise ValueError("a transition names a state or an action that does not exist")
-        self._counts = tallying.merged(self.counts, new, repeats, self.n_actions)
-        self.rewards_vary |= tallying.add_to_pairs(
-            new, repeats, arrays["live"], arrays["visits"], arrays["reward_count"],
-            arrays["reward_mean"], arrays["reward_spread"], self._reward_range,
-        )  # fmt: skip
-        self._distribution.add(new, repeats)
+        counts = tallying.merged(self.counts, new, repeats, self.n_actions)
         self.version += 1
+        try:
+            self.rewards_vary |= tallying.add_to_pairs(
+                new, repeats, arrays["live"], arrays["visits"], arrays["reward_count"],
+                arrays["reward_mean"], arrays["reward_spread"], self._reward_range,
+            )  # fmt: skip
+            self._counts = counts
+        except BaseException:  # After Ctrl-C the counts must still add up, to be saved.
+            visits = row_sums(self._counts.offsets, self._counts.count)
+            arrays["visits"][: self.n_states] = visits.reshape(self.visits.shape)
+            raise
+        self._distribution.add(new, repeats)
 
     def add_drew_nothing(self, states: Any, actions: Any) -> None:
         """Note that a step of each of these pairs drew no random number."""

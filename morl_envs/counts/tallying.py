@@ -3,11 +3,11 @@
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled, internal
+from morl_envs._support.compiled import internal, lean
 from morl_envs.counts.transitions import UNSEEN, Counts, Transitions
 
 
-@compiled
+@lean
 def in_range(new: Transitions, n_states: int, n_actions: int) -> bool:
     """Kernels trust their indices, so these are checked first."""
     valid = True
@@ -27,18 +27,15 @@ def merged(old: Counts, new: Transitions, times: Ints, n_actions: int) -> Counts
     return Counts(offsets, columns[0][:size], columns[1][:size], columns[2][:size]).frozen()
 
 
-@compiled
+@lean
 def _merge(
     old: Counts, new: Transitions, times: Ints, order: Ints, n_actions: int, out: Counts
 ) -> int:
     """Walk through both in order, as a merge sort does. Returns the number of entries."""
     entry = added = row = 0
     for k in order:
-        pair, y, ends = (
-            new.state[k] * n_actions + new.action[k],
-            new.next_state[k],
-            new.terminated[k],
-        )
+        pair = new.state[k] * n_actions + new.action[k]
+        y, ends = new.next_state[k], new.terminated[k]
         while row < pair:
             row += 1
             out.offsets[row] = old.offsets[row] + added
@@ -72,7 +69,7 @@ def _copy(old: Counts, first: int, end: int, out: Counts, shift: int) -> None:
         out.count[k + moved] = old.count[k]
 
 
-@compiled
+@lean
 def add_to_pairs(
     new: Transitions, times: Ints, live: Bools, visits: Ints,
     count: Ints, mean: Floats, spread: Floats, extremes: Floats,

@@ -268,3 +268,41 @@ def test_morl_baselines_evaluates_our_agents_unchanged():
     assert evaluation.eval_mo(agent, env, np.array([0.5, 0.5]))[1] == pytest.approx(
         3.193628, abs=1e-5
     )
+
+
+def test_a_best_action_whose_first_samples_were_unlucky_is_tried_again():
+    # Action 0 pays 0.5 for sure. Action 1 leads to a prize of 1 four times in five.
+    P = np.zeros((3, 2, 3))
+    P[0, 0, 1], P[0, 1], P[1:, :, 1] = 1, [0, 0.2, 0.8], 1
+    R = np.zeros((3, 2, 1))
+    R[0, 0], R[2] = 0.5, 1
+    agent = ma.MOUCBVI(me.TabularEnv(me.MOMDP(P, R, horizon=2)), rewards=R, seed=0)
+    for _ in range(2):
+        agent.begin_episode(0, [1]).report(1, 1, [0], truncated=True)
+    assert agent.learn(1500, preferences=[1]).act(0, [1]) == 1
+
+
+def test_the_focused_explorer_spends_its_steps_where_a_decision_hangs():
+    # All four gambles are equally noisy, but only the first two can be best.
+    means = np.array([5, 5.1, 0, 0]).repeat(2)[:, None]
+    model = me.MOMDP.from_outcomes(
+        [0] * 8,
+        np.arange(8) // 2,
+        [0] * 8,
+        [0.5] * 8,
+        means + np.tile([[-1], [1]], (4, 1)),
+        horizon=1,
+    )
+    shares = {}
+    for bonus in ("focused", "practical"):
+        agent = ma.PreferenceFreeExplorer(me.TabularEnv(model), bonus=bonus, seed=0).learn(400)
+        shares[bonus] = agent.experience.visits[0, :2].sum() / 400
+    assert shares["focused"] > 0.8
+    assert shares["practical"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_learned_pareto_front_has_the_points_that_no_weights_reach():
+    env = mo_gym.make("deep-sea-treasure-concave-v0")
+    agent = ma.PreferenceFreeExplorer(env, gamma=1, seed=0).learn(steps=2500)
+    assert agent.pareto_front().returns[:, 0].tolist() == [1, 2, 3, 5, 8, 16, 24, 50, 74, 124]
+    assert len(agent.front()) == 2

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from morl_envs._support.arrays import row_of_each
+from morl_envs.counts import tallying
+from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.steps import packed_reward
 from morl_envs.counts.transitions import Transitions
@@ -63,3 +65,40 @@ def test_the_extremes_of_float64_are_finite(value):
 def test_a_bad_reward_is_named(reward, cause):
     with pytest.raises(ValueError, match=cause):
         packed_reward(reward, 2)
+
+
+def two_states(**options):
+    index = Index.of_observations(spaces.Discrete(2)), Index.of_actions(spaces.Discrete(1))
+    experience = Experience(*index, 1, **options)
+    experience.add_starts(0)
+    return experience
+
+
+def test_an_interrupt_leaves_counts_that_can_be_saved(monkeypatch):
+    def interrupted(*arguments):
+        add_to_pairs(*arguments)
+        raise KeyboardInterrupt
+
+    experience, add_to_pairs = two_states(), tallying.add_to_pairs
+    experience.add(Transitions.of(0, 0, 0, 0, False, [[1]]))
+    monkeypatch.setattr(tallying, "add_to_pairs", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        experience.add(Transitions.of(0, 0, 0, 1, False, [[3]]))
+    model = empirical_model(experience.snapshot(), 0.5, None, ["gain"], np.zeros(1))
+    assert (experience.visits.sum(), model.rewards[0, 0, 0]) == (1, 2)
+
+
+def test_a_cut_off_step_shares_its_reward_among_the_successors():
+    experience = two_states()
+    experience.add(Transitions.of(0, 0, 0, [0, 1, -1], [0, 1, 0], [[0], [1], [5]]), [3, 1, 4])
+    outcomes = empirical_model(experience, 0.5, None, ["gain"], np.zeros(1)).outcomes
+    found = zip(outcomes.next_state, outcomes.reward[:, 0], 8 * outcomes.probability, strict=True)
+    assert sorted(found) == [(0, 0, 3), (0, 5, 3), (1, 1, 1), (1, 5, 1)]
+
+
+@pytest.mark.parametrize(("values", "means"), [(1, False), (32, False), (33, True)])
+def test_only_the_means_of_rewards_with_many_values_are_kept(values, means):
+    experience = two_states()
+    experience.add(Transitions.of(0, 0, 0, 0, False, np.arange(values)[:, None]))
+    model = empirical_model(experience, 0.5, None, ["gain"], np.zeros(1))
+    assert (model.rewards_are_means, model.rewards[0, 0, 0]) == (means, (values - 1) / 2)

@@ -7,7 +7,7 @@ Rewards are (S, A, steps), with one step where they are the same at all. Q is (H
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs._support.compiled import compiled, internal
+from morl_envs._support.compiled import compiled, internal, lean
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Counts
 
@@ -86,11 +86,16 @@ def moments(counts: Counts, values: Floats, at_end: float) -> tuple[Floats, Floa
     return mean, variance
 
 
-@compiled
 def greedy_policy(q: Floats, visits: Ints) -> Ints:
     """Actions (H, S). Ties go to the least tried action, and then to each action in turn."""
+    policy = np.empty(q.shape[:2], np.int64)
+    _fill_greedy(q, visits, policy)
+    return policy
+
+
+@lean
+def _fill_greedy(q: Floats, visits: Ints, policy: Ints) -> None:
     horizon, n_states, n_actions = q.shape
-    policy = np.empty((horizon, n_states), np.int64)
     for h in range(horizon):
         first = -h % n_actions
         for s in range(n_states):
@@ -101,7 +106,6 @@ def greedy_policy(q: Floats, visits: Ints) -> Ints:
                 wins = (value > most) | ((value == most) & (n < fewest))
                 best, most, fewest = a if wins else best, max(most, value), n if wins else fewest
             policy[h, s] = best
-    return policy
 
 
 @compiled

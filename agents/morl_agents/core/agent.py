@@ -135,6 +135,9 @@ class Agent:
         A state that was entered but never left is given the worst reward seen, and no better than
         0, for the rest of the episode.
 
+        Returns:
+            A model for any of the planners, with the agent's discount, horizon and objectives.
+
         Raises:
             ValueError: there is no experience yet.
         """
@@ -339,7 +342,15 @@ class Agent:
         )  # fmt: skip
 
     def cached(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
-        """`make()`, remembered under `key` until the experience or the task changes."""
+        """`make()`, remembered under `key` until the experience or the task changes.
+
+        Args:
+            key: names what is derived.
+            make: derives it.
+
+        Returns:
+            What `make` returned.
+        """
         size = len(self._cache) * (100 + self._experience.n_states * (self.horizon or 1))
         if self._cache_version != self._experience.version or (
             size > _CACHED_ENTRIES and len(self._cache) > 8

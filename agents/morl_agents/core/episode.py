@@ -83,6 +83,9 @@ class Episode:
     def act(self) -> Any:
         """The action for the current observation.
 
+        Returns:
+            An action, as the environment takes it.
+
         Raises:
             ValueError: the episode is over.
         """
