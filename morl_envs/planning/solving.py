@@ -98,7 +98,8 @@ def solve(model: MOMDP, w: ArrayLike, *, tolerance: float | None = None) -> Solu
         tolerances = _DEFAULT_TOLERANCE * np.minimum(1.0, np.abs(weights) @ problem.reward_scale)
     blocks, lanes = -(-len(weights) // LANES), LANES if len(weights) > 1 else 1
     # For each thread: values and rewards in lanes, and room for a shortlist of the rows.
-    working = 8 * lanes * (6 * model.n_states + 2 * problem.end) + 12 * problem.sweep_work
+    shortlist = 20 * problem.end + 12 * len(problem.dynamics.successor)
+    working = 8 * lanes * (5 * model.n_states + 2 * problem.end) + shortlist
     require_memory(
         9.0 * len(weights) * math.prod(problem.policy_shape)
         + working * min(thread_count(), blocks),
