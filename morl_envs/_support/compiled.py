@@ -100,11 +100,6 @@ def internal(function: _Function) -> _Function:
     return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
-def inlined(function: _Function) -> _Function:
-    """A piece of a kernel, pasted into its callers."""
-    return cast(_Function, numba.njit(function, inline="always", error_model="numpy"))
-
-
 def thread_count() -> int:
     """The cores to use. joblib and Dask set these variables in their workers, and so can users."""
     limits = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_SECONDS_A_LINE, _SECONDS_UNSHOWN = 5, 2
+_SECONDS_A_LINE, _SECONDS_TO_SPIN = 6, 2
 
 Report = Callable[[float, float | None, str], None]
 """Takes the work done, the total if it is known, and a remark."""
@@ -65,12 +65,11 @@ def waiting(title: str) -> Iterator[None]:
         return f"{title}{latest.text} ({time.monotonic() - began:.0f} s)"
 
     def show() -> None:
-        if finished.wait(_SECONDS_UNSHOWN):
-            return
         if not sys.stderr.isatty():
-            while not finished.is_set():
+            while not finished.wait(max(_SECONDS_A_LINE, (time.monotonic() - began) / 4)):
                 print(line(), file=sys.stderr, flush=True)
-                finished.wait(max(_SECONDS_A_LINE, (time.monotonic() - began) / 4))
+            return
+        if finished.wait(_SECONDS_TO_SPIN):
             return
         from rich.console import Console
         from rich.text import Text

@@ -12,9 +12,9 @@ FILES = {
     "__init__": "",
     "constants": "FACTOR = 2",
     "pieces": (
-        "from morl_envs._support.compiled import inlined\n"
+        "from morl_envs._support.compiled import internal\n"
         "from .constants import FACTOR\n"
-        "@inlined\n"
+        "@internal\n"
         "def scale(x): return FACTOR * x"
     ),
     "kernel": (

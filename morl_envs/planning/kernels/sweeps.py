@@ -30,11 +30,9 @@ _MARGIN, _SHORTENING_AGES, _OLDEST = 0.2, (3, 5), 32
 _ROUNDING = 2e-15
 # Values that outgrow the processor's nearest caches are fetched this many entries before their use.
 _CACHED_BYTES, _AHEAD = 250_000, np.uint64(48)
-SHIFT, WIDTH, LEAD = range(3)
-"""The rows of the summary that `iterate` writes."""
-COLD, WARM, SETTLED = range(3)
-"""How it starts: from zeros, from other values, or from values that should be the answer."""
 _MOST_LOCAL_SWEEPS = 40
+COLD, WARM, SETTLED = range(3)
+"""How `iterate` starts: from zeros, from other values, or from what should be the answer."""
 
 
 class Rows(NamedTuple):
@@ -112,15 +110,11 @@ def _sweep(
                 close[row] = any_above(margin, best - load(options, row - first))
                 row += ONE
         if len(greedy):
-            top, second, chosen, row = lowest, lowest, zero, first
-            while row < stop:
-                value = load(options, row - first)
-                chosen = where_above(value, top, np.float64(np.int64(row)), chosen)
-                second, top, row = (
-                    larger(smaller(value, top), second),
-                    larger(value, top),
-                    row + ONE,
-                )
+            top, second, chosen = lowest, lowest, zero
+            for option in range(first, stop):
+                value = load(options, option - first)
+                chosen = where_above(value, top, np.float64(np.int64(option)), chosen)
+                second, top = larger(smaller(value, top), second), larger(value, top)
             store(greedy, state, chosen)
             lead = smaller(best - second, lead)
     return least, most, total, size, lead
@@ -153,7 +147,7 @@ def iterate(
 ) -> None:  # fmt: skip
     """Sweep `values` until MacQueen's bounds are `tolerance` apart, or for `budget` full sweeps.
 
-    `summary` gets the shift that centres the values between the bounds, the bounds' width
+    The rows of `summary` get the shift that centres the values between the bounds, their width
     (infinite where it did not converge) and the lead. With γ = 1 only a fixed point converges.
     It gives up early if its rate so far would overrun the budget, except on a `deterministic`
     model, which converges abruptly.
@@ -165,16 +159,18 @@ def iterate(
     """
     n_states, n_rows = len(values), len(model.begin)
     states = range(n_states - 1, -1, -1) if deterministic else range(0, n_states, 1)
-    reach = gamma / (1 - gamma) if gamma < 1 else 0.0
-    allowed = load(tolerance, 0) / larger(reach, 1.0) * (1.0 if gamma < 1 else 0.0)
+    # The bounds are `future` times the residual's span apart.
+    future = gamma / (1 - gamma) if gamma < 1 else 0.0
+    allowed = load(tolerance, 0) / larger(future, 1.0) * (1.0 if gamma < 1 else 0.0)
     shortens = gamma < 1 and not deterministic and n_rows > n_states
     drifts = not (deterministic or can_end)
     rows, old, spare = model, values, scratch.values
     zero = drift = margin = filled(values, 0.0)
+    # The span over what is allowed: now, and eight sweeps ago. At 1 it has converged.
     excess = earlier = np.inf
     checking = nearly = start == SETTLED
     hopeless, in_place_helps = False, True
-    sweep, age, spent = 0, 0, 0.0
+    sweep, age, spent = 0, 0, 0.0  # The age counts from the last check, and `spent` full sweeps.
     while True:
         cost = rows.first[n_states] / n_rows
         sweep, age, spent = sweep + 1, age + 1, spent + cost
@@ -198,13 +194,14 @@ def iterate(
             drift += (0.5 if in_place else gamma) / n_states * total
             in_place_helps &= not (in_place and age > 2 and excess > previous)
         if checking:
-            # After a surprise, the margin that this sweep marked by was too narrow.
+            # If the check found much more to do, the margin that it marked by was too narrow.
             earlier, shortening = np.inf, shortening and excess <= 4 * previous
         elif age % 8 == 0 and not deterministic:
             # The rate is poor until the policy has settled, so it does not count at first.
             slow = np.log(excess) > np.log(earlier / excess) * (budget - spent) / cost / 8
             hopeless, earlier = slow and (n_rows == n_states or 8 * spent > budget), excess
         hopeless |= spent >= budget
+        # Check when the next sweep should converge, at the rate of the last.
         nearly = excess <= 1 or excess * excess < previous < np.inf
         checking = hopeless or nearly or (shortens and age == _OLDEST)
         if checking:
@@ -214,9 +211,9 @@ def iterate(
             rows = scratch.read_only_shortlist
     for state in range(n_states):
         store(values, state, load(old, state))
-    store(summary, SHIFT, reach * (least + most) / 2.0)
-    store(summary, WIDTH, where_above(span, enough, np.inf, reach * span))
-    store(summary, LEAD, lead)
+    store(summary, 0, future * (least + most) / 2.0)
+    store(summary, 1, where_above(span, enough, np.inf, future * span))
+    store(summary, 2, lead)
 
 
 @lean
@@ -226,15 +223,15 @@ def settle_components(
     """For each k, sweep `order[bounds[k]:bounds[k + 1]]` to and fro until its values settle."""
     zero, nothing = filled(values, 0.0), values[:0]
     for k in range(len(bounds) - 1):
-        states = order[bounds[k] : bounds[k + 1] : 1]
+        states = order[bounds[k] : bounds[k + 1]][::-1]
         for _sweeps in range(_MOST_LOCAL_SWEEPS):
-            states = states[::-1]
             least, most, _, size, _ = _sweep(
                 model, gamma, states, values, values, zero, scratch.options, zero,
                 scratch.close[:0], nothing,
             )  # fmt: skip
             if not any_above(larger(most, zero - least), _ROUNDING * size):
                 break
+            states = states[::-1]
 
 
 @lean

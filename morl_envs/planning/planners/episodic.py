@@ -24,10 +24,8 @@ class EpisodicPlanner(Planner):
 
         def solve_rows(rows: slice) -> None:
             by_step = aligned(2, 2 * problem.n_states, LANES)
-            options, chosen = (
-                aligned(2 * problem.n_actions, LANES),
-                aligned(problem.n_states, LANES),
-            )
+            options = aligned(2 * problem.n_actions, LANES)
+            chosen = aligned(problem.n_states, LANES)
             for index, block in enumerate(in_blocks(weights[rows])):
                 first = rows.start + LANES * index
                 by_step[:], chosen[:], part = 0.0, 0.0, policies[first : first + LANES]

@@ -1,4 +1,4 @@
-"""The exact returns of a stationary policy from every state, by the quickest method."""
+"""The exact returns of a stationary policy, by the quickest method."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -27,19 +27,16 @@ class Evaluation(NamedTuple):
 
 
 def evaluate_policy(problem: Problem, policy: Ints) -> Evaluation:
-    """With no discount, the policy must surely end."""
+    """The returns from every state. With no discount, the policy must surely end."""
     rewards, n_states, d = problem.dynamics.rewards[0], problem.n_states, len(problem.objectives)
     if problem.deterministic:
-        return Evaluation(
-            policy, _returns_along_paths(problem, policy, np.arange(n_states)[::-1].copy())
-        )
+        every_state = np.arange(n_states - 1, -1, -1)
+        return Evaluation(policy, _returns_along_paths(problem, policy, every_state))
     if (budget := _sweeps_worth_trying(problem)) >= _SWEEPS_TO_EVALUATE:
         sweeper = Sweeper(problem, Choices(np.arange(n_states + 1), policy), d, budget)
         # On a chain that barely ends the returns may stand still, but its steps keep counting.
-        steps = np.ones((problem.end + 1, d)) if problem.gamma == 1 else None
-        if (steps is None or sweeper.returns(steps) is not None) and (
-            swept := sweeper.returns(rewards)
-        ) is not None:
+        ends_soon = problem.gamma < 1 or sweeper.returns(np.ones_like(rewards)) is not None
+        if ends_soon and (swept := sweeper.returns(rewards)) is not None:
             return Evaluation(policy, swept)
     chain = problem.continuation[policy]
     return Evaluation(policy, *chain_returns(chain, rewards[policy], problem.gamma))

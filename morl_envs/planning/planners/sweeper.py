@@ -24,6 +24,7 @@ class Swept(NamedTuple):
     shift: Floats
     width: Floats
     lead: Floats
+    """The least by which a greedy action beats the runner-up, in any state."""
 
 
 class Sweeper:
@@ -100,9 +101,8 @@ def _rows_of(problem: Problem, choices: Choices) -> tuple[NDArray[Any], ...]:
         offsets = offsets[:-1]
     else:  # The rows that are left out are empty.
         offsets = offsets_of(np.diff(offsets)[choices.pairs])
-    first, offsets = (
-        a.astype(np.int64, copy=False).view(np.uint64) for a in (choices.first, offsets)
-    )
+    first = choices.first.astype(np.int64, copy=False).view(np.uint64)
+    offsets = offsets.astype(np.int64, copy=False).view(np.uint64)
     successor = successor.astype(np.int32, copy=False).view(np.uint32)
     return first, offsets[:-1], offsets[1:], successor, probability
 
