@@ -101,6 +101,8 @@ class Checkpoints:
 
     def rescue(self, error: BaseException) -> None:
         """Save what `error` would lose, and add to its message where it is."""
+        if self._folder is None or self._folder.finished:
+            return
         if isinstance(error, me.SimulationError):
             if self._path is not None:
                 error.add_note(f"the samples in {self._path} are of that simulation; delete them")

@@ -50,6 +50,8 @@ class RunFolder:
         self.path = path
         self.kept: list[Path] = []
         """The subfolders to which earlier runs have moved."""
+        self.finished = False
+        """Whether `write` has succeeded."""
         self._included: set[str] = set()
         self._files = Files(path, (*RESULT_FILES, *UNFINISHED_FILES))
         self._files.recover()
@@ -102,6 +104,7 @@ class RunFolder:
         with self._drafting() as draft:
             names = run.write(draft)
             self._commit(draft, (*RESULT_FILES, *UNFINISHED_FILES))
+        self.finished = True
         return names
 
     @contextmanager
@@ -111,7 +114,7 @@ class RunFolder:
                 yield draft
         except OSError as error:
             cause = error.strerror or str(error)
-            raise OSError(error.errno, f"{cause}; the folder is as it was", self.path) from error
+            raise OSError(error.errno, f"{cause}; what it held is still whole", self.path) from error
 
     def _commit(self, draft: Path, names: tuple[str, ...]) -> None:
         """Put the drafts in the place of the files with these names."""

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import morl_agents as ma
-from morl_agents.cli import folders, waiting
+from morl_agents.cli import folders, output, waiting
 from morl_agents.runs import folder as run_folder
 from morl_agents.runs.run import Run, open_run
 from morl_agents.runs.transaction import Files, committed
@@ -74,6 +74,15 @@ def test_checkpoints_outlive_a_kill(morl, walk, agent):
     assert killed.returncode == -signal.SIGKILL
     kept = open_run("run").agent.steps
     assert morl(f"{line} 1 --resume --json")["steps"] > kept > 0
+    assert sorted(contents()) == ["agent.npz", "front.csv", "front.png", "run.json"]
+
+
+def test_a_closed_pipe_after_the_result_leaves_nothing_unfinished(morl, walk, monkeypatch):
+    def fail(_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(output, "print_json", fail)
+    morl(f"{WALK} --json", 141)
     assert sorted(contents()) == ["agent.npz", "front.csv", "front.png", "run.json"]
 
 
