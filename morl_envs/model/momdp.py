@@ -29,7 +29,8 @@ class MOMDP:
         objectives: a name for each objective.
         minimize: objectives of which less is better, by name or index. Rewards and returns keep
             their own signs, and a preference w values a return v at `w @ (signs * v)`.
-        states, actions: labels, or observations, by index.
+        states: labels, or observations, by index.
+        actions: likewise.
         rewards_are_means: the rewards are random and only their means are known. That is enough
             for every question about expected returns, and not for one about a single episode's.
         sources: where settings came from, for results to quote, as `{"start": "the first row"}`.
@@ -130,7 +131,7 @@ class MOMDP:
         """The general form: a row for each outcome, whose reward and termination are its own.
 
         A pair with no row is not allowed, and a state with no row is terminal: only terminating
-        outcomes may enter it. The keyword arguments are the constructor's.
+        outcomes may enter it.
 
         Args:
             state: (n,) indices, or labels, which are numbered as they appear.
@@ -139,6 +140,14 @@ class MOMDP:
             probability: (n,). Those of each pair sum to 1.
             reward: (n, d), or (H, n, d) where it depends on the step.
             terminated: (n,), whether the outcome ends the episode. By default none does.
+            initial: a state, or a distribution (S,).
+            gamma: the discount.
+            horizon: the most steps in an episode.
+            objectives: a name for each objective.
+            minimize: objectives of which less is better, by name or index.
+            states: labels by index, which also fix the number of states.
+            actions: likewise.
+            sources: where settings came from.
 
         Returns:
             The model.

@@ -41,7 +41,13 @@ def planner_for(model: MOMDP) -> Planner:
 
 
 class Solution:
-    """The answer of `solve`. For several preferences each attribute has a leading axis."""
+    """The answer of `solve`. For several preferences each attribute has a leading axis.
+
+    Args:
+        model: the model that was solved.
+        optima: what its planner found.
+        single: whether one preference was given, so that the leading axis is dropped.
+    """
 
     value: Any
     """The optimal value from the start."""
