@@ -71,26 +71,23 @@ def compare(
     jobs = checks.whole_number("jobs", jobs)
     study, text = read_spec(Path(spec))
     store, folders = _open(out, Path(spec)), (Path(spec).resolve().parent, Path.cwd().resolve())
+    say = progress or (lambda line: None)
     with importing_from(*folders), contextlib.ExitStack() as stack:
         plan.check_environments(study)
-        _note_new_versions(store, say := progress or (lambda line: None))
         runs, contests = plan.list_runs(study, {}), list(search.list_candidates(study))
-        client = stack.enter_context(workers.connect(scheduler)) if scheduler else None
         modules = plan.own_modules(study, folders)
-        session = _Session(store, jobs, client, modules, say)
-
-        trials = [run for rivals in contests for candidate in rivals for run in candidate]
-        if session.pending(trials):
-            session.prepare([*trials, *runs])
-            session.execute(trials, "runs of the search")
-        searched = [record for rivals in contests for record in search.rank(rivals, store)]
-        chosen = {(r["environment"], r["agent"]): r["settings"] for r in searched if r["chosen"]}
-
-        runs = plan.list_runs(study, chosen) if chosen else runs
-        session.prepare(runs)
-        session.describe(study, runs)
-        _write_manifest(store, study, text, runs, searched)
-        session.execute(runs, "runs")
+        if not _keeps_earlier_release(store, text, modules, say):
+            client = stack.enter_context(workers.connect(scheduler)) if scheduler else None
+            session = _Session(store, jobs, client, modules, say)
+            searched = session.run_search(contests, runs)
+            chosen = {
+                (r["environment"], r["agent"]): r["settings"] for r in searched if r["chosen"]
+            }
+            runs = plan.list_runs(study, chosen) if chosen else runs
+            session.prepare(runs)
+            session.describe(study, runs)
+            _write_manifest(store, study, text, runs, searched)
+            session.execute(runs, "runs")
     results = read_results(store)
     return Comparison(write_report(store.folder), results.rows(), results.failures)
 
@@ -124,6 +121,16 @@ class _Session:
         }
         for run in distinct.values():
             plan.dry_run(run, self.scorer(run.environment))
+
+    def run_search(
+        self, contests: list[list[search.Candidate]], later: list[PlannedRun]
+    ) -> list[dict[str, Any]]:
+        """Run and rank the candidates, once the `later` runs are known to have no mistake."""
+        trials = [run for rivals in contests for candidate in rivals for run in candidate]
+        if self.pending(trials):
+            self.prepare([*trials, *later])
+            self.execute(trials, "runs of the search")
+        return [record for rivals in contests for record in search.rank(rivals, self.store)]
 
     def describe(self, spec: Spec, runs: list[PlannedRun]) -> None:
         """Store what the report needs to know of each environment that is new or has work left."""
@@ -174,15 +181,27 @@ def _open(out: str | os.PathLike[str], spec: Path) -> Store:
     return store
 
 
-def _note_new_versions(store: Store, say: Callable[[str], None]) -> None:
-    """An upgrade can change an agent, so its runs are never mixed with those from before."""
-    stored = store.read("versions") or {}
-    for package, version in versions_for("").items():
-        if stored.get(package, version) != version:
-            say(
-                f"{store.folder} was run with {package} {stored[package]}, and this is {version}, "
-                "so its runs are repeated. The earlier files stay in runs/."
-            )
+def _keeps_earlier_release(
+    store: Store, text: str, modules: list[Path], say: Callable[[str], None]
+) -> bool:
+    """Whether the folder holds this very study, finished by another release. It says so.
+
+    A release can change an agent, so runs of two releases are never mixed in one study.
+    """
+    manifest = store.read("study") or {}
+    now = versions_for("").get("morl-envs")
+    if (then := manifest.get("versions", {}).get("morl-envs", now)) == now:
+        return False
+    runs = manifest["runs"]
+    # A user's module may have been edited since, which only the runs' keys would show.
+    if manifest["spec"] == text and not modules and all(store.finished(r["key"]) for r in runs):
+        say(f"0 of {len(runs):,} runs to do: morl-envs {then} did them. For {now}, give a new out")
+        return True
+    say(
+        f"The runs of morl-envs {then} are not mixed with those of {now}, so all are repeated. "
+        "Their files stay in runs/"
+    )
+    return False
 
 
 def _write_manifest(

@@ -2,7 +2,6 @@
 
 import errno
 import re
-import sys
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ MAX_CHECKPOINTS = MAX_EPISODES = MAX_PREFERENCES = 1_000
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
-Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Seeds = Annotated[list[Annotated[int, Meta(ge=0, lt=2**32)]], Meta(min_length=1)]
 Checkpoints = Annotated[list[Count], Meta(min_length=1, max_length=MAX_CHECKPOINTS)]
 Preferences = Annotated[list[list[Finite]], Meta(min_length=1, max_length=MAX_PREFERENCES)]
@@ -82,13 +81,14 @@ class Spec(Struct):
     environments: list[EnvironmentSpec]
     agents: list[AgentSpec]
     steps: Count
-    title: str = "Comparison of agents"
+    title: str = ""
     seeds: Count | Seeds = 5
     checkpoints: Annotated[int, Meta(ge=1, le=MAX_CHECKPOINTS)] | Checkpoints = 10
     cpu_limit: Seconds | None = None
     search: SearchSpec | None = None
 
     def __post_init__(self) -> None:
+        self.title = self.title or "Comparison of agents"
         labels = [entry.label for entry in self.environments]
         for number, agent in enumerate(self.agents, 1):
             agent.environments = list(map(str, agent.environments)) or labels

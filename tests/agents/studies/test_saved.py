@@ -5,14 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from morl_agents import comparison
 from morl_agents.report.page import write_report
 
 SAVED = Path(__file__).with_name("saved") / "v1"
 
 
 @pytest.fixture
-def saved(bench):
+def saved(bench, monkeypatch):
     shutil.copytree(SAVED, bench.out)
+    monkeypatch.setattr(comparison, "versions_for", lambda agent: {"morl-envs": "9.0"})
     return bench
 
 
@@ -25,11 +27,20 @@ def test_report_and_tables_are_written_again_with_the_same_figures(saved):
             assert list(old.items()) == list(new.items())[: len(old)]
 
 
-def test_resuming_after_the_upgrade_says_why_it_repeats_runs_and_keeps_the_old_files(saved):
-    (saved.out / "versions.json").write_text('{"morl-envs": "0.0.1"}')
+def test_resuming_the_finished_study_repeats_nothing(saved):
     before, lines = saved.stored(), []
     found = saved.compare((SAVED / "spec.toml").read_text(), progress=lines.append)
-    assert "run with morl-envs 0.0.1" in lines[0]
+    assert lines[0].startswith("0 of 4 runs to do: morl-envs 0.1.0")
+    assert saved.stored() == before
+    losses = [str(row["max_utility_loss"]) for row in found.rows]
+    assert losses == [row["max_utility_loss"] for row in saved.table(out=SAVED)]
+
+
+def test_resuming_an_unfinished_study_mixes_no_releases_and_keeps_the_old_files(saved):
+    next(saved.out.glob("runs/*.json")).unlink()
+    before, lines = saved.stored(), []
+    found = saved.compare((SAVED / "spec.toml").read_text(), progress=lines.append)
+    assert "all are repeated" in lines[0]
     assert before.items() < saved.stored().items()
-    assert not found.failures
+    assert len(saved.stored()) == len(before) + 4
     assert len(found.rows) == len(saved.table(out=SAVED))
