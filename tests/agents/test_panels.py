@@ -1,0 +1,172 @@
+"""Logs as people export them: panels, counted and cut-off rows, and today's table."""
+
+import csv
+import io
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import morl_agents as ma
+import morl_envs as me
+from scripts import panels
+
+pytestmark = pytest.mark.filterwarnings("ignore::morl_envs.TableWarning")
+
+
+def table(text):
+    return io.StringIO(text.replace(" ", "\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "front"),
+    [
+        pytest.param(
+            "episode,state,action,next_state,x 1,1,go,2.0,0 1,2,go,2.0,1 1,2,go,1.0,1",
+            {"gamma": 0.5},
+            [[0.8]],
+            id="shifted by pandas",
+        ),
+        pytest.param(
+            "state,action,next_state,count,x a,go,b,90,1 a,go,c,10,1 b,go,b,1,1 c,go,c,1,0",
+            {"gamma": 0.5},
+            [[1.9]],
+            id="counted",
+        ),
+        pytest.param(
+            "state,action,next_state,done,count,x a,go,a,1,3,4 b,go,b,1,1,0",
+            {"gamma": 0.5},
+            [[4]],
+            id="counted rows are not episodes in order",
+        ),
+        pytest.param(
+            "episode,state,action,next_state,done,count,x 1,a,go,a,1,3,4 2,b,go,b,1,1,0",
+            {"gamma": 0.5},
+            [[3]],
+            id="counted episodes weigh the start",
+        ),
+        pytest.param(
+            "episode,state,action,next_state,truncated,x 1,a,go,b,0,1 1,b,go,a,0,2 1,a,go,,1,4",
+            {"gamma": 0.5},
+            [[(2.5 + 0.5 * 2) / 0.75]],
+            id="cut off",
+        ),
+        pytest.param(
+            "state,action,next_state,x,cost,terminations 0,0,1,0,1,0 1,2,0,10,1,1 0,3,0,1,0,1",
+            {"gamma": 0.9, "minimize": ["cost"]},
+            [[1, 0], [9, 1.9]],
+            id="Minari's flag",
+        ),
+        pytest.param(
+            "state,action,next_state,x,done,truncated on,run,on,1,0,0 on,run,on,1,1,1",
+            {"gamma": 0.9},
+            [[10]],
+            id="done and truncated",
+        ),
+        pytest.param(
+            "episode,step,state,action,x 1,3,b,go,2 1,1,a,go,1 1,2,b,go,2 1,7,a,go,1 1,8,b,go,2",
+            {"gamma": 0.5},
+            [[1 + 0.5 * 4]],
+            id="a panel with a gap",
+        ),
+        pytest.param(
+            "episode,step,state,action,x 1,1,ill,go,1 1,2,ill,go,1 1,3,Dead,,",
+            {"gamma": 1, "terminal_states": ["Dead"]},
+            [[2]],
+            id="a panel with a terminal state",
+        ),
+    ],
+)
+def test_a_log_gives_its_known_front(text, options, front):
+    np.testing.assert_allclose(ma.fit(table(text), **options).front().returns, front)
+
+
+def test_ids_among_the_objectives_are_noticed():
+    with pytest.warns(me.TableWarning, match="'customer_id' looks like an id"):
+        ma.fit(table("customer_id,state,action,next_state,x 1001,a,go,a,1 1002,a,go,a,2"))
+
+
+def test_an_online_agent_takes_counted_and_cut_off_rows():
+    env = me.TabularEnv(me.MOMDP(np.full((2, 1, 2), 0.5), np.zeros((2, 1, 1)), horizon=3))
+    agent = ma.MOUCBVI(env)
+    ma.add_log(agent, table("state,action,next_state,count,x 0,0,1,7,0"))
+    ma.add_log(agent, table("state,action,next_state,truncated,x 0,0,1,0,0 1,0,,1,0"))
+    assert (agent.experience.visits.tolist(), agent.steps) == ([[8], [0]], 9)
+
+
+def test_the_task_says_where_its_terms_came_from(tmp_path):
+    agent = ma.fit(table("state,action,next_state,x a,go,b,1 b,go,a,1"), horizon=3)
+    assert agent.task.sources == {
+        "gamma": "the default",
+        "horizon": "given",
+        "objectives": "the columns of numbers",
+        "start": "the first row",
+    }
+    ma.add_log(agent, table("state,action,next_state,x b,go,b,1"), start="b").save(tmp_path / "a")
+    assert ma.load(tmp_path / "a").task.sources["start"] == "the start option"
+
+
+def test_later_logs_get_the_first_ones_labels_and_bands(tmp_path):
+    header = "episode,step,plan,use,action,x"
+    options = {"state": ["plan", "use"], "bands": {"use": 2}}
+    first = ma.fit(
+        table(f"{header} 1,1,p,1,go,1 1,2,p,3,go,1 1,3,p,1,go,1 1,4,p,3,go,1"), **options
+    )
+    first.save(tmp_path / "agent.npz")
+    agent, later = ma.load(tmp_path / "agent.npz"), f"{header} 2,1,p,50,go,1 2,2,p,90,go,1"
+    for again in ({}, options):
+        assert ma.add_log(agent, table(later), **again).model().states == first.model().states
+    with pytest.raises(ValueError, match="made from 'plan', 'use', with 'use' cut at"):
+        ma.add_log(agent, table(later), bands={"use": [60]})
+    agent = ma.fit(table("state,action,next_state,x 1,go,2,0 2,go,1,0"))
+    assert ma.add_log(agent, table("state,action,next_state,x 1.0,go,2.0,0")).model().n_states == 2
+
+
+def test_a_state_that_hides_what_matters_is_called_too_coarse():
+    business = panels.machines()
+    for seed in range(3):
+        panel = panels.simulate(business, 5000, seed)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*too coarse")
+            panels.fit(business, panel)
+    # In a cycle of four phases, two of which look alike, the previous phase tells them apart.
+    rng, unit, step = np.random.default_rng(0), *np.divmod(np.arange(400), 10)
+    phase = (rng.random(400) < 0.8).cumsum() % 4
+    panel = {"episode": unit, "step": step, "state": np.array([*"abac"])[phase], "x": phase}
+    with pytest.warns(me.TableWarning, match="too coarse"):
+        agent = ma.fit(panel | {"action": ["go"] * 400})
+    assert "too coarse" in agent.recommend([1]).notes[0]
+
+
+@pytest.fixture(scope="module")
+def advice():
+    rows = [("plus", 5, "=call", 3), ("plus", 5, "wait", 1), ("plus", 50, "wait", 1)]
+    log = pd.DataFrame(rows, columns=["plan", "use", "action", "x"])
+    log = log.assign(next_plan="gone", next_use=0, count=[100, 300, 40])
+    options = {"state": ["plan", "use"], "bands": {"use": [10]}, "terminal_states": ["gone/<10"]}
+    return ma.fit(log, **options).recommend([1])
+
+
+def test_advice_is_applied_to_a_frame(advice):
+    columns = {"use": [9.5, 10, 3, None, 1], "plan": ["plus", "plus", "new", "plus", "gone"]}
+    today = pd.DataFrame(columns, index=[*"vwxyz"])
+    applied = advice.apply(today)
+    pd.testing.assert_frame_equal(applied[["use", "plan"]], today)
+    assert applied.advice_action[:2].tolist() == ["=call", "wait"]
+    assert applied.advice_action[2:].isna().all()
+    assert applied.advice_count.tolist() == [100, 40, 0, 0, 0]
+    np.testing.assert_allclose(applied.advice_margin, [1.5, 0, np.nan, np.nan, np.nan])
+    causes = ["change", "keep", "'new/<10' is unseen", "column 'use'", "terminal"]
+    assert all(map(str.__contains__, applied.advice_reason, causes))
+    with pytest.raises(ValueError, match="'advice_action'.* already"):
+        advice.apply(applied)
+    with pytest.raises(ValueError, match="no column 'use'"):
+        advice.apply(today[["plan"]])
+
+
+def test_an_applied_file_keeps_text_as_text(advice, tmp_path):
+    advice.apply(table("id,note,plan,use 007,=1+1,plus,1.50 1e5,NA,new,2"), tmp_path / "out.csv")
+    _, first, second = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert first[:7] == ["007", "'=1+1", "plus", "1.50", "'=call", "100", "1.5"]
+    assert second[:7] == ["1e5", "NA", "new", "2", "", "0", ""]
