@@ -180,7 +180,11 @@ def trial(business: Business, rows: int, seed: int) -> tuple[float, ...]:
     agent, model = fit(business, simulate(business, rows, seed)), business.model
     advice = agent.recommend([1, 1])
     true = business.gain(on_true_model(advice, model, business.practice))
-    return true, advice.gain, *advice.interval, business.gain(agent.policy([1, 1]).on(model))
+    try:
+        planned = business.gain(agent.policy([1, 1]).on(model))
+    except me.InfiniteReturnError:  # With no discount, lucky pairs can seem never to end.
+        planned = np.nan
+    return true, advice.gain, *advice.interval, planned
 
 
 def main() -> None:
@@ -204,7 +208,7 @@ def main() -> None:
             alarms = sum("too coarse" in str(warning.message) for warning in caught)
             print(
                 f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
-                f"| {planned.mean():.1f} | {true.mean():.2f} ± {error:.2f} "
+                f"| {np.nanmean(planned):.1f} | {true.mean():.2f} ± {error:.2f} "
                 f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} "
                 f"| {alarms} |",
                 flush=True,

@@ -35,9 +35,9 @@ def table(text):
             id="counted",
         ),
         pytest.param(
-            "state,action,next_state,done,count,x a,go,a,1,3,4 b,go,b,1,1,0",
+            "state,action,next_state,done,count,x a,go,b,0,9,4 b,go,b,1,6,1 b,go,b,1,3,4",
             {"gamma": 0.5},
-            [[4]],
+            [[4 + 0.5 * 2]],
             id="counted rows are not episodes in order",
         ),
         pytest.param(
@@ -159,7 +159,7 @@ def test_advice_is_applied_to_a_frame(advice):
     np.testing.assert_allclose(applied.advice_margin, [1.5, 0, np.nan, np.nan, np.nan])
     causes = ["change", "keep", "'new/<10' is unseen", "column 'use'", "terminal"]
     assert all(map(str.__contains__, applied.advice_reason, causes))
-    with pytest.raises(ValueError, match="'advice_action'.* already"):
+    with pytest.raises(ValueError, match=r"'advice_action'.* already"):
         advice.apply(applied)
     with pytest.raises(ValueError, match="no column 'use'"):
         advice.apply(today[["plan"]])

@@ -13,7 +13,7 @@ from morl_agents.offline.shrinkage import shrink
 from morl_envs._support.arrays import Bools, Floats
 
 LEAST_ROWS = 5
-_PRIOR_ROWS_FOR_VARIANCE, _PRIOR_ROWS_FOR_SCALE = 4, 100
+_BORROWED_ROWS = 50
 _MOST_ERRORS_MOVED = 3.0
 
 
@@ -32,7 +32,7 @@ class Improvement(NamedTuple):
 
 
 def improve(sample: Sample, features: Floats) -> Improvement:
-    """Switch each state to its best action, if that beats the logged mix by a standard error.
+    """Switch each state to its best action, if that beats the logged mix beyond its error.
 
     Args:
         sample: the rows that choose.
@@ -65,11 +65,18 @@ def logged_advantages(sample: Sample) -> tuple[Floats, Floats]:
     mean, variance = sample.advantages((weights, sample.logged_values))
 
     squares, freedom = variance * rows, np.maximum(rows - 1, 0)
-    prior = _PRIOR_ROWS_FOR_VARIANCE * squares.sum() / max(freedom.sum(), 1)
-    by_state = (squares.sum(axis=1) + prior) / (freedom.sum(axis=1) + _PRIOR_ROWS_FOR_VARIANCE)
+    n = freedom.sum(axis=1)
+    by_state = squares.sum(axis=1) / np.maximum(n, 1)
+    by_state = np.maximum(by_state, _moderated(by_state, n))
     expected = by_state @ freedom
     by_action = np.maximum(squares.sum(axis=0) / np.where(expected > 0, expected, np.inf), 1)
     return mean @ sample.question.w, np.outer(by_state, by_action)
+
+
+def _moderated(variance: Floats, n: Floats) -> Floats:
+    """States' variances, pulled toward their mean: a thin state may not have shown a rare event."""
+    overall = float(n @ variance) / max(float(n.sum()), 1)
+    return (n * variance + _BORROWED_ROWS * overall) / (n + _BORROWED_ROWS)
 
 
 def _margins(sample: Sample, features: Floats) -> tuple[Floats, Floats]:
@@ -90,9 +97,8 @@ def _margins(sample: Sample, features: Floats) -> tuple[Floats, Floats]:
         return np.asarray((1 - mix) ** 2 * variances + np.maximum(others, 0))
 
     # Advantages are compared in units that grow with what is at stake in the state.
-    n, spread = rows.sum(axis=1), (variance * mix).sum(axis=1)
-    prior = _PRIOR_ROWS_FOR_SCALE * np.average(spread, weights=n)
-    stake = np.sqrt((n * spread + prior) / (n + _PRIOR_ROWS_FOR_SCALE))
+    n = rows.sum(axis=1)
+    stake = np.sqrt(_moderated((variance * mix).sum(axis=1), n))
     unit = stake[:, None] * np.sqrt(against_mix(np.ones(mix.shape)))
     noise = np.where(mix > 0, against_mix(variance / np.maximum(rows, 1)), np.inf)
     measured = np.column_stack([sample.logged_values[0, choice] @ w, stake])
@@ -104,6 +110,8 @@ def _margins(sample: Sample, features: Floats) -> tuple[Floats, Floats]:
     # A pair whose own rows speak clearly is not overruled by the others (Efron and Morris).
     limit = _MOST_ERRORS_MOVED * np.sqrt(noise)
     margin[choice] = np.clip(unit * posterior.mean, mean - limit, mean + limit)
-    # An error that all states share does not average out, so it counts as two standard errors.
-    error[choice] += unit * np.sqrt(posterior.variance + 3 * posterior.shared)
+    # A pair must clear one of its own standard errors, falling to half of one as its rows grow.
+    # An error that all states share does not average out, so two of those must be cleared.
+    own = 0.5 + 0.5 * _BORROWED_ROWS / (rows + _BORROWED_ROWS)
+    error[choice] += unit * np.sqrt(own**2 * posterior.own_variance + 4 * posterior.shared_variance)
     return margin, error

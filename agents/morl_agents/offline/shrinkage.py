@@ -22,13 +22,13 @@ class Posterior(NamedTuple):
 
     Attributes:
         mean: of each advantage.
-        variance: of each advantage.
-        shared: the part of that variance which comes from the action's mean over all states.
+        shared_variance: the part of its variance that comes from the action's mean over states.
+        own_variance: the rest.
     """
 
     mean: Floats
-    variance: Floats
-    shared: Floats
+    shared_variance: Floats
+    own_variance: Floats
 
 
 def label_features(labels: Sequence[Any]) -> Floats:
@@ -85,4 +85,5 @@ def shrink(estimate: Floats, noise: Floats, usual: Any, features: Floats) -> Pos
     fitted, unsure = (x @ coefficients)[..., 0], (x @ np.linalg.inv(information) * x).sum(axis=-1)
     of_group = group @ (precision[:, None] @ group).swapaxes(1, 2)
     shared = pull**2 / np.where(seen, of_group[..., 0], np.inf)
-    return Posterior((y + pull * (fitted - y)).T, (pull * remainder + pull**2 * unsure).T, shared.T)
+    own = np.maximum(pull * remainder + pull**2 * unsure - shared, 0)
+    return Posterior((y + pull * (fitted - y)).T, shared.T, own.T)
