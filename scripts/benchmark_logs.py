@@ -1,6 +1,6 @@
 """The time and peak memory of advice from a large panel or log, and from a tenth of it.
 
-python scripts/benchmark_logs.py [--rows 10000000] [--log]
+python scripts/benchmark_logs.py [--rows 10000000] [--panel]
 """
 
 import argparse
@@ -85,9 +85,9 @@ def measure(path: Path, as_panel: bool) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--log", action="store_true", help="a log with next states, not a panel")
+    parser.add_argument("--panel", action="store_true", help="a raw panel, not a log")
     arguments = parser.parse_args()
-    rows, as_panel = arguments.rows, not arguments.log
+    rows, as_panel = arguments.rows, arguments.panel
     results = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.csv")

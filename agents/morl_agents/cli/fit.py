@@ -49,8 +49,8 @@ def fit(
         str | None, option("W,W", "The weights to give advice for; by default, 1 each.")
     ] = None,
     delta: Annotated[
-        float, option("D", "The chance that the interval or the certificate is wrong.")
-    ] = 0.05,
+        float | None, option("D", "The chance that an interval is wrong; by default 0.05.")
+    ] = None,
     deterministic: options.Deterministic = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
@@ -60,7 +60,7 @@ def fit(
             "--logged-actions-only", help="Declare that unlogged actions are not allowed."
         ),
     ] = False,
-    front_epsilon: options.FrontEpsilon = 0.0,
+    front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
     pareto: options.Pareto = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add the logs to the agent in --out.")
@@ -80,8 +80,6 @@ def fit(
         "period": period,
         "dayfirst": day_first,
     }
-    delta = checks.number("--delta", delta, 0, 1, strict=True)
-    front_epsilon = checks.number("--front-epsilon", front_epsilon, 0)
     with folders.writing(out) as folder:
         if resume:
             earlier = folders.resumed(folder)
@@ -97,7 +95,11 @@ def fit(
         if preference is not None:
             weights = options.preference(preference, agent.objectives)
             notes.preference = check_preference(weights, len(weights)).tolist()
-        notes.epsilon, notes.delta, notes.pareto = front_epsilon, delta, pareto
+        if delta is not None:
+            notes.delta = checks.number("--delta", delta, 0, 1, strict=True)
+        if front_epsilon is not None:
+            notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
+        notes.pareto |= pareto
         notes.logged_actions_only |= logged_actions_only
         finish(Run(agent, notes), folder, json)
 

@@ -101,7 +101,8 @@ class Advice:
             return "The log supports no change: keep the logged behaviour."
         what = f"the action in {len(self.changes):,} of {len(self.decisions):,} states"
         if self.interval[0] > 0:
-            return f"Change {what}, and keep the logged behaviour in any others."
+            others = len(self.changes) < len(self.decisions)
+            return f"Change {what}{', and keep the logged behaviour in the rest' * others}."
         return (
             f"The log favours changing {what}, but does not confirm a gain: keep the logged "
             "behaviour, or try the changes on some units first."
