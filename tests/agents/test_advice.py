@@ -81,6 +81,8 @@ def test_a_horizon_decides_what_pays(horizon, action, gain):
 def test_with_no_discount_the_advice_still_ends():
     log = counted(("s", "stay", "s", 0, 900, 1), ("s", "leave", "s", 1, 100, 0))
     assert ma.fit(log, gamma=1).recommend([1]).changes == ()
+    thin_loop = counted(("s", "leave", "rare", 0, 1, 0), ("rare", "stay", "rare", 0, 2, 1))
+    assert ma.fit(pd.concat([log, thin_loop]), gamma=1).recommend([1]).gain == 0
     with pytest.raises(ValueError, match="for ever"):
         ma.fit(log[:1], gamma=1).recommend([1])
 

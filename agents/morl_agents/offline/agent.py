@@ -22,6 +22,8 @@ from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.tables.scheme import StateScheme
 
+_MOST_ENDLESS_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class LogCoverage:
@@ -226,11 +228,14 @@ class LogAgent(Agent):
                 "this agent has rows that were not kept apart in folds, as when release 0.1 saved "
                 "it, so none can judge a policy that they did not choose; fit its logs again"
             )
-        self.logged_returns()  # It refuses a return that is infinite.
         seen = self.experience
         n_starts = np.inf if seen.start_is_declared else float(seen.starts.sum())
         terms = self.gamma, self.horizon, seen.start_distribution, n_starts, w * self.signs
-        return Sample(folds, seen.n_actions, Question(*terms))
+        sample = Sample(folds, seen.n_actions, Question(*terms))
+        # A few rows that only lead to each other are chance, and count as an ending.
+        if sample.rows[sample.endless(sample.mix)].sum() > _MOST_ENDLESS_SHARE * self.steps:
+            self.logged_returns()  # It refuses a return that is infinite.
+        return sample
 
 
 def bounds_by_name(agent: Agent, given: Any) -> Any:
