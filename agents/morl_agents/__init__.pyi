@@ -31,9 +31,12 @@ from .evaluation.metrics import played_returns as played_returns
 from .evaluation.metrics import utility_loss as utility_loss
 from .evaluation.tensorboard import TensorBoardLogger as TensorBoardLogger
 from .loading import load as load
+from .offline.advice import Advice as Advice
+from .offline.advice import Decision as Decision
 from .offline.agent import LogAgent as LogAgent
 from .offline.agent import LogCoverage as LogCoverage
 from .offline.logs import add_log as add_log
 from .offline.logs import fit as fit
+from .offline.scoring import Score as Score
 from .policy import Policy as Policy
 from .report.page import write_report as write_report
