@@ -1,5 +1,6 @@
 """The agents by the names that the command line, studies and saved files use."""
 
+from morl_agents.algorithms.continuous.agent import ContinuousExplorer
 from morl_agents.algorithms.evi import ModelBasedEVI
 from morl_agents.algorithms.explorer import PreferenceFreeExplorer
 from morl_agents.algorithms.psrl import PosteriorSampling
@@ -12,4 +13,5 @@ AGENTS = {
     "explorer": PreferenceFreeExplorer,
     "psrl": PosteriorSampling,
     "q-learning": OptimisticQLearning,
+    "continuous": ContinuousExplorer,
 }

@@ -1,0 +1,1 @@
+"""An agent for continuous observations, which plans on a finite model of its steps."""

@@ -1,0 +1,375 @@
+"""The agent for continuous observations."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Annotated, Any, ClassVar, NamedTuple, NoReturn, Self
+
+import gymnasium as gym
+import numpy as np
+from msgspec import Meta
+from numpy.typing import ArrayLike
+
+from morl_agents.algorithms.continuous.anchors import MOST_AXES
+from morl_agents.algorithms.continuous.approximation import Approximation
+from morl_agents.algorithms.continuous.exploration import Exploration
+from morl_agents.algorithms.continuous.log import Log, point_of
+from morl_agents.algorithms.continuous.policy import LookaheadPolicy, allowed_by
+from morl_agents.core.agent import Agent
+from morl_agents.core.batches import act_on_each
+from morl_agents.core.online import callbacks_in
+from morl_envs._support import checks
+from morl_envs._support.arrays import Floats
+from morl_envs._support.progress import progress_bar
+from morl_envs.counts.experience import Experience
+from morl_envs.counts.steps import packed_reward
+from morl_envs.counts.transitions import UNSEEN, Transitions
+from morl_envs.model.index import Index
+from morl_envs.model.momdp import MOMDP
+from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
+from morl_envs.planning.fronts.front import Front
+from morl_envs.planning.solving import solve
+from morl_envs.simulation.probing import count_objectives
+from morl_envs.simulation.rollout import rollout
+from morl_envs.wrappers import declarations, stack
+from morl_envs.wrappers.masks import mask_reader
+
+_STEPS_PER_PLAN = 100
+_GROWTH_PER_PLAN = 0.1
+_LONGEST_EPISODE = 500
+_FRONT_PRECISION = 0.01
+_POLICIES_KEPT = 256
+
+
+class PlayedEpisode(NamedTuple):
+    """What a callback is given: `returns` (d,) are discounted, and there is no `preference`."""
+
+    agent: "ContinuousExplorer"
+    steps: int
+    returns: Floats
+    preference: None = None
+
+
+class ContinuousExplorer(Agent):
+    """Explores a Box of observations, and plans for any preference on a finite model of its steps.
+
+    It is a heuristic. It assumes that nearby observations behave alike, and has no certificate.
+
+    Args:
+        env: an environment with finite actions, and a Box of at most 8 numbers as observations.
+        gamma: the discount; by default the environment's own, or 0.99, or 1 with a horizon.
+        horizon: the most steps that count. By default there is none, unless gamma is 1: then it is
+            the time limit.
+        anchors: the most states of the model. More are finer, and slower.
+        n_objectives: for vector rewards where the environment has no `reward_space`.
+        seed: repeats a run exactly; it seeds the environment's first reset too.
+
+    Attributes:
+        episodes: how many have been played.
+        is_heuristic: True.
+        caveat: a sentence to show with its results.
+
+    Raises:
+        ValueError: the spaces are of another kind, or the observations have too many dimensions.
+    """
+
+    is_heuristic: ClassVar[bool] = True
+    caveat: ClassVar[str] = (
+        "The returns are estimates from a model on a grid, with no certificate; "
+        "those measured by play are the ones to rely on."
+    )
+    episodes: Annotated[int, Meta(ge=0)]
+    anchors: Annotated[int, Meta(ge=2)]
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        gamma: float | None = None,
+        horizon: int | None = None,
+        *,
+        anchors: int = 6000,
+        n_objectives: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        space, actions = _spaces_of(env)
+        d = count_objectives(env) if n_objectives is None else n_objectives
+        d = checks.whole_number("n_objectives", d)
+        task = declarations.task_of(env, d, gamma, horizon)
+        if task.gamma == 1 and task.horizon is None:
+            task = declarations.task_of(env, d, gamma, episodic=True)
+        # The counts see a single state. They tally the steps and rewards, and date the caches.
+        one_state = Index.of_observations(gym.spaces.Discrete(1))
+        super().__init__(Experience(one_state, actions, d, most_rewards=0), task, seed=seed)
+        self._require_an_end()
+        self.env, self.episodes, self.anchors = env, 0, checks.whole_number("anchors", anchors, 2)
+        self._bounds = np.array([space.low, space.high], np.float64)
+        self._columns: tuple[Any, ...] = tuple(Log.empty(space.low.size, len(actions), d))
+        self._latest: list[tuple[Any, ...]] = []
+        self._seeded = False
+
+    @property
+    def log(self) -> Log:
+        """Every step so far."""
+        if self._latest:
+            self._columns, self._latest = tuple(Log(*self._columns).extended(self._latest)), []
+        return Log(*self._columns)
+
+    def learn(
+        self,
+        episodes: int | None = None,
+        *,
+        steps: int | None = None,
+        callback: Callable[[Any], bool | None] | Iterable[Callable[[Any], Any]] | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Play until either budget is spent. An error or an interrupt keeps all that was seen.
+
+        With no horizon and no time limit, an episode is cut off after 500 steps.
+
+        Args:
+            episodes: a budget.
+            steps: another budget.
+            callback: one or several, each called with every finished episode, which has the
+                `agent`, its `steps` and its `returns`; False stops.
+            progress: show a bar.
+
+        Returns:
+            The agent.
+
+        Raises:
+            ValueError: there is no budget or no environment, or an observation or a reward is not
+                finite numbers of the right shape.
+        """
+        if episodes is None and steps is None:
+            raise ValueError("learn needs a budget; give episodes or steps")
+        most_episodes = math.inf if episodes is None else checks.whole_number("episodes", episodes)
+        most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
+        callbacks: list[Any] = callbacks_in(callback)
+        env, played, taken = self._require_env(), 0, 0
+        longest = self.horizon or stack.time_limit(env) or _LONGEST_EPISODE
+        plans = _Plans(self)
+        with progress_bar(progress, "Learning") as report:
+            while played < most_episodes and taken < most_steps:
+                episode = self._play(env, int(min(longest, most_steps - taken)), plans)
+                played, taken = played + 1, taken + episode.steps
+                verdicts = [each(episode) for each in callbacks]
+                done = max(played / most_episodes, taken / most_steps)
+                report(done, 1.0, f"{played:,} episodes, {taken:,} steps")
+                if any(verdict is not None and not verdict for verdict in verdicts):
+                    break
+        return self
+
+    def model(self) -> MOMDP:
+        """The finite model. Its states are anchors, and `states.nearest(observation)` finds one.
+
+        Raises:
+            ValueError: there is no experience yet.
+        """
+        self._require_an_end()
+        actions = self.experience.actions
+        return self.cached("model", lambda: self.approximation().model(self.task, actions))
+
+    def approximation(self) -> Approximation:
+        if not self.steps:
+            raise ValueError("the agent has no experience yet; call learn first")
+        bounds = self._bounds.reshape(2, -1)
+        return self.cached("approximation", lambda: Approximation(self.log, bounds, self.anchors))
+
+    def front(self, epsilon: float | None = None, *, max_corners: int | None = None) -> Front:
+        """The coverage set of the model. Its returns are estimates: see `played_returns`.
+
+        Args:
+            epsilon: list fewer policies, which lose at most this much in the model. By default
+                1% of the widest range of an objective's returns.
+            max_corners: as for `morl_envs.coverage_set`.
+
+        Returns:
+            For every weighted sum of the objectives, a policy and its return in the model.
+
+        Raises:
+            ValueError: there is no experience yet.
+        """
+        if epsilon is None:
+            axes = np.eye(len(self.objectives))
+            extremes = self.cached("extremes", lambda: solve(self.model(), axes).returns)
+            epsilon = _FRONT_PRECISION * float(np.ptp(extremes, axis=0).max())
+        return super().front(epsilon, max_corners=max_corners)
+
+    def policy(self, w: ArrayLike) -> LookaheadPolicy:  # type: ignore[override]
+        """The best known policy for a preference.
+
+        Args:
+            w: (d,), a weight for each objective.
+
+        Returns:
+            A function of the observation and the step, whose `table` holds the anchors' actions.
+
+        Raises:
+            ValueError: there is no experience yet, or `w` is not d finite numbers.
+        """
+        plan = self.cached("policies", lambda: lru_cache(_POLICIES_KEPT)(self._plan))
+        return plan(*check_preference(w, len(self.objectives)).tolist())
+
+    def act(  # type: ignore[override]
+        self, observation: Any, w: ArrayLike, step: Any = 0, *, action_mask: Any = None
+    ) -> Any:
+        """The best known action that is allowed; where nothing is known, the first allowed one.
+
+        Each argument may be a batch, with a row for each.
+
+        Args:
+            observation: as the environment gives it.
+            w: (d,), a weight for each objective.
+            step: the steps taken in this episode so far. It matters where there is a horizon.
+            action_mask: (A,), true for each action that may be taken.
+
+        Returns:
+            An action, as the environment takes it. For a batch, an array of them.
+
+        Raises:
+            ValueError: the observation is not of its space, or the step is past the horizon.
+        """
+        rows = list(observation) if np.ndim(observation) == self._bounds.ndim else None
+        actions = act_on_each(self._act_once, observation, rows, w, step, action_mask)
+        return np.array(actions, np.int64) if type(actions) is list else actions
+
+    def played_returns(
+        self,
+        w: ArrayLike,
+        episodes: int = 20,
+        seed: int | None = 0,
+        *,
+        env: gym.Env[Any, Any] | None = None,
+    ) -> Floats:
+        """Measure what `act` earns, by playing. Nothing is learned from these episodes.
+
+        Args:
+            w: one preference (d,), or several (k, d), such as `front().weights`.
+            episodes: how many to play for each. `morl_envs.rollout` gives them one by one.
+            seed: of the environment, the same for each preference.
+            env: by default the agent's own.
+
+        Returns:
+            The mean discounted return (d,), or (k, d).
+
+        Raises:
+            ValueError: there is no environment, or a preference is not d finite numbers.
+        """
+        weights = check_preferences(w, len(self.objectives))
+        play = partial(rollout, self._require_env() if env is None else env, self, episodes, seed)
+        returns = np.array([play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)])
+        return returns.reshape(weights.shape)
+
+    def certificate(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse, as `assume` and `estimated_loss` do: nothing bounds the model's error.
+
+        Raises:
+            ValueError: always.
+        """
+        raise ValueError(
+            "ContinuousExplorer is a heuristic, with no certificate and no estimate of its loss, "
+            "since nothing bounds what happens between the observations that it saw; measure its "
+            "returns with played_returns(w)"
+        )
+
+    assume = estimated_loss = certificate
+
+    def pareto_front(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuse: such policies follow each transition of the model, which no real step matches.
+
+        Raises:
+            ValueError: always.
+        """
+        raise ValueError(
+            "ContinuousExplorer has no Pareto front, whose policies need exact states; use "
+            "front(), or solve_constrained on model()"
+        )
+
+    def attach(self, env: gym.Env[Any, Any]) -> None:
+        space, actions = _spaces_of(env)
+        same_box = np.array_equal([space.low, space.high], self._bounds)
+        if not same_box or actions.form != self.experience.actions.form:
+            raise ValueError(
+                f"env has the spaces {space} and {env.action_space}, which are not those that the "
+                "agent learned on; give it the same environment"
+            )
+        self.env = env
+        # A fresh environment is seeded; one that has played goes on as it was.
+        self._seeded &= getattr(env.unwrapped, "_np_random", None) is not None
+
+    def _require_an_end(self) -> None:
+        if self.gamma == 1 and self.horizon is None:
+            raise ValueError(
+                "with gamma=1 the returns of an approximate model may be infinite; give a horizon, "
+                "or a gamma below 1"
+            )
+
+    def _plan(self, *w: float) -> LookaheadPolicy:
+        actions = self.experience.actions
+        return LookaheadPolicy(self.approximation(), self.model(), np.array(w), actions)
+
+    def _act_once(self, observation: Any, w: Any, step: int, mask: Any) -> Any:
+        if self.steps:
+            return self.policy(w)(observation, step, mask)
+        actions = self.experience.actions
+        return actions[int(allowed_by(mask, len(actions)).argmax())]
+
+    def _play(self, env: gym.Env[Any, Any], most_steps: int, plans: "_Plans") -> PlayedEpisode:
+        actions, d, read_mask = self.experience.actions, len(self.objectives), mask_reader(env)
+        seed, self._seeded = None if self._seeded else int(self.rng.integers(2**31)), True
+        step, returns, over, shape = 0, np.zeros(d), False, self._bounds.shape[1:]
+        try:
+            observation, info = env.reset(seed=seed)
+            point = point_of(observation, shape)
+            while step < most_steps and not over:
+                allowed = allowed_by(read_mask(info), len(actions))
+                action = plans.choose(point, allowed)
+                observation, paid, terminated, truncated, info = env.step(actions[action])
+                reached, reward = (
+                    point_of(observation, shape),
+                    np.frombuffer(packed_reward(paid, d)),
+                )
+                self._latest.append((point, action, reward, reached, terminated, not step, allowed))
+                self.experience.add(Transitions.of(0, 0, action, UNSEEN, False, [reward]))
+                returns += self.gamma**step * reward
+                point, step, over = reached, step + 1, terminated or truncated
+        except BaseException as error:
+            error.add_note(f"at step {step} of episode {self.episodes + 1}; all before it is kept")
+            raise
+        self.episodes += 1
+        return PlayedEpisode(self, step, returns)
+
+
+class _Plans:
+    def __init__(self, agent: ContinuousExplorer) -> None:
+        self._agent, self._due, self._count = agent, _STEPS_PER_PLAN, 0
+
+    def choose(self, point: Floats, allowed: Any) -> int:
+        agent = self._agent
+        if agent.steps < _STEPS_PER_PLAN:
+            return int(agent.rng.choice(np.flatnonzero(allowed)))
+        if agent.steps >= self._due:
+            self._due = agent.steps + max(_STEPS_PER_PLAN, int(_GROWTH_PER_PLAN * agent.steps))
+            w = draw_preference(len(agent.objectives), agent.rng) if self._count % 2 else None
+            self._count += 1
+            self._plan = Exploration(agent.approximation(), agent.task, agent.experience.actions, w)
+        return self._plan.choose(point, allowed, agent.rng)
+
+
+def _spaces_of(env: gym.Env[Any, Any]) -> tuple[gym.spaces.Box, Index]:
+    """The environment's observation space and its actions, if the agent can take them."""
+    declarations.check_env(env)
+    space = env.observation_space
+    if not isinstance(space, gym.spaces.Box):
+        raise ValueError(
+            f"ContinuousExplorer needs a Box of observations, not {space}; for finite ones use "
+            "PreferenceFreeExplorer, and for a Dict or a Tuple of Boxes wrap env in "
+            "gymnasium.wrappers.FlattenObservation"
+        )
+    if space.low.size > MOST_AXES:
+        raise ValueError(
+            f"the observations have {space.low.size:,} dimensions, and ContinuousExplorer's limit "
+            f"is {MOST_AXES}; keep fewer of them, or use a neural agent"
+        )
+    stack.require_markov(env)
+    return space, Index.of_actions(env.action_space)
