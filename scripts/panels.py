@@ -11,7 +11,6 @@ import numpy as np
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.offline.advice import Advice
 from morl_envs._support.arrays import Floats, Ints
 
 PERIODS = 24
@@ -166,7 +165,7 @@ def fit(business: Business, panel: Any) -> ma.LogAgent:
     return ma.fit(panel, gamma=model.gamma, minimize=model.minimize, state=list(business.features))
 
 
-def on_true_model(advice: Advice, model: me.MOMDP, practice: Floats) -> Floats:
+def on_true_model(advice: ma.Advice, model: me.MOMDP, practice: Floats) -> Floats:
     """The advice in the true model's numbering. Practice goes on in states that were never seen."""
     policy = practice.copy()
     for state, label in enumerate(model.states):

@@ -7,7 +7,6 @@ import morl_agents as ma
 from morl_agents.cli.output import Answer, named, table_lines, text_of, with_flags
 
 if TYPE_CHECKING:
-    from morl_agents.offline.advice import Advice
     from morl_agents.runs.run import Run
 
 _MOST_CHANGES = 12
@@ -48,7 +47,7 @@ def advise(run: "Run", w: Sequence[float]) -> Answer | None:
     return Answer({"advice": advice.to_dict()}, lines, [header, *table])
 
 
-def headline(run: "Run", advice: "Advice") -> list[str]:
+def headline(run: "Run", advice: "ma.Advice") -> list[str]:
     """The preference, the verdict and the gain."""
     lines = [f"Advice, for weights of {named(run, advice.preference)}:", f"  {advice.verdict}"]
     if advice.changes:

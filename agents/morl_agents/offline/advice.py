@@ -52,6 +52,13 @@ class Decision(NamedTuple):
 class Advice:
     """A cautious policy, and its gain over the logged behaviour. `LogAgent.recommend` makes it.
 
+    Args:
+        sample: the log's rows, and what is asked of them.
+        model: the log's empirical model, whose labels the advice uses.
+        delta: about the chance that `interval` misses.
+        scheme: how the states were made.
+        caveats: doubts about the logs.
+
     Attributes:
         preference: (d,), as it was given.
         gain: in expected return from the start, estimated on rows that did not choose the policy.
@@ -184,7 +191,11 @@ class Advice:
         return source.assign(**added) if hasattr(source, "assign") else added
 
     def to_dict(self) -> dict[str, Any]:
-        """The advice as plain data, ready for JSON."""
+        """The advice as plain data.
+
+        Returns:
+            What `morl fit --json` gives under "advice".
+        """
         return {
             "preference": self.preference.tolist(),
             "gain": self.gain,

@@ -175,14 +175,24 @@ class LogAgent(Agent):
         )
 
     def logged_policy(self) -> Floats:
-        """How often each action was taken in each state of `model()`, as probabilities (S, A)."""
+        """How often each action was taken in each state.
+
+        Returns:
+            Probabilities (S, A), for the states and actions of `model()`.
+        """
         seen = self.experience
         return playable(seen.reward_count[..., 0] * (seen.visits > 0), self.model())
 
     def logged_returns(self) -> Floats:
-        """The return (d,) of `logged_policy()` on `model()`, to set beside those of `front()`.
+        """What the logged behaviour earns, to set beside the returns of `front()`.
 
         Unlike an average over the logged episodes, it does not suffer from their being cut off.
+
+        Returns:
+            The return (d,) of `logged_policy()` on `model()`.
+
+        Raises:
+            InfiniteReturnError: with no discount and no horizon, the logged episodes never end.
         """
         return evaluate(self.model(), self.logged_policy())
 

@@ -41,14 +41,18 @@ def fit(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> LogAgent:
-    """Count a log of past decisions. Arguments not listed here are those of `read_model`.
+    """Count a log or a panel of past decisions.
 
     Args:
         source: a row for each decision, with the columns `state`, `action`, `next_state`, one for
             each objective, and optionally `terminal`, `truncated`, `episode`, `step`, `count` and
             `initial`. Without `next_state` it is a panel: `episode` is the unit, `step` is the
             period, as a number or a date, and the rows may be in any order.
-        gamma: by default 0.99, or 1 with a horizon.
+        gamma: the discount; by default 0.99, or 1 with a horizon.
+        horizon: the most steps in an episode.
+        minimize: objectives of which less is better. Returns keep the table's own signs.
+        objectives: the columns to use, in order. By default, all others that hold numbers.
+        columns: the table's own headers, as `{"episode": "customer"}`. None leaves one unused.
         state: the columns that together make the state, which is then spelt like "plus/3/0".
         bands: for a state's column of numbers, its edges, or how many bands of equal size:
             `{"use": [10, 50], "age": 4}`.
@@ -60,6 +64,9 @@ def fit(
             or in the first row's state if the log does not tell its episodes apart.
         reward_bounds: the least and most that a step can pay, which `certificate` needs:
             `{"cost": (0, 20), ...}`, or (low, high) with each a number or (d,).
+        decimal: "." or ",", where no number in the table settles it.
+        encoding: of a text file, where it is not found by itself.
+        sheet: of a workbook. By default, the first that has the columns.
 
     Returns:
         An agent, whose `recommend` gives advice.
@@ -110,17 +117,25 @@ def add_log(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> _Agent:
-    """Add a log to what an agent has seen. Arguments not listed here are those of `fit`.
+    """Add a log to what an agent has seen.
 
     Args:
         agent: one from `fit` takes new labels as they come. For one on an environment, labels are
             its observations and actions, such as `3` or `(0, 2)`, or its model's names for them.
+        source: as in `fit`.
+        minimize: columns to negate, for an environment whose reward is the negative of a cost.
         objectives: the columns that hold the agent's objectives, in the agent's order. By default
             they are matched by name or, for an environment, failing that by position.
-        state: for an agent from `fit`, that agent's by default, as are its bands and its terminal
-            states.
+        columns: as in `fit`.
+        state: as in `fit`. An agent from `fit` remembers its own, and takes no others.
+        bands: likewise. Quantiles keep the edges that the first log gave them.
+        terminal_states: more of them, beside those that the agent remembers.
+        period: as in `fit`.
+        dayfirst: as in `fit`.
         start: replaces the agent's start distribution.
-        minimize: columns to negate, for an environment whose reward is the negative of a cost.
+        decimal: as in `fit`.
+        encoding: as in `fit`.
+        sheet: as in `fit`.
 
     Returns:
         The same agent.
