@@ -23,11 +23,17 @@ def generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
 
 
-def require_room(n_states: int, n_actions: int, n_outcomes: int, n_rewards: int, cure: str) -> None:
-    """Refuse a model that cannot fit, given its outcomes and its reward entries for each pair."""
+def require_room(
+    n_states: int, n_actions: int, n_outcomes: int, n_rewards: int, cure: str, *, lean: bool = False
+) -> None:
+    """Refuse a model that cannot fit, given its outcomes and its reward entries for each pair.
+
+    A `lean` builder holds no array beside those that it hands to the model.
+    """
     if n_states > MOST_STATES:
         raise TooLargeError(f"a model has at most {MOST_STATES:,} states; {cure}")
-    size = n_states * n_actions * (64 + 64 * n_outcomes + 28 * n_rewards)
+    per_pair = 32 + 24 * (n_outcomes + n_rewards) if lean else 64 + 64 * n_outcomes + 28 * n_rewards
+    size = n_states * n_actions * per_pair
     require_memory(min(size, 10**30), f"a model of {n_states:,} states", cure)
 
 

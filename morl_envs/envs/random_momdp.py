@@ -42,7 +42,7 @@ def random_momdp(
         () if horizon is None or not step_rewards else (checks.whole_number("horizon", horizon),)
     )
     cure = "lower n_states, successors or n_objectives, or pass step_rewards=False"
-    require_room(n_states, n_actions, width, n_objectives * max(steps, default=1), cure)
+    require_room(n_states, n_actions, width, n_objectives * max(steps, default=1), cure, lean=True)
 
     rng = generator(seed)
     weights = rng.random((n_states, n_actions, width))

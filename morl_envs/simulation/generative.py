@@ -132,7 +132,9 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         with self.simulator.run(task.horizon):
             self.simulator.fill(experience, samples)
         nothing = np.zeros(len(task.objectives))
-        return empirical_model(experience, task.gamma, task.horizon, task.objectives, nothing)
+        return empirical_model(
+            experience, task.gamma, task.horizon, task.objectives, nothing, sources=task.sources
+        )
 
 
 def plain_tabular_env(env: gym.Env[Any, Any]) -> TabularEnv | None:

@@ -41,13 +41,6 @@ def declared(env: gym.Env[Any, Any], name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def name_objectives(env: gym.Env[Any, Any]) -> None:
-    """Give one of MO-Gymnasium's environments its `objectives`."""
-    kind = type(env.unwrapped)
-    if kind.__module__.startswith("mo_gymnasium.") and kind.__name__ in _OBJECTIVES:
-        vars(env.unwrapped)["objectives"] = _OBJECTIVES[kind.__name__]
-
-
 def check_env(env: Any) -> None:
     if not isinstance(env, gym.Env):
         raise TypeError(
