@@ -27,7 +27,8 @@ _LIBRARIES = {
     *sys.stdlib_module_names,
     *("numpy", "scipy", "numba", "pandas", "matplotlib", "pygame", "gymnasium", "morl_envs"),
 } - {"__main__"}
-_LARGE = 100
+_LARGE_ATTRIBUTE = 100
+_SMALL_BATCH = 100
 
 
 class DrawWatcher:
@@ -61,7 +62,11 @@ class DrawWatcher:
                 if not (isinstance(value, _NOT_SEARCHED) or id(value) in self._without_generators):
                     generators, size = self._search([value])
                     found += generators
-                    if size > _LARGE and not generators and not isinstance(value, gym.Space):
+                    if (
+                        size > _LARGE_ATTRIBUTE
+                        and not generators
+                        and not isinstance(value, gym.Space)
+                    ):
                         self._without_generators[id(value)] = value
         return found
 
@@ -98,6 +103,36 @@ class DrawWatcher:
             elif not isinstance(item, types.ModuleType):
                 waiting += gc.get_referents(item)
         return found, len(seen)
+
+
+class PairWatcher:
+    """Finds the pairs that draw nothing, among those that a simulator samples batch by batch.
+
+    The state of a Mersenne Twister is slow to read. So only the first of `generators` is compared
+    around each pair, and the others around the batch, until they are seen in use.
+    """
+
+    def __init__(self, generators: Iterable[Any]) -> None:
+        self._generators = list({id(generator): generator for generator in generators}.values())
+        self._others_in_use = False
+        self.drew: set[Any] = set()
+        """The pairs that are known to draw."""
+
+    def states(self, every: bool = True) -> list[Any]:
+        return list(map(state_of, self._generators if every else self._generators[:1]))
+
+    def drew_nothing(self, batch: Iterable[Any], size: int) -> list[Any]:
+        """Those of `batch`, which yields each pair once it is sampled, that drew no number."""
+        every, before, certain = self._others_in_use or size <= _SMALL_BATCH, self.states(), []
+        last = before if every else before[:1]
+        for pair in batch:
+            if (now := self.states(every)) == last:
+                certain.append(pair)
+            else:
+                self.drew.add(pair)
+            last = now
+        self._others_in_use |= self.states()[1:] != before[1:]
+        return certain if every or not self._others_in_use else []
 
 
 def state_of(generator: Any) -> Any:

@@ -85,12 +85,15 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         return self.simulator.steps
 
     def sample(self, observation: Any, action: Any, step: int = 0) -> tuple[Any, Floats, bool]:
-        """One draw of (next observation, reward (d,), terminated).
+        """One draw of what follows an action.
 
         Args:
             observation: the state to start from.
             action: as the environment takes it.
             step: it matters only where the rewards of a `TabularEnv` depend on it.
+
+        Returns:
+            The next observation, the reward (d,), and whether the episode terminated.
 
         Raises:
             ValueError: the state cannot be reached, or the action is not in its space.

@@ -31,7 +31,8 @@ class Player:
         seed: fixes the draws of a mixture, or of a table of probabilities.
 
     Attributes:
-        gamma, horizon: those of the policy's model or agent, or None.
+        gamma: that of the policy's model or agent, or None.
+        horizon: likewise.
 
     Raises:
         TypeError: if `policy` is no policy.
@@ -59,12 +60,12 @@ class Player:
             raise ValueError("preference is for an agent, and a policy has its own; leave it out")
 
         if is_agent or callable(policy):
-            self._begin, terms = _from_function(env, policy, preference), policy
+            self._begin, task = _from_function(env, policy, preference), policy
         else:  # A solution stands for its policy.
-            self._begin, terms = _from_plan(env, getattr(policy, "policy", policy), rng)
-        self.gamma: float | None = getattr(terms, "gamma", None)
-        self.horizon: int | None = getattr(terms, "horizon", None)
-        self._negated = _negated_objectives(env, getattr(terms, "objectives", None))
+            self._begin, task = _from_plan(env, getattr(policy, "policy", policy), rng)
+        self.gamma: float | None = getattr(task, "gamma", None)
+        self.horizon: int | None = getattr(task, "horizon", None)
+        self._negated = _negated_objectives(env, getattr(task, "objectives", None))
         self.reset()
 
     def reset(self) -> None:
@@ -76,7 +77,7 @@ class Player:
 
         Args:
             observation: what `reset` or the last `step` showed.
-            reward: what the last `step` paid. Policies that remember it need it.
+            reward: what the last `step` gave. Policies that remember it need it.
             action_mask: the `action_mask` of the info, if there is one.
 
         Returns:
@@ -88,10 +89,10 @@ class Player:
 
     def in_own_signs(self, reward: Any) -> Floats:
         """An environment's reward as the policy's model counts it: `TabularEnv` negates costs."""
-        paid = np.array(reward, np.float64).ravel()
-        if len(paid) == len(self._negated):
-            paid[self._negated] *= -1
-        return paid
+        values = np.array(reward, np.float64).ravel()
+        if len(values) == len(self._negated):
+            values[self._negated] *= -1
+        return values
 
 
 def _from_function(

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.simulation.player import Player
-from morl_envs.wrappers.declarations import declared
+from morl_envs.wrappers.declarations import declared, discount_of, own_horizon
+from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers.stack import time_limit
 
 _NEGLIGIBLE_DISCOUNT = 1e-10
 _MOST_STEPS = 10_000
@@ -41,8 +43,8 @@ def rollout(
         episodes: how many to play.
         seed: fixes the environment's draws and the policy's.
         preference: the weights that an agent is to act for.
-        gamma, horizon: by default those of the policy's model or agent. Failing that they are the
-            environment's, and failing that there is no discount and no horizon.
+        gamma: by default that of the policy's model or agent, then the environment's, then 1.
+        horizon: by default that of the policy's model or agent, then the environment's.
 
     Returns:
         The returns (episodes, d), in the signs of the policy's model, or else the environment's
@@ -54,10 +56,9 @@ def rollout(
     """
     episodes = checks.whole_number("episodes", episodes)
     player = Player(env, policy, preference=preference, seed=seed)
-    discounts = (gamma, player.gamma, getattr(env.unwrapped, "gamma", None), 1.0)
-    gamma = checks.number("gamma", next(g for g in discounts if g is not None), 0, 1)
+    gamma, _ = discount_of(env, player.gamma if gamma is None else gamma, 1.0)
     horizon = player.horizon if horizon is None else checks.whole_number("horizon", horizon)
-    limit = horizon or declared(env, "horizon") or declared(env, "_max_episode_steps")
+    limit, read_mask = horizon or own_horizon(env) or time_limit(env), mask_reader(env)
     if not limit and gamma < 1:
         limit = math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)) if gamma else 1
 
@@ -67,7 +68,7 @@ def rollout(
         player.reset()
         reward, total = None, np.zeros(1)
         for step in range(limit or _MOST_STEPS):
-            action = player.act(observation, reward, info.get("action_mask"))
+            action = player.act(observation, reward, read_mask(info))
             observation, reward, terminated, truncated, info = env.step(action)
             total = total + gamma**step * player.in_own_signs(reward)
             if terminated or truncated:

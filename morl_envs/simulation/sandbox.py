@@ -36,7 +36,7 @@ _NEVER_COPIED = (
     MOMDP, ModelSampler,
 )  # fmt: skip
 # Wrappers that only record, check or restart episodes, which samples are not.
-_BYPASSED = stack.RENDERERS | {"Autoreset", "PassiveEnvChecker"}
+_BYPASSED = stack.RENDERERS | {"Autoreset", "OrderEnforcing", "PassiveEnvChecker"}
 CURE = "pass save= and restore= to GenerativeModel"
 
 

@@ -65,8 +65,8 @@ class SnapshotEnv:
     def reset(self) -> Any:
         observation, info = self.sandbox.reset()
         key, self.elapsed = self.states.key_of(observation), 0
-        self._note_mask(key, info)
         if key not in self.snapshots:
+            self._note_mask(key, info)
             self.snapshots[self.states.checked_key(observation)] = self.snapshot()
         return key
 

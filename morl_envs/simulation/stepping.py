@@ -12,7 +12,7 @@ from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
-from morl_envs.simulation.draws import DrawWatcher, state_of
+from morl_envs.simulation.draws import DrawWatcher, PairWatcher
 from morl_envs.simulation.snapshot_env import OutOfSteps, SnapshotEnv
 from morl_envs.simulation.verification import cost_of_verifying, verify
 
@@ -23,7 +23,6 @@ _STARTS = 1_000
 _STEPS_OF_FIRST_PLAY = 60
 # A batch is kept only once no attribute outside the snapshots has changed during it.
 _LARGEST_BATCH = 50_000
-_SMALL_BATCH = 100
 _SEARCH_SAMPLES = 64
 # How often each (key, action, step, next key, terminated, packed reward) was drawn.
 _Tally = dict[tuple[Any, ...], int]
@@ -50,9 +49,7 @@ class SteppingSimulator(Simulator):
         """The steps of checking that are due. A small budget leaves some for the next run."""
         self._checking_share = np.inf
         """The steps that checking may still take from this run's budget."""
-        self._generators: list[Any] = [rng]
-        """All that are watched for draws. Those after the first are slow to compare."""
-        self._slow_generators_used = False
+        self._watcher = PairWatcher([rng])
 
     @property
     def steps(self) -> int:  # type: ignore[override]
@@ -137,9 +134,9 @@ class SteppingSimulator(Simulator):
                 steps = int(min(_STEPS_OF_FIRST_PLAY, self._checking_share / 2))
                 env.find_state_attributes(steps, self._horizon, self._rng)
                 found = [*env.sandbox.streams.by_type.values(), *DrawWatcher(env.env).generators()]
-                self._generators = list({id(generator): generator for generator in found}.values())
+                self._watcher = PairWatcher(found)
                 self._has_played = True
-            before = self._positions(every=True)
+            before = self._watcher.states()
             while True:
                 seen: dict[Any, int] = {}
                 drawn = 0
@@ -150,12 +147,9 @@ class SteppingSimulator(Simulator):
                     self._enforce_limit(len(seen))
                 if env.snapshots_are_whole():
                     break
-            experience.start_drew_nothing |= len(seen) == 1 and self._positions(True) == before
+            experience.start_drew_nothing |= len(seen) == 1 and self._watcher.states() == before
         states = [experience.add_state(key, True, env.masks.get(key)) for key in seen]
         experience.add_starts(np.array(states), np.array(list(seen.values())))
-
-    def _positions(self, every: bool) -> list[Any]:
-        return list(map(state_of, self._generators if every else self._generators[:1]))
 
     def _within_reach(self, experience: Experience) -> Bools:
         snapshots, keys = self.env.snapshots, experience.states.keys
@@ -182,25 +176,19 @@ class SteppingSimulator(Simulator):
             for pair, count in zip(pairs[:size].tolist(), counts[:size].tolist(), strict=True)
         ]
         tally: _Tally = {}
-        certain: list[tuple[Any, int]] = []
-        known = len(keys)
+        certain: list[Any] = []
+        known, unmarked = len(keys), np.flatnonzero(~experience.drew_nothing.ravel()[pairs[:size]])
+        batch = self._work_through(work, size, experience.reward_steps, tally)
         with env.sandbox.entered():
-            # Slow generators are compared around each pair only where they may be in use.
-            every = self._slow_generators_used or size <= _SMALL_BATCH
-            before = self._positions(True)
-            position = before if every else before[:1]
             try:
-                for pair in self._work_through(work, size, experience.reward_steps, tally):
-                    last, position = position, self._positions(every)
-                    if position == last:
-                        certain.append(pair)
-            except OutOfSteps:
-                pass
+                with suppress(OutOfSteps):
+                    if any(work[i][:2] not in self._watcher.drew for i in unmarked.tolist()):
+                        certain = self._watcher.drew_nothing(batch, size)
+                    else:
+                        list(batch)
             finally:  # Also after an error or an interrupt, so that what was sampled is kept.
-                self._slow_generators_used |= self._positions(True)[1:] != before[1:]
                 if env.snapshots_are_whole():
-                    trusted = every or not self._slow_generators_used
-                    self._record(experience, tally, certain if trusted else [])
+                    self._record(experience, tally, certain)
         if self._limit_is_default and not env.within_space(keys[known:]):
             self._max_states = _DEFAULT_IF_UNBOUNDED
         self._enforce_limit(len(env.snapshots) if experience.states.fixed else len(keys))

@@ -66,7 +66,7 @@ def task_of(
         ValueError: the discount or the horizon is not valid for this environment.
     """
     horizon, horizon_source = _horizon(env, horizon, episodic)
-    gamma, gamma_source = _gamma(env, gamma, 1.0 if horizon else 0.99)
+    gamma, gamma_source = discount_of(env, gamma, 1.0 if horizon else 0.99)
     names, names_source = _objectives(env, n_objectives)
     limit = min(stack.time_limits(env), default=math.inf)
     by_step = bool(declared(env, "rewards_depend_on_step"))
@@ -125,7 +125,8 @@ def _horizon(env: gym.Env[Any, Any], given: int | None, episodic: bool) -> tuple
     return (limit, by_limit) if lowered else (given, "given")
 
 
-def _gamma(env: gym.Env[Any, Any], given: float | None, default: float) -> tuple[float, str]:
+def discount_of(env: gym.Env[Any, Any], given: float | None, default: float) -> tuple[float, str]:
+    """The discount that is given, or the environment's, or the default; and which it is."""
     if given is not None:
         return checks.number("gamma", given, 0, 1), "given"
     own = getattr(env.unwrapped, "gamma", None)  # A wrapper's is for its own statistics.

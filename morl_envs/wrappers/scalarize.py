@@ -57,7 +57,15 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
             self.observation_space = _with_weights(env.observation_space, self._n_objectives)
 
     def observe(self, observation: Any, preference: ArrayLike) -> Any:
-        """What this wrapper shows for an observation of `env` under `preference`."""
+        """What this wrapper shows for an observation of `env` under a preference.
+
+        Args:
+            observation: of the wrapped environment.
+            preference: (d,).
+
+        Returns:
+            The observation, flattened and followed by the preference if `show_preference`.
+        """
         if not self.show_preference:
             return observation
         flat = spaces.flatten(self.env.observation_space, observation)

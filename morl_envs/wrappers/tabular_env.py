@@ -125,7 +125,11 @@ class TabularEnv(gym.Env[int, int]):
         return self.state, reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.int8]:
-        """1 for each action that the current state allows, as `Space.sample` takes it."""
+        """The actions that the current state allows.
+
+        Returns:
+            (A,): 1 for each allowed action, as `Space.sample` takes it.
+        """
         if self.state is None or self.model.terminal[self.state]:
             return np.ones(self._n_actions, dtype=np.int8)
         mask: NDArray[np.int8] = self.model.allowed[self.state].astype(np.int8)
@@ -151,6 +155,9 @@ class TabularEnv(gym.Env[int, int]):
 
         Args:
             gamma: by default the model's.
+
+        Returns:
+            The return (d,) of each policy in the set.
 
         Raises:
             TooLargeError: there are too many points to list.

@@ -101,7 +101,18 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
             )
 
     def observe(self, observation: Any, step: int) -> Any:
-        """What this wrapper shows for an observation of `env` after `step` steps."""
+        """What this wrapper shows for an observation of `env` at some step.
+
+        Args:
+            observation: of the wrapped environment.
+            step: the steps taken so far.
+
+        Returns:
+            A point of this wrapper's `observation_space`.
+
+        Raises:
+            ValueError: the step is past the horizon.
+        """
         if not 0 <= step <= self.horizon:
             raise ValueError(f"step must be from 0 to the horizon of {self.horizon}, not {step}")
         space = self.env.observation_space

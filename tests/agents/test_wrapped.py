@@ -127,6 +127,11 @@ LEARNERS = {
 REFUSALS = "hides part of the state|cuts the repeated action|ContinuousExplorer"
 
 
+def refusal(error):
+    assert re.search(REFUSALS, str(error))
+    return "refused"
+
+
 def outcome(learner, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -136,8 +141,7 @@ def outcome(learner, seed):
         try:
             value = planned(LEARNERS[learner](env, horizon))
         except ValueError as error:
-            assert re.search(REFUSALS, str(error)), f"{env}: {error}"
-            return "refused"
+            return refusal(error)
         assert value == pytest.approx(best_return(stacked(seed), HORIZON), rel=1e-5), f"{env}"
     return "true"
 
@@ -156,7 +160,7 @@ def test_with_no_horizon_only_a_time_limit_that_is_shown_counts(seed):
     try:
         model = LEARNERS["estimate"](env, None)
     except ValueError as error:
-        assert re.search(REFUSALS, str(error))  # noqa: PT017
+        refusal(error)
     else:
         shown = "TimeAware" in str(env) or "ShowStep" in str(env)
         assert planned(model) == pytest.approx(best_return(stacked(seed, shown), 40), rel=1e-3)
