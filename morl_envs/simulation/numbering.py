@@ -42,6 +42,8 @@ def _state_finder(
     states: Sequence[Any], space: gym.Space[Any], env_names: Sequence[Any]
 ) -> Callable[[Any], int]:
     """A function from an observation to its index in `states`, or to -1 if it is not there."""
+    if hasattr(states, "nearest"):  # Points of a continuous space stand for those around them.
+        return states.nearest  # type: ignore[no-any-return]
     points = Index.of_observations(space)
     if points.fixed:
         positions = _positions("states", states, points, env_names)

@@ -1,6 +1,7 @@
 """Standard wrappers, stacked at random, give the true value or a refusal."""
 
 import contextlib
+import functools
 import re
 import warnings
 
@@ -77,22 +78,28 @@ WRAPPERS = [
 ]
 
 
-def stacked(seed, time_limits=True):
+def build(base, indices):
+    env = base()
+    for index in indices:
+        env = WRAPPERS[index](env)
+    return env
+
+
+@functools.cache
+def recipe(seed):
     """Up to five wrappers. Those that do not fit on the ones before are left out."""
     rng = np.random.default_rng(seed)
     base, chosen = (Chain, tabular)[rng.integers(2)], []
-
-    def build(indices):
-        env = base()
-        for index in indices:
-            env = WRAPPERS[index](env)
-        return env
-
     for index in rng.integers(len(WRAPPERS), size=rng.integers(2, 6)):
         with contextlib.suppress(Exception):
-            best_return(build([*chosen, index]), HORIZON)
+            best_return(build(base, [*chosen, index]), HORIZON)
             chosen.append(index)
-    return build([index for index in chosen if time_limits or index > 2])
+    return base, chosen
+
+
+def stacked(seed, time_limits=True):
+    base, chosen = recipe(seed)
+    return build(base, [index for index in chosen if time_limits or index > 2])
 
 
 def best_return(env, horizon):

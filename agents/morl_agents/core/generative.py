@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from morl_agents.certificates.assumptions import OBSERVED
 from morl_agents.core.agent import Agent
 from morl_agents.core.preparing import prepare
 from morl_agents.core.stopping import BudgetWarning, Target
@@ -144,12 +145,12 @@ class GenerativeAgent(Agent):
 
     def _spend_evenly(self, after_batch: AfterBatch) -> None:
         """Raise all pairs together, until the budget is spent or every pair is exact."""
-        experience, observed = self.experience, "observed" in self.assumptions.deterministic
+        experience, observed = self.experience, OBSERVED in self.assumptions.deterministic
         self._level, targets = max(self._level, 1), np.zeros(0, np.int64)
         while self._simulator.fill(experience, self._level, targets, after_batch):
             self._level += 1 + self._level // 4
             if observed:
-                exact = self.assumptions.exact(experience).pairs
+                exact = self.assumptions.exact(experience, self.known_rewards).pairs
                 if exact[experience.visits > 0].all():
                     return
                 targets = np.where(exact.ravel(), 1, self._level)
@@ -163,8 +164,6 @@ class GenerativeAgent(Agent):
             targets, starts = target.allocation(drawn, int(experience.starts.sum()))
             if starts:
                 simulator.draw_starts(experience, starts)
-            elif (targets <= drawn).all():  # Every pair is exact, so no sample can help.
-                return
             going = simulator.fill(experience, 1, targets.clip(min=1), after_batch)
 
     def _warn_of_shortfall(self, target: Target | None, budgeted: bool) -> None:

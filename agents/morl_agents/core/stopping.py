@@ -92,5 +92,7 @@ class Target:
         return parts >= set(PARTS) or bool(
             OBSERVED in parts
             and exact.pairs[experience.visits > 0].all()
-            and (exact.start or experience.starts.sum() < 2)  # A first, seeded reset is not watched.
+            and (
+                exact.start or experience.starts.sum() < 2
+            )  # A first, seeded reset is not watched.
         )

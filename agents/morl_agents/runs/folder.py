@@ -114,7 +114,9 @@ class RunFolder:
                 yield draft
         except OSError as error:
             cause = error.strerror or str(error)
-            raise OSError(error.errno, f"{cause}; what it held is still whole", self.path) from error
+            raise OSError(
+                error.errno, f"{cause}; what it held is still whole", self.path
+            ) from error
 
     def _commit(self, draft: Path, names: tuple[str, ...]) -> None:
         """Put the drafts in the place of the files with these names."""

@@ -165,7 +165,9 @@ def a_reward_unseen_at_one_step():
 def test_the_gap_without_corners_allows_for_stand_ins_outside_the_bounds(case, no_corners):
     truth, experience, stand_in, *bounds = case()
     experience.add_starts(0, 10**9)
-    model = empirical_model(experience, truth.gamma, truth.horizon, ["x"], np.array(stand_in, float))
+    model = empirical_model(
+        experience, truth.gamma, truth.horizon, ["x"], np.array(stand_in, float)
+    )
     assumed = Assumptions(np.zeros((2, 1))).updated(None, *bounds)
     certificate = ma.Certificate(experience, model, None, assumed, 0.05)
     loss = me.solve(truth, [1]).value - me.evaluate(truth, certificate.policy([1]).on(truth))[0]
