@@ -84,7 +84,9 @@ def make_exact(
             optima.policies[row], optima.error[row] = best.policy, 0.0
             optima.values[row] = problem.initial @ best.returns @ weights[row]
 
+    if not len(rows):
+        return
     shares = weights[rows] / np.abs(weights[rows]).sum(axis=1, keepdims=True)
     rows = rows[np.lexsort(np.round(shares.T * 8))]
-    size = 32 if problem.n_states > 1000 else max(1, len(rows))
+    size = 32 if problem.n_states > 1000 else len(rows)
     run_on_threads(solve_in_turn, [rows[i : i + size] for i in range(0, len(rows), size)])

@@ -33,8 +33,8 @@ class Problem:
         self.initial, self.playable = model.initial, model.playable
         self.policy_shape = (*([model.horizon] if model.horizon else []), self.n_states)
 
-        copied = len(model.outcomes.probability) * model.outcomes.terminated.any()
-        size = model.rewards.nbytes + 24 * self.end + 14 * int(copied)
+        terminates = bool(model.outcomes.terminated.any())
+        size = model.rewards.nbytes + 24 * self.end + 14 * model.outcomes.offsets[-1] * terminates
         require_memory(size, f"planning for {self.n_states:,} states", "use a smaller model")
         self._outcomes = model.outcomes._replace(reward=None)
         ongoing = self._outcomes.where(~model.outcomes.terminated)
@@ -45,13 +45,14 @@ class Problem:
         if not self.playable.all():
             rewards[:, np.flatnonzero(~self.playable)] = 0.0
         arrays = (self._ongoing.offsets, ongoing.next_state, ongoing.probability, rewards)
-        can_end = bool(model.gamma == 1 or model.outcomes.terminated.any() or model.terminal.any())
+        can_end = terminates or model.gamma == 1 or bool(model.terminal.any())
         self.dynamics = Dynamics._make([*map(frozen, arrays), model.gamma, can_end])
         self.choices = self.choices_among(self.playable)
         self.sweep_work = len(ongoing.probability) + len(self.choices.pairs) * (2 + d)
-        self.reward_scale: Floats = np.array(
-            [max(column.max(), -column.min()) for column in np.moveaxis(rewards, 2, 0)]
-        )
+        # NumPy reduces along short rows slowly, so the first reduction is between long ones.
+        folded = rewards[:, :-1].reshape(self.n_actions, -1)
+        sizes = np.maximum(folded.max(axis=0), -folded.min(axis=0))
+        self.reward_scale: Floats = np.array([sizes[i::d].max() for i in range(d)])
         # Ties go to the sum of the objectives, each in units of its own largest reward.
         self.tie_weights: Floats = model.signs / np.where(self.reward_scale, self.reward_scale, 1)
 
