@@ -1,3 +1,4 @@
+from .algorithms.continuous.agent import ContinuousExplorer as ContinuousExplorer
 from .algorithms.evi import ModelBasedEVI as ModelBasedEVI
 from .algorithms.evi import evi_iterations as evi_iterations
 from .algorithms.evi import evi_samples as evi_samples
