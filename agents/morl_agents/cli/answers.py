@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import morl_envs as me
-from morl_agents.cli import advice, options, quality
+from morl_agents.cli import advice, options, played, quality
 from morl_agents.cli.fronts import cost_of
 from morl_agents.cli.options import Many
 from morl_agents.cli.output import Answer, named, return_line, text_of
@@ -55,7 +55,10 @@ def by_preference(run: "Run", weights: Weights) -> Answer:
     for i in np.flatnonzero((w < 0) & (model.signs < 0))[:1]:
         name = text_of(model.objectives[i])
         lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
-    if run.agent is not None:
+    if run.heuristic:
+        measured, said = played.of_preference(run, w)
+        facts, lines = facts | measured, lines + said
+    elif run.agent is not None:
         bounds, claims = quality.of_preference(run, w, best.policy)
         facts, lines = facts | bounds, lines + claims
     plan = policy_answer(run, best.policy, facts, lines)
@@ -91,16 +94,17 @@ def within_limits(
             found[index] = tightest(value, found.get(index, value))
         return found
 
+    most, least = find("--maximize", maximize), find("--minimize", minimize)
     mixture = me.solve_constrained(
         run.model,
-        find("--maximize", maximize),
-        minimize=find("--minimize", minimize),
+        most,
+        minimize=least,
         at_least=limits("--at-least", at_least, max),
         at_most=limits("--at-most", at_most, min),
     )
-    lines = [return_line(run, mixture.returns)]
+    lines, goal = [return_line(run, mixture.returns)], run.model.objectives[most or least or 0]
     lines += [
-        f"Price of {text_of(name)}: {text_of(maximize or minimize)} changes by {text_of(price)} "
+        f"Price of {text_of(name)}: {text_of(goal)} changes by {text_of(price)} "
         "for each unit that the limit rises"
         if price
         else f"Price of {text_of(name)}: 0, so its limit holds nothing back"

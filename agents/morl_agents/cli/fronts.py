@@ -9,8 +9,6 @@ import morl_envs as me
 from morl_agents.cli.output import MOST_ROWS, table_lines, text_of
 from morl_agents.runs.weights import short_preference, weight_ranges
 
-_SAMPLED_ROWS = 20
-
 
 def front_heading(front: "me.Front") -> str:
     count = f"{len(front):,} optimal trade-off{'s' * (len(front) != 1)}"
@@ -26,18 +24,22 @@ def front_lines(
     *,
     only: Sequence[int] | None = None,
     beside: Mapping[str, Any] | None = None,
+    played: Mapping[int, list[float]] | None = None,
 ) -> list[str]:
     """The table, and what its search left out.
 
     Args:
         only: the rows to show. By default all, or evenly spaced ones if they are many.
         beside: further rows of returns, by name.
+        played: returns measured by play, for each row that is shown.
     """
-    count = len(front) if len(front) <= MOST_ROWS else _SAMPLED_ROWS
-    shown = list(only or np.linspace(0, len(front) - 1, count).round().astype(int).tolist())
+    shown = list(only or spaced_rows(len(front), MOST_ROWS if len(front) <= MOST_ROWS else 20))
     columns: list[list[Any]] = [["#", *shown]]
     for name, sign, returns in zip(front.objectives, front.signs, front.returns.T, strict=True):
         columns.append([name + " (min)" * bool(sign < 0), *returns[shown].tolist()])
+    if played:
+        for i, name in enumerate(front.objectives):
+            columns.append([f"played {name}", *(played[j][i] for j in shown)])
     if len(front.objectives) == 2 and len(front) > 1 and only is None:
         if len(shown) == len(front) and (steps := increments(front)):
             ratios = {
@@ -57,6 +59,11 @@ def front_lines(
     if not front.supported[shown].all():
         lines.append("  (no weights select a row marked none; morl query --trade-off N does)")
     return lines + (_gap_lines(front) if only is None else [])
+
+
+def spaced_rows(count: int, most: int) -> list[int]:
+    """At most so many of `count` rows, evenly spaced from the first to the last."""
+    return [round(row) for row in np.linspace(0, count - 1, min(count, most)).tolist()]
 
 
 def increments(front: "me.Front") -> list[dict[str, Any]]:

@@ -150,6 +150,8 @@ def declare(
             bounds[:, i] = numbers(option, ends, 2)
         return bounds
 
+    if not (deterministic or reward_bounds or return_bounds):
+        return
     agent.assume(
         deterministic=deterministic or None,
         reward_bounds=updated("--reward-bounds", reward_bounds, agent.assumptions.reward_bounds),

@@ -110,7 +110,12 @@ def _print(run: "Run", answer: output.Answer, out: Path | None, as_json: bool) -
             facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
         output.print_json(facts)
         return
-    table = ["", *policies.policy_lines(run, answer.shown or answer.table)] if answer.table else []
+    table = []
+    if answer.table and run.heuristic:
+        table = ["The policy has an action for each anchor of the model; --out FILE writes them."]
+        table.append(run.heuristic.caveat)
+    elif answer.table:
+        table = ["", *policies.policy_lines(run, answer.shown or answer.table)]
     what = "the plan, and not the advice (morl apply writes that)," if run.log else "the policy"
     written = [] if out is None else [f"Wrote {what} to {out}"]
     print(*answer.lines, *table, "", *output.term_lines(run), *written, sep="\n")

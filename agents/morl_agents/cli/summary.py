@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from morl_agents.cli import advice, output, quality
+from morl_agents.cli import advice, output, played, quality
 from morl_agents.cli.fronts import front_heading, front_lines, increments
 from morl_agents.cli.output import named, text_of
 from morl_agents.cli.waiting import wait_for
@@ -35,6 +35,8 @@ def _facts(run: "Run") -> dict[str, Any]:
         facts["increments"] = increments(front)
     if run.agent is not None:
         facts |= {"steps": run.agent.steps} | quality.facts(run)
+    if run.heuristic:
+        facts["played_returns"] = [run.notes.played.get(j) for j in range(len(front))]
     if run.logged_returns is not None:
         facts["logged_returns"] = run.logged_returns
     return facts | advice.lead(run)[0]
@@ -44,16 +46,26 @@ def _lines(run: "Run") -> list[str]:
     model, agent = run.model, run.agent
     ends = f" ({model.terminal.sum():,} terminal)" * bool(model.terminal.any())
     samples = "" if agent is None else f", {agent.steps:,} samples"
-    size = f"{model.n_states:,} states{ends}, {model.n_actions:,} actions{samples}"
+    states = "anchors" if run.heuristic else "states"
+    size = f"{model.n_states:,} {states}{ends}, {model.n_actions:,} actions{samples}"
     lines, heading = [f"{text_of(run.title)}: {size}", ""], front_heading(run.front)
     if run.log:
         lines += [*advice.lead(run)[1], ""]
         heading += ", planned on the logged frequencies and so optimistic"
     elif agent is not None:
         heading += ", as estimated"
-    lines += [f"{heading}:", "", *front_lines(run.front), ""]
+    measured = run.notes.played
+    lines += [
+        f"{heading}:",
+        "",
+        *front_lines(run.front, only=list(measured) or None, played=measured),
+        "",
+    ]
     if run.logged_returns is not None:
         lines.append(f"The logged behaviour earns {named(run, run.logged_returns)}.")
-    if agent is not None:
+    if run.heuristic:
+        lines.append(f"For the {len(measured)} rows shown, a played return is {played.HOW}.")
+        lines += [run.heuristic.caveat, ""]
+    elif agent is not None:
         lines += [*quality.lines(run), ""]
     return lines + output.term_lines(run)

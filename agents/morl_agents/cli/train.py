@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
+import gymnasium as gym
 import typer
 
 import morl_agents as ma
-from morl_agents.cli import folders, options
+from morl_agents.cli import folders, options, played
 from morl_agents.cli.environments import action_names, make_env
 from morl_agents.cli.options import option
 from morl_agents.cli.output import note
@@ -17,7 +18,7 @@ from morl_envs._support import checks
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder
 
-_DEFAULT_EPISODES = 1000
+_DEFAULT_EPISODES, _DEFAULT_CONTINUOUS_STEPS = 1000, 5000
 
 
 class AgentName(StrEnum):
@@ -26,6 +27,7 @@ class AgentName(StrEnum):
     explorer = "explorer"
     psrl = "psrl"
     q_learning = "q-learning"
+    continuous = "continuous"
 
 
 def train(
@@ -38,7 +40,7 @@ def train(
     horizon: options.Horizon = None,
     samples: Annotated[int | None, option("N", "evi: draws of each pair (100).")] = None,
     episodes: Annotated[int | None, option("K", "The others: episodes (1000).")] = None,
-    steps: Annotated[int | None, option("N", "A budget of transitions.")] = None,
+    steps: Annotated[int | None, option("N", "A budget of transitions (continuous: 5000).")] = None,
     epsilon: Annotated[
         float | None, option("E", "evi, explorer: go on until this gap is certified.")
     ] = None,
@@ -74,14 +76,17 @@ def train(
             learner, notes = _resume(folder, asked, gamma)
             options.check_resumable(learner, gamma, horizon)
         else:
-            learner, notes = _begin(agent, asked, gamma, seed)
+            learner, notes = _begin(agent, asked, gamma, seed, budgeted=bool(steps or episodes))
         if agent not in (None, kind := _kind_of(learner)):
             raise ValueError(f"the saved agent is {kind}, not {agent}; leave out --agent to resume")
         if delta is not None:
             notes.delta = checks.number("--delta", delta, 0, 1, strict=True)
         if front_epsilon is not None:
             notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
+        if pareto and kind == "continuous":
+            raise ValueError("--pareto needs finite observations; leave it out for this agent")
         notes.pareto |= pareto
+        notes.played = {}
         budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
         options.declare(learner, deterministic, reward_bounds, return_bounds)
         if observed:
@@ -90,23 +95,45 @@ def train(
         try:
             learner.learn(**budget, callback=checkpoints, progress=not json)
             checkpoints.before_planning()
-            finish(Run(learner, notes), folder, json)
+            if (run := Run(learner, notes)).heuristic:
+                played.measure(run)
+            finish(run, folder, json)
         except BaseException as error:
             checkpoints.rescue(error)
             raise
 
 
 def _begin(
-    kind: str | None, asked: Environment, gamma: float | None, seed: int
+    kind: str | None, asked: Environment, gamma: float | None, seed: int, *, budgeted: bool
 ) -> tuple[Any, Notes]:
     from morl_agents.algorithms.registry import AGENTS
 
     env = make_env(asked.name, asked.arguments, asked.horizon)
-    kind = kind or "evi"
+    chosen, kind = kind, kind or _default_agent(env, budgeted)
     if asked.max_states is not None and kind != "evi":
         raise ValueError("--max-states is for --agent evi")
     learner = AGENTS[kind](env, gamma=gamma, horizon=asked.horizon, seed=seed, **_limit(asked))
+    if chosen is None and kind != "evi":
+        note(f"the observations are continuous, so this uses the heuristic --agent {kind}")
     return learner, _described(Notes(title=asked.name), env, asked)
+
+
+def _default_agent(env: Any, budgeted: bool) -> str:
+    """EVI or, for continuous observations and a budget that suits it, the heuristic."""
+    from morl_envs.simulation.probing import require_finite
+
+    try:
+        require_finite(env)
+    except ValueError as refusal:
+        if not isinstance(env.observation_space, gym.spaces.Box):
+            raise
+        if not budgeted:
+            raise ValueError(
+                "the observations are continuous, and only a heuristic agent takes those; give "
+                "--agent continuous, or a budget of --steps"
+            ) from refusal
+        return "continuous"
+    return "evi"
 
 
 def _resume(
@@ -183,6 +210,8 @@ def _budget(
         raise ValueError(f"--samples is for --agent evi; give {kind} --episodes or --steps")
     if kind not in ("evi", "explorer") and epsilon is not None:
         raise ValueError("--epsilon is for --agent evi and --agent explorer")
+    if kind == "continuous" and (episodes, steps) == (None, None):
+        steps = _DEFAULT_CONTINUOUS_STEPS
     if kind != "evi" and (episodes, steps, epsilon) == (None, None, None):
         episodes = _DEFAULT_EPISODES
     budget = {"samples": samples, "episodes": episodes, "steps": steps, "epsilon": epsilon}

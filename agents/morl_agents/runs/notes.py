@@ -47,6 +47,8 @@ class Notes(msgspec.Struct, kw_only=True):
     sources: dict[str, str] = {}
     """Where "gamma", "horizon", "start" or "objectives" came from, if only the command knows."""
     environment: Environment | None = None
+    played: dict[int, list[float]] = {}
+    """Of a heuristic agent: the returns measured by play, for some rows of the front."""
     extends_result: bool = False
     """Of unfinished samples: whether they include those of the result beside them."""
 

@@ -4,6 +4,7 @@ import io
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -52,6 +53,11 @@ class Run:
         """The agent, if it was fitted to a log."""
         return self.agent if self.agent and isinstance(self.agent, ma.LogAgent) else None
 
+    @property
+    def heuristic(self) -> Any:
+        """The agent, if its model is an approximation that has no certificate; otherwise None."""
+        return self.agent if getattr(self.agent, "is_heuristic", False) else None
+
     @cached_property
     def model(self) -> me.MOMDP:
         if isinstance(self.source, me.MOMDP):
@@ -77,6 +83,8 @@ class Run:
         """The best policies for weighted sums."""
         from morl_envs.planning.fronts.coverage import search_front
 
+        if self.heuristic:  # By default it chooses a tolerance that suits its model.
+            return cast("me.Front", self.heuristic.front(self.notes.epsilon or None))
         return search_front(self.model, self.notes.epsilon, None)
 
     @cached_property
@@ -92,7 +100,7 @@ class Run:
     def certificate(self) -> "ma.Certificate | ValueError | None":
         """An agent's certificate, or the reason that it has none."""
         agent, notes = self.agent, self.notes
-        if agent is None:
+        if agent is None or self.heuristic:
             return None
         try:
             if isinstance(agent, ma.LogAgent):
@@ -123,7 +131,7 @@ class Run:
     @cached_property
     def estimated_loss(self) -> float | None:
         """An estimate, and no bound, of what the worst preference loses."""
-        if self.agent is None:
+        if self.agent is None or self.heuristic:
             return None
         certificate = self.observed_certificate or self.certificate
         if isinstance(certificate, ma.Certificate) and certificate.gap == 0:
@@ -166,7 +174,8 @@ class Run:
         ):
             interval = certificate.interval
         marks = None if logged is None else {"logged behaviour": logged}
-        figure = me.plot_front(self.front, title=self.title, marks=marks, interval=interval)
+        title = self.title + " (estimated)" * bool(self.heuristic)
+        figure = me.plot_front(self.front, title=title, marks=marks, interval=interval)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 1})
         return buffer.getvalue()

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -44,6 +45,36 @@ def test_online_agents_train_and_resume(morl, agent):
     line = f"train morl_envs/RiverSwim-v0 --agent {agent} --episodes 20 --out run --json"
     first = morl(line)["steps"]
     assert morl(f"{line} --resume")["steps"] == 2 * first
+
+
+class Slide(gym.Env):
+    """Each push costs 1, and the second reaches the goal."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    reward_space = gym.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at = self.np_random.uniform(0.05, 0.15)
+        return np.float32([self.at]), {}
+
+    def step(self, action):
+        self.at += 0.4 * action
+        there = bool(self.at > 0.7)
+        return np.float32([self.at]), np.float32([there, -action]), there, False, {}
+
+
+def test_continuous_observations_get_played_returns_and_no_certificate(morl, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Slide-v0", Slide, max_episode_steps=8)
+    monkeypatch.setitem(gym.registry, "Slide-v0", spec)
+    printed = morl("train Slide-v0 --gamma 0.5 --steps 150 --out run")
+    assert "--agent continuous" in morl.notes
+    assert "played objective_0" in printed
+    result = morl("train Slide-v0 --steps 50 --resume --out run --json")
+    assert (result["steps"], result["certificate"]) == (200, None)
+    assert result["played_returns"] == [[0, 0], [0.5, -1.5]]
+    assert morl("query run --preference 9,1 --json")["played_returns"] == [0.5, -1.5]
+    assert "no certificate" in morl("query run --preference 9,1 --out policy.csv")
 
 
 def test_fifteen_objectives_state_their_gap_and_answer_one_preference(morl):
