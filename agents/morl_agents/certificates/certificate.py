@@ -39,8 +39,15 @@ class Certificate:
     `policy(w, exact=True)` loses at most `loss(w)`. It is a statement about the data at the time:
     later learning does not change it. `Agent.certificate` makes one.
 
-    Attributes:
+    Args:
+        experience: the counts.
+        model: their empirical model.
+        known: rewards that were given, or None.
+        assumed: the bounds, and what is deterministic.
         delta: the chance that any of this is wrong.
+
+    Attributes:
+        delta: as given.
         assumptions: a sentence for each.
         observed: whether `deterministic="observed"` is in force, and makes anything exact.
         observed_note: the sentence on it in `assumptions`; "" if it was not asked for.

@@ -18,14 +18,12 @@ from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.planning.fronts.corners import corners_of
-from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.solving import solve
 
-_FEWEST_PREFERENCES = 8
+_FEWEST_PREFERENCES = 12
 _MOST_WITH_SCALARIZE = 24
-# About a second, counted in outcomes swept; scoring one policy costs the second at the least.
-_WORK, _LEAST_WORK = 600_000_000, 60_000
+# Work is counted in outcomes swept: about a second's worth, and the least that one policy takes.
+_WORK, _LEAST_WORK = 500_000_000, 60_000
 
 
 class LossEstimate(float):
@@ -99,19 +97,23 @@ def estimate_loss(
 
 
 def _preferences(model: MOMDP, most: int, rng: np.random.Generator) -> Floats:
-    """Where the loss is likely to peak: the axes, and just inside each corner of each cell."""
+    """Where the loss is likely to peak: the axes, and both sides of the largest policy switches.
+
+    A switch is found by halving a random segment, towards the half where the return moves more.
+    """
     d = model.n_objectives
     axes = rng.permutation(np.eye(d))[: most // 2]
-    front = search_front(model, 0.0, most)
     if d == 1:
         return axes
-    if front.complete:
-        corners = corners_of(front.returns * model.signs)
-        at = corners.weights[corners.corner]
-        inside = rng.permutation(at + 1e-6 * (front.weights[corners.point] - at))
-    else:  # The cells are so many that every preference is near a corner.
-        inside = rng.dirichlet(np.full(d, min(1.0, 2 / d)), most)
-    return np.vstack([axes, inside])[:most]
+    segments = np.arange((most - len(axes)) // 2)
+    ends = rng.dirichlet(np.full(d, min(0.5, 1.5 / d)), (2, len(segments)))
+    returns = np.array([solve(model, w).returns for w in ends])
+    for _ in range(14):
+        middle = ends.mean(axis=0)
+        found = solve(model, middle).returns
+        nearer = np.abs(returns - found).sum(axis=2).argmin(axis=0)
+        ends[nearer, segments], returns[nearer, segments] = middle, found
+    return np.vstack([axes, *ends])
 
 
 def _drawn_chances(

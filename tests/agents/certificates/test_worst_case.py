@@ -25,6 +25,7 @@ CASES = {
     "termination": {"ending": 0.2},
     "open list of states": {"known": False, "listed": False, "ending": 0.1},
     "untried pairs": {"untried": 0.15},
+    "a state never seen": {"hidden": 1, "ending": 0.1},
     "cut-off steps": {"known": False, "untried": 0.15, "cut_off": True},
     "horizon": {"horizon": 3, "gamma": 1.0, "ending": 0.1},
     "rewards by step": {"horizon": 3, "known": False, "by_step": True, "untried": 0.1},
@@ -46,6 +47,7 @@ def blank(n_states, n_actions, d, steps=1, listed=True):
 def counted(
     seed, *, known=True, listed=True, gamma=0.8, horizon=None, by_step=False, ending=0.0,
     untried=0.0, cut_off=False, masked=0.0, certain=0.0, minimize=(), starts=0, returns=None,
+    hidden=0,
 ):  # fmt: skip
     """A certificate's arguments, from counts of 4 states whose actions are close to a tie."""
     rng, (S, A, d), steps = np.random.default_rng(seed), (4, 3, 2), horizon if by_step else 1
@@ -53,10 +55,11 @@ def counted(
     samples = 10 ** (2 + seed % 4)
     rewards = rng.uniform(-0.7, 0.7, (S, 1, steps, d)) + rng.uniform(-0.1, 0.1, (S, A, steps, d))
     masks = (rng.random((S, A)) >= masked) | (np.arange(A) == rng.integers(A, size=(S, 1)))
-    experience.set_allowed(np.arange(S), masks)
+    masks, rewards[S - hidden :] = masks[: S - hidden], [[[0.9]], [[-0.9]], [[0.0]]]
+    experience.set_allowed(np.arange(len(masks)), masks)
     for s, a in np.argwhere(masks):
         exact = rng.random() < certain
-        targets = rng.choice(S, 3, replace=False)
+        targets = rng.choice(len(masks), 3, replace=False)
         chances = np.append(rng.dirichlet([2, 2]) * (1 - ending), ending)
         for step in range(steps):
             reward = np.tile(rewards[s, a, step], (3, 1))
@@ -131,6 +134,17 @@ def test_the_gap_covers_the_worst_model(case, corners, request):
     gap, found = np.array([pair for seed in (1, 3) for pair in gaps(seed, **CASES[case])]).T
     assert (found <= gap + 1e-10).all()
     assert found.max() > 0
+
+
+def test_a_loss_that_is_tiny_is_not_called_zero():
+    """The actions of state 0 are told apart and those of state 1 are not, but it is very rare."""
+    experience = blank(2, 2, 1)
+    seen = Transitions.of(0, [0, 0, 1, 1], [0, 1, 0, 1], 0, True, [[1], [0], [0.5], [0.5]])
+    experience.add(seen, 1000)
+    experience.declare_start(np.arange(2), np.array([1, 1e-9]))
+    arguments = experience, empirical_model(experience, 0.5, None, ["x"], np.zeros(1)), None
+    assumed = Assumptions(np.array([[0.0], [1.0]]), None, frozenset(["transitions"]))
+    assert 1e-11 < ma.Certificate(*arguments, assumed, 0.05).loss([1]) < 1e-8
 
 
 def penalty_and_a_state_never_left():
