@@ -57,7 +57,7 @@ class AgentRunner(Runner):
             raise ValueError("rewards is not a setting; write known_rewards = true")
         if trial.known_rewards and "rewards" not in self._keywords:
             raise ValueError("its constructor takes no rewards; remove known_rewards")
-        if trial.pareto and not issubclass(self._class, Agent):
+        if trial.pareto and _is_heuristic(self._class):
             raise ValueError("it has no Pareto front of its own; remove pareto")
         check_settings(trial.settings, self._keywords, _RESERVED)
 
@@ -159,7 +159,8 @@ def _played(
         return np.where(states >= 0, actions, 0)
 
     by_step = scorer.problem.horizon is not None
-    if not isinstance(scorer, ModelScorer) or type(agent).act is not Agent.act:
+    acts_its_own_way = _is_heuristic(agent) or type(agent).act is not Agent.act
+    if acts_its_own_way or not isinstance(scorer, ModelScorer):
         return scorer.returns_of(partial(ask_each, agent.act), by_step, curve.evaluated), pareto
     if _has_model(agent) and _only_plans(agent):
         return scorer.returns_of(by_planning, by_step, curve.evaluated), pareto
@@ -171,6 +172,11 @@ def _only_plans(agent: Agent) -> bool:
     kind = type(agent)
     exact_evi = kind.exploit is ModelBasedEVI.exploit and not getattr(agent, "iterations", None)
     return kind.policy is Agent.policy and (kind.exploit is Agent.exploit or exact_evi)
+
+
+def _is_heuristic(agent: Any) -> bool:
+    """Whether the states of its model are not the environment's own."""
+    return bool(getattr(agent, "is_heuristic", False))
 
 
 def _has_model(agent: Agent) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import stats
 
 from morl_agents.baselines.base import BatchPolicy
-from morl_agents.evaluation.indicators import non_dominated
 from morl_agents.experiments import scoring
 from morl_agents.experiments.problem import Problem
 from morl_agents.experiments.scoring import Actions, Scorer
@@ -89,34 +88,3 @@ def episode_scorer(entry: EnvironmentSpec, problem: Problem) -> EpisodeScorer:
         reference=None if entry.reference is None else np.array(entry.reference),
         n_corners=0,
     )
-
-
-def score_against_best(environment: dict[str, Any], rows: list[dict[str, Any]]) -> None:
-    """Put the best returns of all rows in the place of the optimal ones, and complete each row.
-
-    `environment` is a stored description. It gains the keys that a model would have given it.
-    """
-    environment |= {"n_states": None, "states": [], "samples": None, "corners_left_out": 0}
-    environment |= {"gap": 0.0, "complete": False, "optimal": {}}
-    environment |= {"returns": [], "weights": [], "policies": [], "optimal_values": []}
-    if not rows:
-        return
-    preferences, n_uniform = np.array(environment["preferences"]), environment["n_uniform"]
-    found = np.vstack([row[key] for row in rows for key in ("returns", "front")])
-    front = non_dominated(found)
-    best = (preferences @ found.T).max(axis=1)
-    reference = np.array(environment["reference"] or scoring.point_below(front))
-    for row in rows:
-        utility = np.einsum("nd,nd->n", preferences, row.pop("returns"))
-        row |= scoring.utility_scores(utility, best, n_uniform)
-        row["hypervolume"] = scoring.volume(np.array(row["front"]), reference)
-    environment |= {
-        "returns": front.tolist(),
-        # For each point, the scored preference under which it falls least short of the best.
-        "weights": preferences[(best - front @ preferences.T).argmin(axis=1)].tolist(),
-        "policies": [{"rows": [], "more": False}] * len(front),
-        "optimal_values": best.tolist(),
-        "reference": reference.tolist(),
-        "optimal": scoring.utility_scores(best, best, n_uniform)
-        | {"hypervolume": scoring.volume(front, reference)},
-    }

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from morl_agents.baselines.base import BatchPolicy
-from morl_agents.experiments import scoring
+from morl_agents.experiments import measures, scoring
 from morl_agents.experiments.problem import Problem, live_states, steps_until
-from morl_agents.experiments.scoring import UNIFORM_PREFERENCES, Actions, Scorer
+from morl_agents.experiments.scoring import Actions, Scorer
 from morl_agents.experiments.spec import EnvironmentSpec
 from morl_agents.experiments.views import PlainEnv
 from morl_envs._support.arrays import Floats, Ints
@@ -79,8 +79,8 @@ class ModelScorer(Scorer):
 
     def scores(self, returns: Floats, front: Floats) -> dict[str, Any]:
         utility = np.einsum("nd,nd->n", self.preferences, returns.mean(axis=1) * self.signs)
-        scores = scoring.utility_scores(utility, self.optimal_values, self.n_uniform)
-        volume = scoring.volume(front * self.signs, self.reference * self.signs)
+        scores = measures.utility_scores(utility, self.optimal_values, self.n_uniform)
+        volume = measures.volume(front * self.signs, self.reference * self.signs)
         return scores | {"hypervolume": volume}
 
     def description(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class ModelScorer(Scorer):
     def pareto_description(self) -> dict[str, Any]:
         """The true Pareto front, as far as a few seconds' search finds it."""
         front = search_pareto(self.model, 0.0, MOST_PARETO_POINTS)
-        volume = scoring.volume(front.returns * self.signs, self.reference * self.signs)
+        volume = measures.volume(front.returns * self.signs, self.reference * self.signs)
         return {"returns": front.returns.tolist(), "gap": front.gap, "hypervolume": volume}
 
     def _shown(self, states: Sequence[int]) -> list[Any]:
@@ -108,10 +108,10 @@ def model_scorer(entry: EnvironmentSpec, problem: Problem, model: MOMDP) -> Mode
     front = search_front(model, 0.0, None)
     corners = _corners(front)
     kept = np.random.default_rng(0).permutation(corners)[:MOST_CORNERS]
-    uniform = scoring.uniform_preferences(model.n_objectives, UNIFORM_PREFERENCES)
+    uniform = scoring.uniform_preferences(model.n_objectives, measures.UNIFORM_PREFERENCES)
     preferences = np.vstack([uniform, front.weights, kept])
     batches = _batches(preferences, model.n_states * (model.horizon or 1))
-    below = scoring.point_below(front.returns * model.signs) * model.signs
+    below = measures.point_below(front.returns * model.signs) * model.signs
     return ModelScorer(
         problem=problem,
         preferences=preferences,
@@ -139,7 +139,7 @@ def _step_matters(model: MOMDP, front: Front) -> bool:
         return False
     kept = np.array([evaluate(model, policy[0]) for policy in front.policies])
     loss = np.einsum("kd,kd->k", front.weights, (front.returns - kept) * front.signs)
-    return bool(loss.max() > scoring.rounding_of(front.returns))
+    return bool(loss.max() > measures.rounding_of(front.returns))
 
 
 def _batches(preferences: Floats, entries_each: int) -> list[Floats]:

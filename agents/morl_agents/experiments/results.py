@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from morl_agents.evaluation.indicators import cardinality, igd, non_dominated, sparsity
-from morl_agents.experiments.episode_scoring import score_against_best
+from morl_agents.experiments.measures import score_against_best
 from morl_agents.experiments.store import FORMAT, Store
 from morl_envs._support.arrays import Floats
 from morl_envs.tables.writing import write_csv

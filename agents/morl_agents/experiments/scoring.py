@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import moocore
 import numpy as np
 
 from morl_agents.baselines.base import BatchPolicy
-from morl_agents.evaluation.metrics import hypervolume
 from morl_agents.experiments.budget import seed_global_generators
+from morl_agents.experiments.measures import MOST_EXACT_OBJECTIVES as MOST_EXACT_OBJECTIVES
+from morl_agents.experiments.measures import UNIFORM_PREFERENCES as UNIFORM_PREFERENCES
 from morl_agents.experiments.problem import SCORING_SEED, Problem
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.preferences import sample_preferences
 
-UNIFORM_PREFERENCES = 256
-MOST_EXACT_OBJECTIVES = 6
 EPISODES = 20
 
 Actions = Callable[[list[Any], Ints, Floats], Ints]
@@ -112,34 +110,3 @@ def uniform_preferences(n_objectives: int, count: int) -> Floats:
         return sample_preferences(n_objectives, count, seed=0)
     first = (np.arange(count) + 0.5) / count
     return np.column_stack([first, 1 - first])
-
-
-def utility_scores(utility: Floats, best: Floats, n_uniform: int) -> dict[str, float]:
-    """From the utility that was earned for each preference, and the best that can be."""
-    loss = best - utility
-    loss[loss <= rounding_of(best)] = 0.0
-    return {
-        "max_utility_loss": float(loss.max()),
-        "mean_utility_loss": float(loss[:n_uniform].mean()),
-        "expected_utility": float(utility[:n_uniform].mean()),
-    }
-
-
-def rounding_of(values: Floats) -> float:
-    """A difference smaller than this is the solver's rounding error."""
-    return 1e-9 * float(np.abs(values).max())
-
-
-def volume(points: Floats, reference: Floats) -> float:
-    """The exact hypervolume takes time exponential in the objectives, so many get an estimate."""
-    if len(reference) <= MOST_EXACT_OBJECTIVES:
-        return hypervolume(points, reference)
-    return float(moocore.hv_approx(points, ref=reference, maximise=True, nsamples=50_000))
-
-
-def point_below(points: Floats) -> Floats:
-    """The hypervolume's default reference: a tenth of each objective's range below its worst."""
-    span, size = np.ptp(points, axis=0), np.abs(points).max(axis=0)
-    margin = np.where(span > 1e-9 * size, span, np.where(size > 0, size, 1.0)) / 10
-    below: Floats = points.min(axis=0) - margin
-    return below

@@ -181,6 +181,14 @@ def test_registered_wrappers_act_once_and_the_shortest_time_limit_holds(agent, k
         assert last["max_utility_loss"] == 0
 
 
+def test_continuous_explorer_is_scored_by_what_it_plays_whatever_the_checkpoints():
+    scorer = scorer_of(id=f"{LAB}:Signs-v0", gamma=0.5, episodes=5, preferences=2)
+    once, often = (run(scorer, "continuous", checkpoints=c) for c in ([300], [1, 50, 200, 300]))
+    assert once["returns"] == often["returns"]
+    optimal = run(scorer, f"{LAB}:Threshold")["rows"][-1]["expected_utility"]
+    assert once["rows"][-1]["expected_utility"] == pytest.approx(optimal, rel=0.02)
+
+
 def test_action_out_of_range_is_the_run_s_error():
     scorer = scorer_of(id=f"{LAB}:Fork-v0")
     record = run(scorer, f"{LAB}:Constant", may_fail=True, action=-1, stop_after=0)
