@@ -78,7 +78,7 @@ def test_the_estimate_covers_the_true_loss_and_is_near_it():
 
 
 def test_the_estimate_is_a_labelled_float_that_repeats_and_draws_nothing_of_the_agents():
-    agent = sampled(random_model(0), 3)
+    agent = sampled(random_model(1), 3)
     state, estimate = agent.rng.bit_generator.state, agent.estimated_loss([1, 1])
     assert agent.rng.bit_generator.state == state
     assert estimate == agent.estimated_loss([1, 1]) == json.loads(json.dumps(estimate)) > 0
