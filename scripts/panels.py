@@ -204,10 +204,11 @@ def main() -> None:
                 runs = np.array([trial(business, rows, seed) for seed in range(arguments.seeds)])
             true, estimated, lower, upper, planned = runs.T
             error = true.std(ddof=1) / np.sqrt(len(true))
+            plan = "no plan" if np.isnan(planned).any() else f"{planned.mean():.1f}"
             alarms = sum("too coarse" in str(warning.message) for warning in caught)
             print(
                 f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
-                f"| {np.nanmean(planned):.1f} | {true.mean():.2f} ± {error:.2f} "
+                f"| {plan} | {true.mean():.2f} ± {error:.2f} "
                 f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} "
                 f"| {alarms} |",
                 flush=True,
