@@ -159,6 +159,14 @@ def test_another_run_is_kept_with_its_report_and_the_users_files_stay(morl):
     assert not {"report.html", "previous-2/model.npz"} & set(contents())
 
 
+def test_no_file_of_a_real_report_outlives_its_run(morl):
+    morl(f"{PUMP} 0.95")
+    files = set(contents())
+    morl("report run")
+    morl(f"{PUMP} 0.95 --front-epsilon 50")
+    assert set(contents()) == files
+
+
 @pytest.mark.filterwarnings("ignore::morl_envs.TableWarning")
 def test_a_failure_at_any_write_leaves_the_folder_as_it_was(morl, monkeypatch):
     morl(f"{LOG} --gamma 0.95 --minimize cost")

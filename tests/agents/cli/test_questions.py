@@ -117,6 +117,13 @@ def test_steps_are_priced_and_a_willingness_to_pay_chooses_one(morl, care):
         assert answer["value"] == pytest.approx(price * CARE[action][0] - CARE[action][1])
 
 
+def test_matrices_give_the_ratios_of_the_sick_sicker_model(morl):
+    steps = morl("solve EXAMPLES/sick-sicker --gamma 0.9708738 --minimize cost --json")[
+        "increments"
+    ]
+    assert [round(step["ratio"]) for step in steps] == [21_275, 60_000]
+
+
 def test_named_policies_are_scored_beside_the_front(morl, care):
     Path("mine.csv").write_text("state,action\nill,drug\n")
     line = "query run --policy mine.csv --always poor --willingness-to-pay 50000"
