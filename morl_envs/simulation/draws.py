@@ -108,31 +108,33 @@ class DrawWatcher:
 class PairWatcher:
     """Finds the pairs that draw nothing, among those that a simulator samples batch by batch.
 
-    The state of a Mersenne Twister is slow to read. So only the first of `generators` is compared
-    around each pair, and the others around the batch, until they are seen in use.
+    Reading a generator's state can cost more than a step. So in a large batch only those that
+    have been seen in use are compared around each pair, and the others around the whole batch.
     """
 
     def __init__(self, generators: Iterable[Any]) -> None:
         self._generators = list({id(generator): generator for generator in generators}.values())
-        self._others_in_use = False
+        self._in_use: list[Any] = []
         self.drew: set[Any] = set()
         """The pairs that are known to draw."""
 
-    def states(self, every: bool = True) -> list[Any]:
-        return list(map(state_of, self._generators if every else self._generators[:1]))
+    def states(self) -> list[Any]:
+        return list(map(state_of, self._generators))
 
     def drew_nothing(self, batch: Iterable[Any], size: int) -> list[Any]:
         """Those of `batch`, which yields each pair once it is sampled, that drew no number."""
-        every, before, certain = self._others_in_use or size <= _SMALL_BATCH, self.states(), []
-        last = before if every else before[:1]
+        watched = self._generators if size <= _SMALL_BATCH else self._in_use
+        before, last, certain = self.states(), list(map(state_of, watched)), []
         for pair in batch:
-            if (now := self.states(every)) == last:
+            if (now := list(map(state_of, watched))) == last:
                 certain.append(pair)
             else:
                 self.drew.add(pair)
             last = now
-        self._others_in_use |= self.states()[1:] != before[1:]
-        return certain if every or not self._others_in_use else []
+        compared = zip(self._generators, before, self.states(), strict=True)
+        self._in_use = [g for g, old, new in compared if old != new or g in self._in_use]
+        # If one that was not watched has moved, any of these pairs may have drawn from it.
+        return certain if len(self._in_use) <= len(watched) else []
 
 
 def state_of(generator: Any) -> Any:

@@ -97,7 +97,7 @@ class SnapshotEnv:
             if not (terminated or truncated):
                 self._note_mask(key, info)
         elif not terminated and key not in self.snapshots:
-            terminated = not self._keep(self.states.checked_key(observation), info, truncated)
+            terminated = not self._keep(key, info, truncated)
         return observation, key, packed, bool(terminated), bool(truncated)
 
     def legal_actions(self, key: Any) -> Sequence[int]:

@@ -221,7 +221,8 @@ class SteppingSimulator(Simulator):
     def _record(self, experience: Experience, tally: _Tally, certain: list[Any]) -> None:
         if not tally:
             return
-        key, action, step, next_key, terminated, reward = zip(*tally, strict=True)
+        # `zip(*tally)` would make an iterator for each row, which sets off the garbage collector.
+        key, action, step, next_key, terminated, reward = ([e[i] for e in tally] for i in range(6))
         next_state = [
             experience.add_state(reached, not ends, self.env.masks.get(reached))
             for reached, ends in zip(next_key, terminated, strict=True)
@@ -231,8 +232,8 @@ class SteppingSimulator(Simulator):
         seen = Transitions.of(step, state, action, next_state, terminated, rewards)
         experience.add(seen, list(tally.values()))
         if certain:
-            key, action = zip(*certain, strict=True)
-            experience.add_drew_nothing(list(map(experience.states.find_key, key)), list(action))
+            state = [experience.states.find_key(key) for key, _ in certain]
+            experience.add_drew_nothing(state, [action for _, action in certain])
 
     def _enforce_limit(self, n_states: int) -> None:
         if n_states > self._max_states:
