@@ -48,7 +48,14 @@ def weights_of(run: "Run", preference: str | None, willingness_to_pay: float | N
 
 def by_preference(run: "Run", weights: Weights) -> Answer:
     model, w = run.model, weights.used
-    best = me.solve(model, w, tolerance=0)
+    try:
+        best = me.solve(model, w, tolerance=0)
+    except me.InfiniteReturnError as reason:
+        advised = advice.advise(run, weights.given.tolist())
+        if advised is None or not advised.table:
+            raise
+        lines = [*advised.lines, "", f"No plan: on the logged frequencies, {reason}."]
+        return Answer({"preference": w} | advised.facts, lines, [])
     facts = {"preference": w, "returns": best.returns, "value": best.value}
     lines = [weights.line, return_line(run, best.returns)]
     lines.append(f"{weights.value_name}: {text_of(best.value)}")

@@ -13,6 +13,7 @@ from morl_agents.cli.output import note
 from morl_envs._support import checks
 
 FRONT_EPSILON_HELP = "List fewer trade-offs, which lose at most this much."
+PARETO_HELP = "Also list the trade-offs that no weighted sum selects."
 _HIGHEST_RATE = 0.2
 
 
@@ -50,9 +51,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
 Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]
 FrontEpsilon = Annotated[float, option("E", FRONT_EPSILON_HELP)]
-Pareto = Annotated[
-    bool, typer.Option("--pareto", help="Also list the trade-offs that no weighted sum selects.")
-]
+Pareto = Annotated[bool, typer.Option("--pareto", help=PARETO_HELP)]
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="Declare that nothing is left to chance.")
 ]

@@ -85,6 +85,10 @@ def query(
         return answers.within_limits(run, maximize, minimize, at_least, at_most)
 
     answer = choices.ask(run) if ask else wait_for("Planning", find_answer)
+    if out is not None and not answer.table:
+        raise ValueError(
+            "--out: this log has no finite plan to write; morl apply writes its advice"
+        )
     if out is not None:
         header, *rows = policies.csv_table(run, answer)
         write_csv(out, header, rows)

@@ -14,15 +14,32 @@ if TYPE_CHECKING:
 
 def finish(run: "Run", folder: "RunFolder | None", as_json: bool) -> None:
     """Write a run's files and print its summary. All that can fail comes before the first."""
-    summary = wait_for("Planning", lambda: _facts(run) if as_json else _lines(run))
+    summary = wait_for("Planning", lambda: _summary(run, as_json))
     written = []
     if folder is not None:
-        wait_for("Drawing", lambda: run.picture)
+        wait_for("Drawing", lambda: run.why_no_front or run.picture)
         written = [f"Wrote {', '.join(folder.write(run))} to {folder.path}"]
     if isinstance(summary, dict):
         output.print_json(summary)
     else:
         print(*summary, *written, sep="\n")
+
+
+def _summary(run: "Run", as_json: bool) -> dict[str, Any] | list[str]:
+    if run.log is None or (reason := run.why_no_front) is None:
+        return _facts(run) if as_json else _lines(run)
+    facts, lines = advice.lead(run)
+    if facts["advice"] is None:
+        raise reason
+    if as_json:
+        return output.term_facts(run) | {"front": None, "steps": run.log.steps} | facts
+    return [
+        *lines,
+        "",
+        f"No front: on the logged frequencies, {reason}.",
+        "",
+        *output.term_lines(run),
+    ]
 
 
 def _facts(run: "Run") -> dict[str, Any]:

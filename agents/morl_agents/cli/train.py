@@ -55,7 +55,9 @@ def train(
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
     front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
-    pareto: options.Pareto = False,
+    pareto: Annotated[
+        bool | None, typer.Option("--pareto/--no-pareto", help=options.PARETO_HELP)
+    ] = None,
     seed: Annotated[int, option("S", "Repeats a run exactly.")] = 0,
     env_arg: options.EnvArg = None,
     max_states: Annotated[
@@ -85,7 +87,7 @@ def train(
             notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
         if pareto and kind == "continuous":
             raise ValueError("--pareto needs finite observations; leave it out for this agent")
-        notes.pareto |= pareto
+        notes.pareto = notes.pareto if pareto is None else pareto
         notes.played = {}
         budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
         options.declare(learner, deterministic, reward_bounds, return_bounds)

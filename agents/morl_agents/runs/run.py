@@ -97,6 +97,17 @@ class Run:
         return search_pareto(self.model, self.notes.epsilon)
 
     @cached_property
+    def why_no_front(self) -> "me.InfiniteReturnError | None":
+        """With no discount, luck in a log can make its front infinite. Its advice still holds."""
+        if self.log is None:
+            return None
+        try:
+            _ = self.front
+        except me.InfiniteReturnError as reason:
+            return reason
+        return None
+
+    @cached_property
     def certificate(self) -> "ma.Certificate | ValueError | None":
         """An agent's certificate, or the reason that it has none."""
         agent, notes = self.agent, self.notes
@@ -147,7 +158,6 @@ class Run:
 
     def write(self, folder: Path) -> list[str]:
         """Write every file to an empty folder, and return their names."""
-        front = self.front
         name = MODEL_FILE if self.agent is None else AGENT_FILE
         if isinstance(self.source, me.MOMDP):
             me.save_model(self.source, folder / name)
@@ -156,6 +166,9 @@ class Run:
         notes = replace(self.notes, version=FORMAT_VERSION, file=name, extends_result=False)
         with write_atomically(folder / NOTES_FILE) as file:
             file.write(notes.encoded())
+        if self.why_no_front:
+            return [name, NOTES_FILE]
+        front = self.front
         header = [*front.objectives, *(f"weight {objective}" for objective in front.objectives)]
         write_csv(folder / "front.csv", header, np.hstack([front.returns, front.weights]).tolist())
         with write_atomically(folder / "front.png") as file:

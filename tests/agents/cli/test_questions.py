@@ -53,10 +53,7 @@ def test_every_result_says_what_it_is_for_and_why(morl):
     [
         "train FrozenLake-v1 --samples 2",
         "train morl_envs/RiverSwim-v0 --agent ucbvi --episodes 2",
-        "train FrozenLake-v1 --samples 2",
-        "train morl_envs/RiverSwim-v0 --agent ucbvi --episodes 2",
         "solve morl_envs/RiverSwim-v0",
-        "fit EXAMPLES/pump-log.csv",
         "fit EXAMPLES/pump-log.csv",
     ],
 )
@@ -154,6 +151,19 @@ def test_a_log_leads_with_advice_and_keeps_its_plan(morl):
     (scored,) = morl("query run --always run --preference 2,1 --json")["scores"]
     assert "never logged" in morl.notes
     assert scored["interval"][0] < scored["gain"] < scored["interval"][1]
+
+
+def test_a_log_gives_advice_where_its_plan_is_infinite(morl):
+    # By luck, the one logged "wait" pays and never ends the episode.
+    rows = [f"{i},s,{'ab'[i % 2]},s,1,{1 + i % 2}" for i in range(200)]
+    header = "episode,state,action,next_state,terminal,gain"
+    Path("log.csv").write_text("\n".join([header, *rows, "200,s,wait,s,0,0.1"]))
+    assert "No front: " in morl("fit log.csv --gamma 1 --out run")
+    assert sorted(path.name for path in Path("run").iterdir()) == ["agent.npz", "run.json"]
+    assert morl("fit log.csv --gamma 1 --json")["front"] is None
+    (change,) = morl("query run --preference 1 --json")["advice"]["changes"]
+    assert change["action"] == "b"
+    assert "morl apply" in morl("query run --preference 1 --out plan.csv", 2)
 
 
 def test_a_pareto_front_has_the_points_that_weights_miss(morl, care):
