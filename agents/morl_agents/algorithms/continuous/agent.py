@@ -3,51 +3,39 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from typing import Annotated, Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Annotated, Any, ClassVar, NoReturn, Self
 
 import gymnasium as gym
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from morl_agents.algorithms.continuous.anchors import MOST_AXES
 from morl_agents.algorithms.continuous.approximation import Approximation
-from morl_agents.algorithms.continuous.exploration import Exploration
-from morl_agents.algorithms.continuous.log import Log, point_of
-from morl_agents.algorithms.continuous.policy import LookaheadPolicy, allowed_by
+from morl_agents.algorithms.continuous.estimate import CAVEAT, EstimatedFront, front_precision
+from morl_agents.algorithms.continuous.exploration import Exploration, PlayedEpisode
+from morl_agents.algorithms.continuous.log import Log, Step
+from morl_agents.algorithms.continuous.policy import LookaheadPolicy
+from morl_agents.algorithms.continuous.spaces import allowed_by, point_of, spaces_of
 from morl_agents.core.agent import Agent
 from morl_agents.core.batches import act_on_each
 from morl_agents.core.online import callbacks_in
 from morl_envs._support import checks
+from morl_envs._support.archive import PathLike
 from morl_envs._support.arrays import Floats
+from morl_envs._support.memory import require_memory
 from morl_envs._support.progress import progress_bar
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.steps import packed_reward
 from morl_envs.counts.transitions import UNSEEN, Transitions
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
-from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
+from morl_envs.model.preferences import check_preference, check_preferences
 from morl_envs.planning.fronts.front import Front
-from morl_envs.planning.solving import solve
 from morl_envs.simulation.probing import count_objectives
 from morl_envs.simulation.rollout import rollout
-from morl_envs.wrappers import declarations, stack
-from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers import declarations
 
-_STEPS_PER_PLAN = 100
-_GROWTH_PER_PLAN = 0.1
-_LONGEST_EPISODE = 500
-_FRONT_PRECISION = 0.01
 _POLICIES_KEPT = 256
-
-
-class PlayedEpisode(NamedTuple):
-    """What a callback is given: `returns` (d,) are discounted, and there is no `preference`."""
-
-    agent: "ContinuousExplorer"
-    steps: int
-    returns: Floats
-    preference: None = None
+_BYTES_PER_PAIR = 4000
 
 
 class ContinuousExplorer(Agent):
@@ -74,12 +62,9 @@ class ContinuousExplorer(Agent):
     """
 
     is_heuristic: ClassVar[bool] = True
-    caveat: ClassVar[str] = (
-        "The returns are estimates from a model on a grid, with no certificate; "
-        "those measured by play are the ones to rely on."
-    )
+    caveat: ClassVar[str] = CAVEAT
     episodes: Annotated[int, Meta(ge=0)]
-    anchors: Annotated[int, Meta(ge=2)]
+    _most_anchors: Annotated[int, Meta(ge=2)]
 
     def __init__(
         self,
@@ -91,7 +76,7 @@ class ContinuousExplorer(Agent):
         n_objectives: int | None = None,
         seed: int | None = None,
     ) -> None:
-        space, actions = _spaces_of(env)
+        space, actions = spaces_of(env)
         d = count_objectives(env) if n_objectives is None else n_objectives
         d = checks.whole_number("n_objectives", d)
         task = declarations.task_of(env, d, gamma, horizon)
@@ -101,17 +86,22 @@ class ContinuousExplorer(Agent):
         one_state = Index.of_observations(gym.spaces.Discrete(1))
         super().__init__(Experience(one_state, actions, d, most_rewards=0), task, seed=seed)
         self._require_an_end()
-        self.env, self.episodes, self.anchors = env, 0, checks.whole_number("anchors", anchors, 2)
+        self.env, self.episodes = env, 0
+        self._most_anchors = checks.whole_number("anchors", anchors, 2)
+        require_memory(
+            float(_BYTES_PER_PAIR) * self._most_anchors * len(actions),
+            f"a model of {self._most_anchors:,} anchors and {len(actions):,} actions",
+            "give fewer anchors",
+        )
         self._bounds = np.array([space.low, space.high], np.float64)
         self._columns: tuple[Any, ...] = tuple(Log.empty(space.low.size, len(actions), d))
-        self._latest: list[tuple[Any, ...]] = []
-        self._seeded = False
+        self._latest: list[Step] = []
+        self._seeded, self._plans = False, 0
 
     @property
     def log(self) -> Log:
-        """Every step so far."""
-        if self._latest:
-            self._columns, self._latest = tuple(Log(*self._columns).extended(self._latest)), []
+        """Every step so far, as arrays."""
+        self._gather()
         return Log(*self._columns)
 
     def learn(
@@ -119,7 +109,7 @@ class ContinuousExplorer(Agent):
         episodes: int | None = None,
         *,
         steps: int | None = None,
-        callback: Callable[[Any], bool | None] | Iterable[Callable[[Any], Any]] | None = None,
+        callback: Callable[[Any], Any] | Iterable[Callable[[Any], Any]] | None = None,
         progress: bool = False,
     ) -> Self:
         """Play until either budget is spent. An error or an interrupt keeps all that was seen.
@@ -146,11 +136,10 @@ class ContinuousExplorer(Agent):
         most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
         callbacks: list[Any] = callbacks_in(callback)
         env, played, taken = self._require_env(), 0, 0
-        longest = self.horizon or stack.time_limit(env) or _LONGEST_EPISODE
-        plans = _Plans(self)
+        exploration = Exploration(env, self.task, self.experience.actions, self.rng, self._survey)
         with progress_bar(progress, "Learning") as report:
             while played < most_episodes and taken < most_steps:
-                episode = self._play(env, int(min(longest, most_steps - taken)), plans)
+                episode = self._play(exploration, most_steps - taken)
                 played, taken = played + 1, taken + episode.steps
                 verdicts = [each(episode) for each in callbacks]
                 done = max(played / most_episodes, taken / most_steps)
@@ -162,18 +151,15 @@ class ContinuousExplorer(Agent):
     def model(self) -> MOMDP:
         """The finite model. Its states are anchors, and `states.nearest(observation)` finds one.
 
+        Returns:
+            A model for any of the planners. `morl_envs.rollout` plays their tables and mixtures.
+
         Raises:
             ValueError: there is no experience yet.
         """
         self._require_an_end()
         actions = self.experience.actions
-        return self.cached("model", lambda: self.approximation().model(self.task, actions))
-
-    def approximation(self) -> Approximation:
-        if not self.steps:
-            raise ValueError("the agent has no experience yet; call learn first")
-        bounds = self._bounds.reshape(2, -1)
-        return self.cached("approximation", lambda: Approximation(self.log, bounds, self.anchors))
+        return self.cached("model", lambda: self._approximation().model(self.task, actions))
 
     def front(self, epsilon: float | None = None, *, max_corners: int | None = None) -> Front:
         """The coverage set of the model. Its returns are estimates: see `played_returns`.
@@ -190,10 +176,8 @@ class ContinuousExplorer(Agent):
             ValueError: there is no experience yet.
         """
         if epsilon is None:
-            axes = np.eye(len(self.objectives))
-            extremes = self.cached("extremes", lambda: solve(self.model(), axes).returns)
-            epsilon = _FRONT_PRECISION * float(np.ptp(extremes, axis=0).max())
-        return super().front(epsilon, max_corners=max_corners)
+            epsilon = self.cached("precision", lambda: front_precision(self.model()))
+        return EstimatedFront.of(super().front(epsilon, max_corners=max_corners))
 
     def policy(self, w: ArrayLike) -> LookaheadPolicy:  # type: ignore[override]
         """The best known policy for a preference.
@@ -256,9 +240,14 @@ class ContinuousExplorer(Agent):
             ValueError: there is no environment, or a preference is not d finite numbers.
         """
         weights = check_preferences(w, len(self.objectives))
-        play = partial(rollout, self._require_env() if env is None else env, self, episodes, seed)
-        returns = np.array([play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)])
-        return returns.reshape(weights.shape)
+        env = self._require_env() if env is None else env
+        declarations.check_env(env)
+        play, generator = partial(rollout, env, self, episodes, seed), env.np_random
+        try:
+            returns = [play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)]
+        finally:  # Otherwise learning would go on from this seed after every measurement.
+            env.np_random = generator
+        return np.reshape(returns, weights.shape)
 
     def certificate(self, *_: Any, **__: Any) -> NoReturn:
         """Refuse, as `assume` and `estimated_loss` do: nothing bounds the model's error.
@@ -285,8 +274,12 @@ class ContinuousExplorer(Agent):
             "front(), or solve_constrained on model()"
         )
 
+    def save(self, path: PathLike) -> None:
+        self._gather()
+        super().save(path)
+
     def attach(self, env: gym.Env[Any, Any]) -> None:
-        space, actions = _spaces_of(env)
+        space, actions = spaces_of(env)
         same_box = np.array_equal([space.low, space.high], self._bounds)
         if not same_box or actions.form != self.experience.actions.form:
             raise ValueError(
@@ -304,72 +297,45 @@ class ContinuousExplorer(Agent):
                 "or a gamma below 1"
             )
 
+    def _gather(self) -> None:
+        if self._latest:
+            self._columns, self._latest = tuple(Log(*self._columns).extended(self._latest)), []
+
+    def _approximation(self) -> Approximation:
+        if not self.steps:
+            raise ValueError("the agent has no experience yet; call learn first")
+        return self.cached(
+            "approximation",
+            lambda: Approximation(self.log, self._bounds.reshape(2, -1), self._most_anchors),
+        )
+
+    def _survey(self) -> tuple[Approximation, bool]:
+        """What exploration plans on, and whether it is the turn of a plan that seeks reward."""
+        self._plans += 1
+        return self._approximation(), self._plans % 2 == 0
+
     def _plan(self, *w: float) -> LookaheadPolicy:
         actions = self.experience.actions
-        return LookaheadPolicy(self.approximation(), self.model(), np.array(w), actions)
+        return LookaheadPolicy(self._approximation(), self.model(), np.array(w), actions)
 
     def _act_once(self, observation: Any, w: Any, step: int, mask: Any) -> Any:
         if self.steps:
             return self.policy(w)(observation, step, mask)
+        point_of(observation, self._bounds.shape[1:])
+        check_preference(w, len(self.objectives))
         actions = self.experience.actions
         return actions[int(allowed_by(mask, len(actions)).argmax())]
 
-    def _play(self, env: gym.Env[Any, Any], most_steps: int, plans: "_Plans") -> PlayedEpisode:
-        actions, d, read_mask = self.experience.actions, len(self.objectives), mask_reader(env)
+    def _play(self, exploration: Exploration, most_steps: float) -> PlayedEpisode:
         seed, self._seeded = None if self._seeded else int(self.rng.integers(2**31)), True
-        step, returns, over, shape = 0, np.zeros(d), False, self._bounds.shape[1:]
+        taken, returns = 0, np.zeros(len(self.objectives))
         try:
-            observation, info = env.reset(seed=seed)
-            point = point_of(observation, shape)
-            while step < most_steps and not over:
-                allowed = allowed_by(read_mask(info), len(actions))
-                action = plans.choose(point, allowed)
-                observation, paid, terminated, truncated, info = env.step(actions[action])
-                reached, reward = (
-                    point_of(observation, shape),
-                    np.frombuffer(packed_reward(paid, d)),
-                )
-                self._latest.append((point, action, reward, reached, terminated, not step, allowed))
-                self.experience.add(Transitions.of(0, 0, action, UNSEEN, False, [reward]))
-                returns += self.gamma**step * reward
-                point, step, over = reached, step + 1, terminated or truncated
+            for step in exploration.episode(seed, self.steps, most_steps):
+                self._latest.append(step)
+                self.experience.add(Transitions.of(0, 0, step.action, UNSEEN, False, [step.reward]))
+                taken, returns = taken + 1, returns + self.gamma**taken * step.reward
         except BaseException as error:
-            error.add_note(f"at step {step} of episode {self.episodes + 1}; all before it is kept")
+            error.add_note(f"at step {taken} of episode {self.episodes + 1}; all before it is kept")
             raise
         self.episodes += 1
-        return PlayedEpisode(self, step, returns)
-
-
-class _Plans:
-    def __init__(self, agent: ContinuousExplorer) -> None:
-        self._agent, self._due, self._count = agent, _STEPS_PER_PLAN, 0
-
-    def choose(self, point: Floats, allowed: Any) -> int:
-        agent = self._agent
-        if agent.steps < _STEPS_PER_PLAN:
-            return int(agent.rng.choice(np.flatnonzero(allowed)))
-        if agent.steps >= self._due:
-            self._due = agent.steps + max(_STEPS_PER_PLAN, int(_GROWTH_PER_PLAN * agent.steps))
-            w = draw_preference(len(agent.objectives), agent.rng) if self._count % 2 else None
-            self._count += 1
-            self._plan = Exploration(agent.approximation(), agent.task, agent.experience.actions, w)
-        return self._plan.choose(point, allowed, agent.rng)
-
-
-def _spaces_of(env: gym.Env[Any, Any]) -> tuple[gym.spaces.Box, Index]:
-    """The environment's observation space and its actions, if the agent can take them."""
-    declarations.check_env(env)
-    space = env.observation_space
-    if not isinstance(space, gym.spaces.Box):
-        raise ValueError(
-            f"ContinuousExplorer needs a Box of observations, not {space}; for finite ones use "
-            "PreferenceFreeExplorer, and for a Dict or a Tuple of Boxes wrap env in "
-            "gymnasium.wrappers.FlattenObservation"
-        )
-    if space.low.size > MOST_AXES:
-        raise ValueError(
-            f"the observations have {space.low.size:,} dimensions, and ContinuousExplorer's limit "
-            f"is {MOST_AXES}; keep fewer of them, or use a neural agent"
-        )
-    stack.require_markov(env)
-    return space, Index.of_actions(env.action_space)
+        return PlayedEpisode(self, taken, returns)

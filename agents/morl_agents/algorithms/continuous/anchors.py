@@ -1,5 +1,6 @@
 """The states of the finite model: the points of a grid that lie near the data."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from morl_agents.algorithms.continuous.log import point_of
+from morl_agents.algorithms.continuous.spaces import point_of
 from morl_envs._support.arrays import Floats, Ints
 
-MOST_AXES = 8
-"""Past this, even the coarsest grid has more points near the data than can be planned on."""
-_CELLS = (64, 48, 36, 28, 22, 17, 13, 10, 8, 6, 5, 4, 3, 2, 1)
+_CELLS = np.unique(np.geomspace(1, 1024, 41).round()).astype(np.int64).tolist()
 _MARGIN = 0.05
 _ANCHORS_PER_POINT = 0.5
 
@@ -46,13 +45,10 @@ class Grid(NamedTuple):
     def finest(cls, points: Floats, most: int) -> "Grid":
         """The finest grid on which the points share their corners, and touch at most so many."""
         most = min(most, int(_ANCHORS_PER_POINT * len(points)))
-        grid = cls(_CELLS[-1], points.shape[1])
-        for cells in _CELLS[-2::-1]:
-            finer = grid._replace(cells=cells)
-            if len(np.unique(finer.corners(points)[0])) > most:
-                break
-            grid = finer
-        return grid
+        grids = [cls(cells, points.shape[1]) for cells in _CELLS]
+        grids = [grid for grid in grids if (grid.cells + 1) ** grid.n_axes < 2**63]
+        fitting = bisect(grids, most, key=lambda grid: len(np.unique(grid.corners(points)[0])))
+        return grids[max(fitting - 1, 0)]
 
     def corners(self, points: Floats) -> tuple[Ints, Floats]:
         """The n + 1 grid points around each point (..., n), and weights that average to it.

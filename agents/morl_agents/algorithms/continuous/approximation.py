@@ -13,8 +13,6 @@ from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import Outcomes
-from morl_envs.planning.evaluation import state_returns
-from morl_envs.planning.solving import planner_for, solve
 from morl_envs.wrappers.declarations import Task
 
 _ROUNDS_OF_GROWTH = 3
@@ -48,7 +46,7 @@ class Approximation:
         shape = len(self.anchors), n_actions
         self.rewards, self.distance = np.zeros((*shape, log.reward.shape[1])), np.zeros(shape)
         for action, prediction in predictions.items():
-            self.rewards[:, action] = prediction.rewards.mean(axis=1)
+            self.rewards[:, action] = prediction.rewards
             self.distance[:, action] = prediction.distance * self.anchors.grid.cells
         self._outcomes = self._spread(predictions)
 
@@ -78,7 +76,7 @@ class Approximation:
             next_points, rewards, ends, _ = dynamics.predict(unit)
             corners, weights = self.anchors.around(next_points)
             later = (next_values[corners] * weights).sum(axis=-1)
-            values[action] = (rewards @ w + (1 - ends) * later).mean()
+            values[action] = rewards[0] @ w + ((1 - ends) * later).mean()
         return values
 
     @cached_property
@@ -131,16 +129,3 @@ def _most_entered(grid: Grid, predictions: list[Prediction], known: Ints) -> Int
     new = (weights > 0) & ~np.isin(numbers, known)
     found, which = np.unique(numbers[new], return_inverse=True)
     return found[np.argsort(-np.bincount(which, weights[new]), stable=True)]
-
-
-def optimal_values(model: MOMDP, w: Floats) -> tuple[Ints, Floats]:
-    """The best actions, and the value of each state after a step: (1, S), or (H, S) by step."""
-    table = solve(model, w).policy
-    if model.horizon is None:
-        return table, (state_returns(model, table) @ w)[None]
-    continuation, rewards = planner_for(model).continuation, model.rewards @ w
-    values, states = np.zeros(table.shape), np.arange(model.n_states)
-    for step in range(model.horizon - 1, 0, -1):
-        later = (continuation @ values[step])[:-1].reshape(rewards.shape)
-        values[step - 1] = (rewards + model.gamma * later)[states, table[step]]
-    return table, values

@@ -1,10 +1,22 @@
 """Every step that was taken, with its observations as they were seen."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
+
+
+class Step(NamedTuple):
+    """One row of a `Log`."""
+
+    point: Floats
+    action: int
+    reward: Floats
+    next_point: Floats
+    terminated: bool
+    first: bool
+    allowed: Bools
 
 
 class Log(NamedTuple):
@@ -34,21 +46,7 @@ class Log(NamedTuple):
         rewards, masks = np.zeros((0, n_objectives)), np.zeros((0, n_actions), np.bool_)
         return cls(points, np.zeros(0, np.int64), rewards, points, flags, flags, masks)
 
-    def extended(self, steps: list[tuple[Any, ...]]) -> "Log":
-        """This log, followed by more steps, each a tuple in the order of the attributes."""
+    def extended(self, steps: list[Step]) -> "Log":
+        """This log, followed by more steps."""
         columns = zip(self, zip(*steps, strict=True), strict=True)
         return Log(*(np.concatenate([old, np.array(new, old.dtype)]) for old, new in columns))
-
-
-def point_of(observation: Any, shape: tuple[int, ...]) -> Floats:
-    """An observation of a Box of this shape, as a flat copy."""
-    try:
-        point = np.array(observation, np.float64)
-    except (TypeError, ValueError):
-        point = np.full(shape, np.nan)
-    if point.size != np.prod(shape) or not np.isfinite(point).all():
-        raise ValueError(
-            f"the observation {observation!r} does not fit its space; it must be finite numbers "
-            f"of shape {shape}"
-        )
-    return point.ravel()

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.algorithms.continuous.approximation import Approximation, optimal_values
-from morl_agents.algorithms.continuous.log import point_of
+from morl_agents.algorithms.continuous.approximation import Approximation
+from morl_agents.algorithms.continuous.spaces import allowed_by, point_of
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats
-from morl_envs.counts import steps
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.evaluation import state_returns
+from morl_envs.planning.solving import planner_for, solve
 
 
 class LookaheadPolicy:
@@ -32,8 +33,8 @@ class LookaheadPolicy:
     ) -> None:
         self._approximation, self._w, self._actions = approximation, w, actions
         self.gamma, self.horizon, self.objectives = model.gamma, model.horizon, model.objectives
-        self.table, values = optimal_values(model, w)
-        self._next_values = model.gamma * values
+        self.table = solve(model, w).policy
+        self._next_values = model.gamma * next_values(model, self.table, w)
 
     def __call__(self, observation: Any, step: int = 0, action_mask: Any = None) -> Any:
         """The best action that is allowed; the first allowed one if none of them was ever tried.
@@ -57,8 +58,17 @@ class LookaheadPolicy:
         return self._actions[int(np.flatnonzero(allowed)[values[allowed].argmax()])]
 
 
-def allowed_by(action_mask: Any, n_actions: int) -> Any:
-    """A checked action mask, which allows everything if there is none."""
-    if action_mask is None:
-        return np.ones(n_actions, np.bool_)
-    return steps.action_mask(action_mask, n_actions)
+def next_values(model: MOMDP, table: Ints, w: Floats) -> Floats:
+    """A policy's value of each state once a step is taken: (1, S), or (H, S) by that step."""
+    if model.horizon is None:
+        return (state_returns(model, table) @ w)[None]
+    values, states, rewards = np.zeros(table.shape), np.arange(model.n_states), model.rewards @ w
+    for step in range(model.horizon - 1, 0, -1):
+        values[step - 1] = (rewards + values_after(model, values[step]))[states, table[step]]
+    return values
+
+
+def values_after(model: MOMDP, values: Floats) -> Floats:
+    """The discounted mean (S, A) of the values (S,) of the states that each pair leads to."""
+    means: Floats = (planner_for(model).continuation @ values)[:-1]
+    return model.gamma * means.reshape(model.allowed.shape)
