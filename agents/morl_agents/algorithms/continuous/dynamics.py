@@ -32,48 +32,62 @@ class Prediction(NamedTuple):
     """(m,): to the nearest step."""
 
 
+class LocalMean:
+    """The mean of the values (N, d) of the nearest points (N, n), or 0 if there are none.
+
+    Each column has its own number of neighbours, since only some may be noisy.
+    """
+
+    def __init__(self, points: Floats, values: Floats) -> None:
+        self._tree, self._values = KDTree(points), values
+        self._neighbours = np.ones(values.shape[1], np.int64)
+        if len(points) > 1:
+            held, others = _held_out(self._tree, _REWARD_NEIGHBOURS[-1])
+            misses = values[others] - values[held, None]
+            errors = [(misses[:, :k].mean(axis=1) ** 2).sum(axis=0) for k in _REWARD_NEIGHBOURS]
+            self._neighbours = np.take(_REWARD_NEIGHBOURS, np.argmin(errors, axis=0))
+
+    def __call__(self, points: Floats) -> Floats:
+        means = np.zeros((len(points), len(self._neighbours)))
+        if len(self._values) and len(points):
+            near = _nearest(self._tree, points, self._neighbours.max())[1]
+            for column, k in enumerate(self._neighbours):
+                means[:, column] = self._values[near[:, :k], column].mean(axis=1)
+        return means
+
+
 class LocalDynamics:
     """The steps of one action, in the unit cube.
 
     Each of a point's nearest steps gives one outcome: its termination, and its displacement,
-    corrected by a local linear fit for the way from that step to the point. Each objective's
-    reward is the mean over its own number of nearest steps, since only some may be noisy.
+    corrected by a local linear fit for the way from that step to the point.
 
     Attributes:
         neighbours: how many steps give outcomes.
         ridge: how much the linear fit is held back.
-        reward_neighbours: (d,), how many steps are averaged.
     """
 
     def __init__(self, log: Log, action: int, scale: Scale) -> None:
         taken = log.action == action
         self._points = scale.to_unit(log.point[taken])
         self._moves = scale.to_unit(log.next_point[taken]) - self._points
-        self._rewards, self._ends = log.reward[taken], log.terminated[taken].astype(np.float64)
-        self._tree = KDTree(self._points)
+        rewards, ends = log.reward[taken], log.terminated[taken]
+        # Kept apart, or a plan could collect a share of a final prize again and again.
+        self._final_reward = LocalMean(self._points[ends], rewards[ends])
+        self._other_reward = LocalMean(self._points[~ends], rewards[~ends])
+        self._ends, self._tree = ends.astype(np.float64), KDTree(self._points)
         self._n_fitted = _NEIGHBOURS_PER_SLOPE * (self._points.shape[1] + 1)
-        self.neighbours, self.ridge = _NEIGHBOURS[0], _RIDGES[-1]
-        self.reward_neighbours = np.ones(log.reward.shape[1], np.int64)
-        if (count := len(self._points)) > _NEIGHBOURS[0]:
-            held = np.arange(0, count, -(-count // _STEPS_HELD_OUT))
-            others = self._nearest(self._points[held], _REWARD_NEIGHBOURS[-1] + 1)[1][:, 1:]
-            self.neighbours, self.ridge = self._best_for_outcomes(held, others)
-            self.reward_neighbours = self._best_for_rewards(held, others)
+        self.neighbours, self.ridge = self._cross_validate()
 
     def predict(self, points: Floats) -> Prediction:
         """The outcomes of the action at each point (m, n)."""
-        most = max(self.neighbours, self._n_fitted, *self.reward_neighbours.tolist())
-        distances, near = self._nearest(points, most)
-        rewards = np.empty((len(points), len(self.reward_neighbours)))
-        for objective, k in enumerate(self.reward_neighbours):
-            rewards[:, objective] = self._rewards[near[:, :k], objective].mean(axis=1)
+        distances, near = _nearest(self._tree, points, max(self.neighbours, self._n_fitted))
         next_points = points[:, None] + self._moves_at(points, near, self.neighbours, self.ridge)
         ends = self._ends[near[:, : self.neighbours]]
+        chance = ends.mean(axis=1, keepdims=True)
+        rewards, may_end = (1 - chance) * self._other_reward(points), chance[:, 0] > 0
+        rewards[may_end] += chance[may_end] * self._final_reward(points[may_end])
         return Prediction(next_points, rewards, ends, distances[:, 0])
-
-    def _nearest(self, points: Floats, count: int) -> tuple[Floats, Ints]:
-        distances, near = self._tree.query(points, min(count, len(self._points)))
-        return distances.reshape(len(points), -1), near.reshape(len(points), -1)
 
     def _moves_at(self, points: Floats, near: Ints, k: int, ridge: float) -> Floats:
         """The displacements (m, k, n) of the nearest steps, had they been taken from the points."""
@@ -87,8 +101,11 @@ class LocalDynamics:
         corrected: Floats = moves[:, :k] - offsets[:, :k] @ np.linalg.solve(gram, across @ moves)
         return corrected
 
-    def _best_for_outcomes(self, held: Ints, others: Ints) -> tuple[int, float]:
-        """The neighbours and the ridge that best predict the `held` steps from those near them."""
+    def _cross_validate(self) -> tuple[int, float]:
+        """The neighbours and the ridge that best predict a step from the others near it."""
+        if len(self._points) <= _NEIGHBOURS[0]:
+            return _NEIGHBOURS[0], _RIDGES[-1]
+        held, others = _held_out(self._tree, max(_NEIGHBOURS[-1], self._n_fitted))
         # The floor keeps the rounding of a constant displacement from counting as an error.
         spread, variance = self._moves.std(axis=0) + _LEAST_SPREAD, self._ends.var() or 1.0
 
@@ -101,9 +118,16 @@ class LocalDynamics:
 
         return min(product(_NEIGHBOURS, _RIDGES), key=error)
 
-    def _best_for_rewards(self, held: Ints, others: Ints) -> Ints:
-        """Likewise, the neighbours (d,) for each objective."""
-        differences = self._rewards[others] - self._rewards[held, None]
-        errors = [(differences[:, :k].mean(axis=1) ** 2).sum(axis=0) for k in _REWARD_NEIGHBOURS]
-        best: Ints = np.take(_REWARD_NEIGHBOURS, np.argmin(errors, axis=0))
-        return best
+
+def _nearest(tree: KDTree, points: Floats, count: int) -> tuple[Floats, Ints]:
+    """The distances and the indices (m, k) of up to so many neighbours of each point."""
+    distances, near = tree.query(points, min(count, tree.n))
+    return distances.reshape(len(points), -1), near.reshape(len(points), -1)
+
+
+def _held_out(tree: KDTree, count: int) -> tuple[Ints, Ints]:
+    """Some of a tree's points (m,), and up to so many of the others (m, k) nearest to each."""
+    held = np.arange(0, tree.n, -(-tree.n // _STEPS_HELD_OUT))
+    near = _nearest(tree, tree.data[held], count + 1)[1]
+    # Among equal points, the one that is held out need not come first.
+    return held, np.where(near == held[:, None], near[:, :1], near)[:, 1:]
