@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -58,6 +59,11 @@ def walk(morl, monkeypatch):
         taken = getattr(sys.modules.get("my_walk"), "steps", 0)
         monkeypatch.setenv("WALK_FAILS", f"{how}@{taken + step}")
 
+    # Under nohup, or in the background, the tests inherit signals that are ignored.
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    inherited = {number: signal.signal(number, handler) for number, handler in usual.items()}
     yield fail
+    for number, handler in inherited.items():
+        signal.signal(number, handler)
     sys.modules.pop("my_walk", None)
     gym.registry.pop("Walk-v0", None)
