@@ -6,10 +6,10 @@ import numpy as np
 
 import morl_envs as me
 from morl_agents.cli import advice, options, played, quality
-from morl_agents.cli.fronts import cost_of
 from morl_agents.cli.options import Many
 from morl_agents.cli.output import Answer, named, return_line, text_of
 from morl_agents.cli.policies import policy_answer
+from morl_agents.runs.weights import cost_of
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.model.preferences import check_preference

@@ -7,7 +7,7 @@ import numpy as np
 
 import morl_envs as me
 from morl_agents.cli.output import MOST_ROWS, table_lines, text_of
-from morl_agents.runs.weights import short_preference, weight_ranges
+from morl_agents.runs.weights import cost_of, ratio_name, short_preference, weight_ranges
 
 
 def front_heading(front: "me.Front") -> str:
@@ -45,7 +45,7 @@ def front_lines(
             ratios = {
                 step["end"]: f"{step['ratio']:,.{_decimals(step['ratio'])}f}" for step in steps
             }
-            columns.append([_ratio_name(front), *(ratios.get(j, "") for j in shown)])
+            columns.append([ratio_name(front), *(ratios.get(j, "") for j in shown)])
         columns.append([f"weight on {front.objectives[0]}", *weight_ranges(front, shown)])
     if len(front.objectives) > 1:
         typed = [short_preference(front, j) if front.supported[j] else "none" for j in shown]
@@ -72,17 +72,6 @@ def increments(front: "me.Front") -> list[dict[str, Any]]:
         return []
     cost = cost_of(front.signs)
     return [step._asdict() for step in front.incremental_ratios(cost)]
-
-
-def cost_of(signs: Any) -> int:
-    """Which of two objectives pays for the other: the minimised one, or else the second."""
-    return 0 if signs[0] < signs[1] else 1
-
-
-def _ratio_name(front: "me.Front") -> str:
-    cost = cost_of(front.signs)
-    saved = " saved" * bool(front.signs[1 - cost] < 0)
-    return f"extra {front.objectives[cost]} per {front.objectives[1 - cost]}{saved}"
 
 
 def _decimals(ratio: float) -> int:

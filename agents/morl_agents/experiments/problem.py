@@ -43,6 +43,8 @@ class Problem:
     """None where the problem is a discounted one."""
     episode_limit: int
     """The most steps in a training episode."""
+    sources: dict[str, str]
+    """Where each of "gamma", "horizon", "start" and "objectives" came from."""
     model: MOMDP | None = None
     """What scores are computed on; None where they come from episodes."""
     samples: int | None = None
@@ -116,6 +118,10 @@ def define_problem(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Problem:
     horizon = limit if task.horizon or task.gamma == 1 else None
     if model is not None and (model.gamma, model.horizon) != (task.gamma, horizon):
         model = model.replace(gamma=task.gamma, horizon=horizon)
+    sources = {key: "the spec" if text == "given" else text for key, text in task.sources.items()}
+    sources["start"] = "the environment's " + ("model" if tabular and model else "resets")
+    if horizon != task.horizon:
+        sources["horizon"] = "the longest episode"
     assert env.unwrapped.spec is not None, "gym.make gives every environment a spec"
     assert isinstance(env.action_space, gym.spaces.Discrete), "make_environment refuses others"
     return Problem(
@@ -127,6 +133,7 @@ def define_problem(entry: EnvironmentSpec, env: gym.Env[Any, Any]) -> Problem:
         gamma=task.gamma,
         horizon=horizon,
         episode_limit=limit,
+        sources=sources,
         model=model,
         samples=samples,
         observations=observations,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from morl_agents.evaluation.indicators import cardinality, igd, non_dominated, sparsity
-from morl_agents.experiments.measures import score_against_best
+from morl_agents.experiments.measures import UNIFORM_PREFERENCES, score_against_best
 from morl_agents.experiments.store import FORMAT, Store
 from morl_envs._support.arrays import Floats
 from morl_envs.tables.writing import write_csv
@@ -93,6 +93,7 @@ def write_tables(store: Store, results: Results) -> None:
 def _complete(environment: dict[str, Any], runs: list[dict[str, Any]]) -> None:
     """Add the scores that depend on the rest of the study, and what older folders lack."""
     environment.setdefault("pareto", None)
+    environment.setdefault("n_uniform", UNIFORM_PREFERENCES)
     environment.setdefault(
         "scored_on", "sampled model" if environment.get("samples") else "true model"
     )

@@ -61,6 +61,7 @@ class Scorer(ABC):
         """How the scores are made, as plain data for the study's folder."""
         return {
             "episode_limit": self.problem.episode_limit,
+            "sources": self.problem.sources,
             "show_step": self.show_step,
             "episodes": self.episodes,
             "n_uniform": self.n_uniform,

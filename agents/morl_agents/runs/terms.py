@@ -1,6 +1,6 @@
 """The discount, horizon, start and objectives of a result, each with where it came from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +19,23 @@ class Term(NamedTuple):
 
 def terms_of(model: "me.MOMDP", sources: Mapping[str, str]) -> dict[str, Term]:
     """The terms by their keys in `sources`. What a caller gave is shown as the option for it."""
-    names = (name + " (minimised)" * (name in model.minimize) for name in model.objectives)
+    objectives = zip(model.objectives, model.signs, strict=True)
+    return written_terms(model.gamma, model.horizon, start_text(model), objectives, sources)
+
+
+def written_terms(
+    gamma: float,
+    horizon: int | None,
+    start: str,
+    objectives: Iterable[tuple[str, float]],
+    sources: Mapping[str, str],
+) -> dict[str, Term]:
+    """The same without a model. Each objective is its name and its sign."""
+    names = (name + " (minimised)" * bool(sign < 0) for name, sign in objectives)
     texts = {
-        "gamma": ("discount", f"gamma {model.gamma:.10g}"),
-        "horizon": ("horizon", f"{model.horizon:,} steps" if model.horizon else "none"),
-        "start": ("start", _start_text(start_of(model))),
+        "gamma": ("discount", f"gamma {gamma:.10g}"),
+        "horizon": ("horizon", f"{horizon:,} steps" if horizon else "none"),
+        "start": ("start", start),
         "objectives": ("objectives", ", ".join(names)),
     }
     found = {key: sources.get(key, "not recorded") for key in texts}
@@ -39,7 +51,8 @@ def start_of(model: "me.MOMDP") -> dict[str, float]:
     return {label_text(model.states[state]): float(model.initial[state]) for state in starts}
 
 
-def _start_text(chances: dict[str, float]) -> str:
+def start_text(model: "me.MOMDP") -> str:
+    chances = start_of(model)
     if len(chances) > _MOST_STARTS:
         return f"any of {len(chances):,} states"
     if len(chances) == 1:

@@ -3,6 +3,7 @@
 import numpy as np
 
 import morl_envs as me
+from morl_envs._support.arrays import Floats
 
 _MOST_DIGITS = 16
 
@@ -30,3 +31,15 @@ def weight_ranges(front: "me.Front", rows: list[int]) -> list[str]:
     narrowest = min((np.ptp(weights) for weights in ends if len(weights)), default=1.0)
     decimals = int(np.clip(np.ceil(1 - np.log10(max(narrowest, 1e-300))), 4, _MOST_DIGITS))
     return [f"{w.min():.{decimals}f} to {w.max():.{decimals}f}" if len(w) else "" for w in ends]
+
+
+def cost_of(signs: Floats) -> int:
+    """Which of two objectives pays for the other: the minimised one, or else the second."""
+    return 0 if signs[0] < signs[1] else 1
+
+
+def ratio_name(front: "me.Front") -> str:
+    """What an ICER measures, such as "extra cost per qaly"."""
+    cost = cost_of(front.signs)
+    saved = " saved" * bool(front.signs[1 - cost] < 0)
+    return f"extra {front.objectives[cost]} per {front.objectives[1 - cost]}{saved}"

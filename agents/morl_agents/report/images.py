@@ -1,0 +1,45 @@
+"""Saving a figure for papers, and cutting it into panels that a narrow page can stack."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+from PIL import Image
+
+from morl_envs._support.files import write_atomically
+
+_DPI = 180
+
+
+class Panel(NamedTuple):
+    title: str
+    box: Bbox
+    """The part of the figure that it takes, in inches from the lower left."""
+
+
+def save_figure(figure: Figure, panels: list[Panel], folder: Path, name: str) -> dict[str, Any]:
+    """Write the PDF and the PNG, and return the panels as images that a page can hold."""
+    with write_atomically(folder / "figures" / f"{name}.pdf") as file:
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    figure.set_dpi(_DPI)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    with write_atomically(folder / "figures" / f"{name}.png") as file:
+        picture.save(file, "png", compress_level=2, dpi=(_DPI, _DPI))
+    images = [
+        {"title": title, "inches": float(box.width), "source": _cut_out(picture, box)}
+        for title, box in panels
+    ]
+    return {"name": name, "panels": images}
+
+
+def _cut_out(picture: Image.Image, box: Bbox) -> str:
+    left, bottom, right, top = (round(edge * _DPI) for edge in box.extents)
+    part = picture.crop((left, picture.height - top, right, picture.height - bottom))
+    # A palette makes the page a third of the size.
+    part.quantize(method=Image.Quantize.MAXCOVERAGE).save(file := io.BytesIO(), "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

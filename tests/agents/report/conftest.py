@@ -1,0 +1,132 @@
+"""Reports are opened in Chromium, alone and offline."""
+
+import contextlib
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+
+import morl_agents as ma
+from morl_agents.cli import main
+
+# Each of these would push something out of view, or be too small to read.
+LAYOUT_FAULTS = """() => {
+  const all = (selector) => [...document.querySelectorAll(selector)];
+  const box = (node) => node.getBoundingClientRect();
+  const outside = (node, frame) =>
+    box(node).left < box(frame).left - 1 || box(node).right > box(frame).right + 1;
+  return [
+    ...(document.documentElement.scrollWidth > innerWidth ? ["the page scrolls sideways"] : []),
+    ...all(".finder td").filter((cell) => outside(cell, cell.closest(".scroll"))),
+    ...all(".chart text").filter((text) => outside(text, text.closest("svg"))),
+    ...all(".chart text").filter((text) => Math.min(box(text).height, box(text).width * 2) < 11),
+    // Figures have 180 pixels an inch, and 9 point text.
+    ...all("figure img").filter((image) => !(22.5 * image.width / image.naturalWidth >= 8.5)),
+  ].map((fault) => fault.alt ?? fault.textContent ?? fault);
+}"""
+
+
+class Reader:
+    """What someone does on a page, and sees there."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def text(self, selector="main"):
+        return " ".join(self.page.locator(selector).first.inner_text().split())
+
+    def rows(self, selector):
+        cells = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+        found = self.page.eval_on_selector_all(f"{selector} tbody tr", cells)
+        return [[" ".join(cell.split()) for cell in row] for row in found]
+
+    def type(self, *weights):
+        for box, weight in zip(self.page.get_by_role("spinbutton").all(), weights, strict=True):
+            box.fill(str(weight))
+
+    def weights(self):
+        return [float(box.input_value()) for box in self.page.get_by_role("spinbutton").all()]
+
+    def returns(self):
+        return [self.number(value) for _, value in self.rows(".returns")[: len(self.weights())]]
+
+    def policy(self):
+        return int(self.text(".chosen").split()[1])
+
+    def faults_on_a_phone(self):
+        self.page.set_viewport_size({"width": 375, "height": 700})
+        self.page.reload()
+        return self.page.evaluate(LAYOUT_FAULTS)
+
+    @staticmethod
+    def number(text):
+        return float(text.split()[0].replace("−", "-").replace(",", ""))
+
+
+@pytest.fixture(scope="package")
+def tab():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens a copy of a folder's report. It may ask for nothing and raise nothing."""
+    trouble = []
+    allowed = ("data:", tmp_path.as_uri())
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "console": lambda message: trouble.append(message.text),
+        "request": lambda sent: sent.url.startswith(allowed) or trouble.append(sent.url),
+    }
+
+    def show(folder):
+        alone = tmp_path / f"{folder.name}.html"
+        shutil.copy(folder / "report.html", alone)
+        tab.set_viewport_size({"width": 1200, "height": 800})
+        tab.goto(alone.as_uri())
+        return Reader(tab)
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield show
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not trouble
+
+
+@pytest.fixture(scope="package")
+def morl():
+    """Runs a command, and returns what it printed."""
+
+    def morl(*words):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert main(list(map(str, words))) == 0
+        return printed.getvalue()
+
+    return morl
+
+
+@pytest.fixture(scope="package")
+def reported(morl, tmp_path_factory):
+    """Runs a command with a new --out, writes the report there, and returns the folder."""
+
+    def reported(command, source, options=""):
+        folder = tmp_path_factory.mktemp(command)
+        morl(command, source, *options.split(), "--out", folder)
+        ma.write_report(folder)
+        return folder
+
+    return reported
+
+
+@pytest.fixture(scope="package")
+def lab(tmp_path_factory):
+    """A folder with a user's module of small environments and agents."""
+    folder = tmp_path_factory.mktemp("lab")
+    shutil.copy(Path(__file__).parents[1] / "studies" / "lab.py", folder)
+    return folder

@@ -1,0 +1,215 @@
+"""The page of a study, as a browser shows it."""
+
+import csv
+import shutil
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
+
+import morl_agents as ma
+from morl_agents.report.grid import Grid
+from morl_agents.report.summary import Series, estimate
+
+SAVED = Path(__file__).parents[1] / "studies" / "saved" / "v1"
+MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> $\\frac{$ {{7*7}} 日本"
+SPEC = f"""
+title = '''{MARKUP}'''
+seeds = 2
+steps = 40
+checkpoints = 2
+[[environments]]
+id = "lab:Fork-v0"
+label = '''../{MARKUP}'''
+objectives = ['''{MARKUP}''', "second"]
+actions = ["left", "right", '''{MARKUP}''']
+[[agents]]
+name = "lab:Constant"
+label = "=1+1"
+[[agents]]
+name = "ucbvi"
+known_rewards = true
+label = '''_{MARKUP}'''
+[[agents]]
+name = "lab:Fails"
+[[agents]]
+name = "lab:Random"
+"""
+ONE_SEED = """
+seeds = 1
+steps = 60
+checkpoints = 2
+[[environments]]
+id = "lab:Concave-v0"
+[[agents]]
+name = "explorer"
+pareto = true
+"""
+NO_MODEL = """
+seeds = 2
+steps = 6
+checkpoints = 1
+[[environments]]
+id = "lab:Signs-v0"
+gamma = 0.5
+episodes = 5
+preferences = 3
+[[agents]]
+name = "lab:Threshold"
+[[agents]]
+name = "lab:Constant"
+"""
+
+
+@pytest.fixture(scope="module")
+def compare(lab, tmp_path_factory):
+    def compare(spec):
+        (lab / "spec.toml").write_text(spec, encoding="utf-8")
+        return ma.compare(lab / "spec.toml", tmp_path_factory.mktemp("study")).report.parent
+
+    return compare
+
+
+@pytest.fixture(scope="module")
+def study(compare):
+    return compare(SPEC)
+
+
+def table(folder, name):
+    with (folder / name).open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_weights_show_the_best_policy_and_each_agent_beside_the_optimum(study, show):
+    reader = show(study)
+    for weights, returns, action, constant_loses in [
+        ((1, 0), [1, 0], "left", 0),
+        ((1, 4), [0, 1], "right", 0.6),
+        ((1, 1), [0.6, 0.6], MARKUP, 0.1),
+        ((0, 0), [0.6, 0.6], MARKUP, 0.1),
+    ]:
+        reader.type(*weights)
+        assert reader.returns() == returns
+        assert reader.rows(".policy") == [["0", action]]
+        constant, *_, optimum = reader.rows(".agents")
+        assert reader.number(constant[1]) == pytest.approx(constant_loses, abs=0.005)
+        assert optimum == ["Optimal", "0", *map(str, returns)]
+    reader.type(1, 0)
+    assert " to " in reader.rows(".agents")[-2][1]
+
+
+def test_scores_have_intervals_and_the_optimum(study, show):
+    reader, random = show(study), table(study, "summary.csv")[-1]
+    *_, shown, optimum = reader.rows(".summary")
+    mean, low, _, high = shown[3].split()
+    expected = [float(random[f"expected_utility{end}"]) for end in ("", "_low", "_high")]
+    assert [float(mean), float(low), float(high)] == pytest.approx(expected, rel=1e-3)
+    # The mean of max(w, 1 - w, 0.6) is 0.76, and the front has three points.
+    assert (optimum[0], optimum[3], optimum[-1]) == ("Optimal front", "0.7600", "3")
+    assert "gamma 0.9 source: the environment's own" in reader.text(".terms")
+    assert "second source: the spec" in reader.text(".terms")
+
+
+def test_the_page_and_the_summary_give_the_cost_to_reach_a_quality(study, show):
+    reader, (constant, ucbvi, *_) = show(study), table(study, "summary.csv")
+    assert float(ucbvi["loss_within_1"]) == pytest.approx(0.0076, rel=1e-3)
+    assert (ucbvi["steps_within_1"], constant["steps_within_10"]) == ("20", "")
+    assert "Within 1% mean loss ≤ 0.00760" in reader.text(".costs")
+    never, soon, *_ = reader.rows(".costs")
+    assert never[1] == "not reached"
+    assert soon[3].startswith("20 steps")
+
+
+def test_a_quality_is_reached_once_it_lasts_in_most_seeds():
+    def cost(*losses_by_seed):
+        rows = [
+            [
+                {"mean_utility_loss": x, "steps": 10 * n, "cpu_seconds": n}
+                for n, x in enumerate(xs, 1)
+            ]
+            for xs in losses_by_seed
+        ]
+        return Series("agent", 0, [{"rows": each} for each in rows], []).cost_to_reach(1)
+
+    assert cost([0, 2, 1, 0]) == (30, 3, 1)
+    assert cost([0, 0], [2, 0], [0, 2]) == (20, 2, 2)
+    assert cost([0, 0], [0, 2]) == (None, None, 1)
+
+
+def test_names_stay_text_and_the_page_fits_a_phone(study, show):
+    reader = show(study)
+    assert reader.page.title() == reader.text("h1") == MARKUP
+    assert reader.text("section h2") == f"../{MARKUP}"
+    assert reader.text(".sliders span") == MARKUP
+    assert f"_{MARKUP} ‡" in reader.text(".summary")
+    assert "seed 1: RuntimeError: <b>no luck</b>" in reader.text(".failures")
+    assert table(study, "results.csv")[0]["agent"] == "'=1+1"
+    assert table(study, "summary.csv")[0]["agent"] == "'=1+1"
+    suffixes = sorted(file.suffix for file in (study / "figures").iterdir())
+    assert suffixes == [".pdf", ".pdf", ".png", ".png"]
+    assert not reader.faults_on_a_phone()
+
+
+def test_one_seed_has_no_intervals_and_a_pareto_method_its_whole_front(compare, show):
+    reader = show(compare(ONE_SEED))
+    assert "interval" not in reader.text().lower()
+    assert "no weights select them" in reader.text()
+    explorer, _ = reader.rows(".summary")
+    assert reader.text(".summary thead").endswith("IGD ↓ Sparsity Cardinality")
+    assert explorer[-3:] == ["0", "8.50", "3"]
+
+
+def test_a_study_without_a_model_is_against_the_best_found(compare, show):
+    reader = show(compare(NO_MODEL))
+    threshold, constant, best = reader.rows(".summary")
+    assert best[0] == "Best that any agent found"
+    assert reader.number(constant[1]) > reader.number(threshold[1]) == 0
+    assert "±" in threshold[3]
+    assert "optimal" not in reader.text("section").lower()
+    reader.type(0, 1)
+    assert reader.number(reader.rows(".agents")[1][1]) == pytest.approx(
+        reader.returns()[1], rel=0.01
+    )
+
+
+def test_an_unfinished_study_says_so(study, show, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy")
+    shutil.rmtree(copy / "runs")
+    ma.write_report(copy)
+    assert "8 of 8 runs did not finish" in show(copy).text(".notice")
+
+
+def test_a_study_of_the_first_release_lists_its_policies(show, tmp_path):
+    ma.write_report(copy := shutil.copytree(SAVED, tmp_path / "saved"))
+    reader = show(copy)
+    assert reader.rows(".policy")
+    assert "earlier release" in reader.text(".limit")
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (-123456.7, -123456.1), (1e-9, 3e-9), (0, 2.5e11)])
+def test_ticks_stay_within_their_panel(ends):
+    grid = Grid(["title"])
+    (axes,) = grid.axes
+    axes.set(xlim=ends, ylim=ends, xlabel="across", ylabel="up")
+    figure, (panel,) = grid.finished()
+    drawn = axes.get_tightbbox(FigureCanvasAgg(figure).get_renderer())
+    frame = panel.box.transformed(figure.dpi_scale_trans)
+    assert (frame.min <= drawn.min).all()
+    assert (drawn.max <= frame.max).all()
+    assert len({label.get_text() for label in axes.get_xticklabels()}) >= 2
+
+
+def test_no_two_agents_look_alike():
+    agents = [Series("agent", position, [], []) for position in range(11)]
+    for first, second in combinations(agents, 2):
+        assert np.linalg.norm(np.subtract(to_rgb(first.colour), to_rgb(second.colour))) > 0.25
+
+
+def test_bootstrap_interval_approaches_the_normal_one():
+    sample = np.random.default_rng(0).normal(5, 2, 400)
+    half = 1.96 * sample.std() / 20
+    assert estimate(sample) == pytest.approx(sample.mean() + np.array([0, -half, half]), abs=0.02)
+    assert estimate([3.0]) == (3, 3, 3)
