@@ -20,8 +20,16 @@ from morl_envs.model.sampling import ModelSampler
 from morl_envs.wrappers import stack
 from morl_envs.wrappers.tabular_env import TabularEnv
 
+
+class Unwatched:
+    """A base for what a wrapper holds that has no part in its steps, and is costly to search."""
+
+
 _GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
-_NOT_SEARCHED = (int, float, str, bytes, type(None), np.ndarray, np.generic, MOMDP, ModelSampler)
+_NOT_SEARCHED = (
+    *(int, float, str, bytes, type(None), np.ndarray, np.generic),
+    *(MOMDP, ModelSampler, Unwatched),
+)
 # The code of these keeps no generator of its own, apart from the two global ones.
 _LIBRARIES = {
     *sys.stdlib_module_names,

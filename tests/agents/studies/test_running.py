@@ -6,8 +6,13 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
+
+from morl_agents.experiments import budget
+from morl_envs.simulation.draws import DrawWatcher
 
 SPEC = """
 seeds = 3
@@ -165,3 +170,10 @@ def test_damaged_run_and_edited_agent_are_run_again(bench):
     assert scores(bench.compare().rows) == scores(first)
     module.write_text(source % "1 + 1")
     assert bench.compare().rows[0]["expected_utility"] == pytest.approx(0.6)
+
+
+def test_watching_for_draws_does_not_search_the_agent_behind_the_step_counter():
+    agents_own = np.random.default_rng(0)
+    counter = budget.StepCounter([10], budget.Clock(None), lambda: agents_own)
+    env = budget.CountedEnv(gym.make("CartPole-v1"), counter)
+    assert agents_own not in DrawWatcher(env).generators()
