@@ -49,7 +49,7 @@ def compare_rules() -> None:
     for name in ENTRIES:
         cells = []
         for bonus in ("focused", "practical"):
-            losses = np.array([suite_losses(name, bonus, seed) for seed in range(10)])
+            losses = np.array([suite_losses(name, bonus, seed) for seed in SEEDS])
             ends = zip(losses.mean(axis=0), stats.sem(losses), strict=True)
             cells += [f"{mean:.2g} ± {error:.1g}" for mean, error in ends]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -28,7 +28,7 @@ def blocks(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names, ran = {}, 0
+    names, ran = {"__name__": "__main__"}, 0
     for language, code in blocks(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)

@@ -35,7 +35,7 @@ _LIBRARIES = {
     *sys.stdlib_module_names,
     *("numpy", "scipy", "numba", "pandas", "matplotlib", "pygame", "gymnasium", "morl_envs"),
 } - {"__main__"}
-_LARGE_ATTRIBUTE = 100
+_LARGE_ATTRIBUTE, _TOO_LARGE_TO_WATCH = 100, 10_000
 _SMALL_BATCH = 100
 
 
@@ -50,8 +50,8 @@ class DrawWatcher:
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self._env, self._layers = env, stack.layers(env)
-        self._without_generators: dict[int, Any] = {}
-        """Large attributes, such as a table of transitions, which are searched only once."""
+        self._searched: dict[int, tuple[Any, list[Any]]] = {}
+        """Large attributes, such as a table of transitions, and the generators to watch in each."""
         self._in_code = self._search(map(type, self._layers))[0]
 
     def step(self, action: Any) -> tuple[Any, bool]:
@@ -67,16 +67,22 @@ class DrawWatcher:
         found = [random, np.random, *self._in_code]
         for layer in self._layers:
             for value in vars(layer).values():
-                if not (isinstance(value, _NOT_SEARCHED) or id(value) in self._without_generators):
-                    generators, size = self._search([value])
-                    found += generators
-                    if (
-                        size > _LARGE_ATTRIBUTE
-                        and not generators
-                        and not isinstance(value, gym.Space)
-                    ):
-                        self._without_generators[id(value)] = value
+                if not isinstance(value, _NOT_SEARCHED):
+                    found += self._generators_in(value)
         return found
+
+    def _generators_in(self, attribute: Any) -> list[Any]:
+        if id(attribute) in self._searched:
+            return self._searched[id(attribute)][1]
+        generators, size = self._search([attribute])
+        if generators and size > _TOO_LARGE_TO_WATCH:
+            # Only a search at every step would show that one of them was replaced, and that is
+            # too slow. So this stands for them, and every step counts as having drawn.
+            generators = [random.SystemRandom()]
+            self._searched[id(attribute)] = attribute, generators
+        elif not generators and size > _LARGE_ATTRIBUTE and not isinstance(attribute, gym.Space):
+            self._searched[id(attribute)] = attribute, []
+        return generators
 
     def _watch(self, call: Callable[[], Any]) -> tuple[Any, bool]:
         before, inner = self._states(), self._layers[-1]

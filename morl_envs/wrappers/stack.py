@@ -50,7 +50,7 @@ def kind_of(layer: Env) -> str:
 
 def has_own_step(layer: Env) -> bool:
     """Whether `step` is the user's own, so that it could do anything."""
-    return not type(layer).step.__module__.startswith(_PACKAGES)
+    return not str(type(layer).step.__module__).startswith(_PACKAGES)
 
 
 def is_transparent(layer: Env) -> bool:

@@ -203,6 +203,17 @@ def test_only_the_pairs_that_draw_nothing_are_marked(draw):
     assert not watcher.reset()[1]
 
 
+@pytest.mark.parametrize("generators", [0, 1])
+def test_a_huge_attribute_is_searched_once_and_a_generator_in_it_always_counts(generators):
+    env = Clocked(80, pay=lambda env: 0)
+    env.history = [[i] for i in range(20_000)] + [random.Random(0)] * generators
+    env.reset(seed=0)
+    watcher = DrawWatcher(env)
+    assert watcher.step(1)[1] == bool(generators)
+    env.history.append(late := random.Random(1))
+    assert late not in watcher.generators()
+
+
 @pytest.mark.parametrize("wrap", [lambda env: env, me.IntegerBoxView])
 def test_a_models_rows_of_one_outcome_draw_nothing(wrap):
     agent = ma.ModelBasedEVI(wrap(gym.make("morl_envs/RiverSwim-v0")), seed=0).learn(5)
