@@ -111,6 +111,18 @@ def test_advice_from_panels_gains_on_the_true_model():
     assert estimated.mean() == pytest.approx(true.mean(), abs=2.5)
 
 
+def test_units_whose_rows_are_alike_widen_the_interval():
+    # Each unit keeps one action and one level of pay, so 4,000 rows hold only 100 observations.
+    misses = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        unit, step = np.divmod(np.arange(4000), 40)
+        panel = {"episode": unit, "step": step, "state": ["s"] * 4000, "action": unit % 2}
+        score = ma.fit(panel | {"gain": rng.normal(size=100)[unit]}, gamma=0.5).score(1)
+        misses += not score.interval[0] <= 0 <= score.interval[1]
+    assert misses <= 5  # With independent rows assumed, about 15 of the 20 miss.
+
+
 def test_last_rows_that_survived_count_against_endings():
     # Units are watched for two periods, and half of them leave in each.
     units = [[1]] * 4 + [[0, 1]] * 2 + [[0, 0]] * 2

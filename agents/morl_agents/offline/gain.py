@@ -32,23 +32,24 @@ def cross_fitted_gain(whole: Sample, advice: Improvement, features: Floats, delt
 
     Advice is chosen anew without each fold, and that fold judges it.
     """
-    effects, variance, credited = np.zeros(len(whole.question.w)), 0.0, np.zeros(whole.mix.shape)
-    pooled = logged_advantages(whole)[1]
+    effects, variance = np.zeros((N_FOLDS, len(whole.question.w))), 0.0
+    pooled, credited = logged_advantages(whole)[1], np.zeros(whole.mix.shape)
     final = _shift(whole, advice.policy).sum(axis=0)
     for fold in range(N_FOLDS if advice.changed.any() else 0):
-        choosing, judging = whole.split(fold)
+        choosing, judging = whole.without(fold), whole.only(fold)
         policy = improve(choosing, features).policy
         # A pair that the fold lacks gets no credit.
         shift = _shift(choosing, policy) * (judging.transitions > 0)
-        effects += judging.advantages((shift, choosing.logged_values))[0].sum(axis=(0, 1)) / N_FOLDS
+        effects[fold] = _effects(judging, shift, choosing.logged_values)
         credited += shift.sum(axis=0) / N_FOLDS
         row_variance = _row_variance(whole, pooled, choosing, policy)
         variance += (row_variance / np.maximum(judging.transitions, 1)).sum() / N_FOLDS**2
         # Each fold's advice differs by chance from the final one, and so does its true gain.
         differing = (shift.sum(axis=0) - final) ** 2 * pooled / np.maximum(whole.transitions, 1)
         variance += differing.sum() / N_FOLDS
+    variance = max(variance, _variance_of_folds(effects @ whole.question.w))
     variance += _variance_of_shares(whole, advice.policy, advice.margin)
-    gain = _with_interval(whole, effects, variance, delta)
+    gain = _with_interval(whole, effects.mean(axis=0), variance, delta)
     # The final advice knows more rows than any fold's. That widens the interval on one side.
     uncredited, (lower, upper) = float(((final - credited) * advice.margin).sum()), gain.interval
     return gain._replace(interval=(lower + min(uncredited, 0), upper + max(uncredited, 0)))
@@ -57,13 +58,28 @@ def cross_fitted_gain(whole: Sample, advice: Improvement, features: Floats, delt
 def fixed_policy_gain(whole: Sample, policies: list[Floats], chances: Floats, delta: float) -> Gain:
     """The gain of drawing one of `policies`. No row chose them, so all rows can judge."""
     margin, pooled = logged_advantages(whole)
-    effects, deviation = np.zeros(len(whole.question.w)), 0.0
+    shift, deviation = np.zeros(1), 0.0
     for policy, chance in zip(policies, chances, strict=True):
-        terms = _shift(whole, policy), whole.logged_values
-        effects += chance * whole.advantages(terms)[0].sum(axis=(0, 1))
+        shift = shift + chance * _shift(whole, policy)
         by_pair = _row_variance(whole, pooled, whole, policy) / np.maximum(whole.transitions, 1)
         deviation += chance * np.sqrt(by_pair.sum() + _variance_of_shares(whole, policy, margin))
-    return _with_interval(whole, effects, deviation**2, delta)
+    by_fold = np.array(
+        [
+            _effects(fold, shift * (fold.transitions > 0), whole.logged_values)
+            for fold in map(whole.only, range(N_FOLDS))
+        ]
+    )
+    variance = max(deviation**2, _variance_of_folds(by_fold @ whole.question.w))
+    return _with_interval(whole, _effects(whole, shift, whole.logged_values), variance, delta)
+
+
+def _effects(sample: Sample, shift: Floats, values: Floats) -> Floats:
+    return np.asarray(sample.advantages((shift, values))[0].sum(axis=(0, 1)))
+
+
+def _variance_of_folds(gains: Floats) -> float:
+    """Where a unit's rows are alike, folds disagree by more than the rows' noise would explain."""
+    return float(gains.var(ddof=1)) / N_FOLDS
 
 
 def _shift(sample: Sample, policy: Floats) -> Floats:

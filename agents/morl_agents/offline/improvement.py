@@ -15,6 +15,7 @@ from morl_envs._support.arrays import Bools, Floats
 LEAST_ROWS = 5
 _BORROWED_ROWS = 50
 _MOST_ERRORS_MOVED = 3.0
+_USUAL_SHARE = 0.55  # Clear of a half, so that an even trial has no usual action.
 
 
 class Improvement(NamedTuple):
@@ -105,13 +106,14 @@ def _margins(sample: Sample, features: Floats) -> tuple[Floats, Floats]:
     measured -= np.average(measured, axis=0, weights=n)
     measured /= measured.std(axis=0) + rounding
     posterior = shrink(
-        mean / unit, noise / unit**2, mix > 0.5, np.hstack([measured, features[choice]])
+        mean / unit, noise / unit**2, mix > _USUAL_SHARE, np.hstack([measured, features[choice]])
     )
     # A pair whose own rows speak clearly is not overruled by the others (Efron and Morris).
     limit = _MOST_ERRORS_MOVED * np.sqrt(noise)
     margin[choice] = np.clip(unit * posterior.mean, mean - limit, mean + limit)
-    # A pair must clear one of its own standard errors, falling to half of one as its rows grow.
+    # A pair must clear half of its own standard error, and more where it has few rows, or where
+    # there are few states to borrow from.
     # An error that all states share does not average out, so two of those must be cleared.
-    own = 0.5 + 0.5 * _BORROWED_ROWS / (rows + _BORROWED_ROWS)
+    own = 0.5 + 0.5 * _BORROWED_ROWS / (rows + _BORROWED_ROWS) + 3 / (len(rows) + 2)
     error[choice] += unit * np.sqrt(own**2 * posterior.own_variance + 4 * posterior.shared_variance)
     return margin, error

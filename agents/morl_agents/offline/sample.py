@@ -76,13 +76,12 @@ class Sample:
         scatter = folds.scatter[kept] @ question.w @ question.w
         self._scatter = np.bincount(state * n_actions + action, np.maximum(scatter, 0), size)
 
-    def split(self, fold: int) -> tuple["Sample", "Sample"]:
-        """The rows of all other folds, and those of this one."""
-        others, n_actions = [k for k in range(N_FOLDS) if k != fold], self._shape[1]
-        return (
-            Sample(self._folds, n_actions, self.question, others),
-            Sample(self._folds, n_actions, self.question, [fold]),
-        )
+    def only(self, fold: int) -> "Sample":
+        return Sample(self._folds, self._shape[1], self.question, [fold])
+
+    def without(self, fold: int) -> "Sample":
+        others = [k for k in range(N_FOLDS) if k != fold]
+        return Sample(self._folds, self._shape[1], self.question, others)
 
     @cached_property
     def logged_values(self) -> Floats:
