@@ -120,7 +120,7 @@ def test_units_whose_rows_are_alike_widen_the_interval():
         panel = {"episode": unit, "step": step, "state": ["s"] * 4000, "action": unit % 2}
         score = ma.fit(panel | {"gain": rng.normal(size=100)[unit]}, gamma=0.5).score(1)
         misses += not score.interval[0] <= 0 <= score.interval[1]
-    assert misses <= 5  # With independent rows assumed, about 15 of the 20 miss.
+    assert misses <= 5  # An interval for independent rows would be six times too narrow.
 
 
 def test_last_rows_that_survived_count_against_endings():

@@ -12,6 +12,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from morl_agents.offline.folds import N_FOLDS
 from morl_agents.offline.improvement import Improvement, improve, logged_advantages
@@ -47,7 +48,7 @@ def cross_fitted_gain(whole: Sample, advice: Improvement, features: Floats, delt
         # Each fold's advice differs by chance from the final one, and so does its true gain.
         differing = (shift.sum(axis=0) - final) ** 2 * pooled / np.maximum(whole.transitions, 1)
         variance += differing.sum() / N_FOLDS
-    variance = max(variance, _variance_of_folds(effects @ whole.question.w))
+    variance = _checked_by_folds(variance, effects @ whole.question.w)
     variance += _variance_of_shares(whole, advice.policy, advice.margin)
     gain = _with_interval(whole, effects.mean(axis=0), variance, delta)
     # The final advice knows more rows than any fold's. That widens the interval on one side.
@@ -69,7 +70,7 @@ def fixed_policy_gain(whole: Sample, policies: list[Floats], chances: Floats, de
             for fold in map(whole.only, range(N_FOLDS))
         ]
     )
-    variance = max(deviation**2, _variance_of_folds(by_fold @ whole.question.w))
+    variance = _checked_by_folds(deviation**2, by_fold @ whole.question.w)
     return _with_interval(whole, _effects(whole, shift, whole.logged_values), variance, delta)
 
 
@@ -77,9 +78,13 @@ def _effects(sample: Sample, shift: Floats, values: Floats) -> Floats:
     return np.asarray(sample.advantages((shift, values))[0].sum(axis=(0, 1)))
 
 
-def _variance_of_folds(gains: Floats) -> float:
-    """Where a unit's rows are alike, folds disagree by more than the rows' noise would explain."""
-    return float(gains.var(ddof=1)) / N_FOLDS
+def _checked_by_folds(variance: float, gains: Floats) -> float:
+    """The variance of independent rows, or that which the folds show if it is clearly larger.
+
+    That happens where a unit's rows are alike. It is a chi-square test at the 2% level.
+    """
+    shown, freedom = float(gains.var(ddof=1)) / N_FOLDS, N_FOLDS - 1
+    return shown if shown * freedom > variance * chdtri(freedom, 0.02) else variance
 
 
 def _shift(sample: Sample, policy: Floats) -> Floats:
