@@ -1,6 +1,7 @@
 """Running one of this package's agents, or a user's subclass of one."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -65,7 +66,7 @@ class AgentRunner(Runner):
         self._build(scorer.problem, trial)
 
     def run(self, scorer: Scorer, trial: Trial, curve: LearningCurve) -> None:
-        with curve.clock.paused():
+        with curve.clock.paused(), warnings.catch_warnings(action="ignore"):
             # A throwaway agent loads the compiled kernels, which no run should be charged for.
             self._build(scorer.problem, trial).learn(steps=10)
         budget.seed_global_generators(trial.seed)
