@@ -35,5 +35,6 @@ nav:
       - advice.md
       - icu-sepsis.md
       - comparisons.md
+      - report.md
   - Measurements: [results.md, performance.md]
   - Reference: [architecture.md, api.md]

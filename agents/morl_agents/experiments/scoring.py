@@ -10,8 +10,6 @@ import numpy as np
 
 from morl_agents.baselines.base import BatchPolicy
 from morl_agents.experiments.budget import seed_global_generators
-from morl_agents.experiments.measures import MOST_EXACT_OBJECTIVES as MOST_EXACT_OBJECTIVES
-from morl_agents.experiments.measures import UNIFORM_PREFERENCES as UNIFORM_PREFERENCES
 from morl_agents.experiments.problem import SCORING_SEED, Problem
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.model.preferences import sample_preferences

@@ -78,6 +78,8 @@ def _fix_ticks(axis: Axis, most_for: Callable[[int], int]) -> int:
     low, high = axis.get_view_interval()
     if axis.get_scale() == "linear":
         axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif axis.get_scale() == "log" and high < 300 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
     places = [float(place) for place in axis.get_majorticklocs() if low <= place <= high]
     labels = _labels(places, linear=axis.get_scale() == "linear")
     letters = max(map(len, labels), default=1)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from morl_agents.experiments.measures import MOST_EXACT_OBJECTIVES, UNIFORM_PREFERENCES
 from morl_agents.experiments.results import read_results, write_tables
-from morl_agents.experiments.scoring import MOST_EXACT_OBJECTIVES, UNIFORM_PREFERENCES
 from morl_agents.experiments.store import Store
 from morl_agents.report import figures
 from morl_agents.report.images import save_figure
@@ -117,7 +117,7 @@ def _played(series: Series, kept: Ints, signed: Floats, best: Floats) -> dict[st
         "name": series.label,
         "colour": series.colour,
         "glyph": series.glyph,
-        "returns": rounded(points, 5),
+        "returns": rounded(points),
         "played": index.ravel().tolist(),
         "losses": rounded(np.column_stack([losses.mean(axis=0), *intervals(losses)]), 3),
     }

@@ -70,7 +70,8 @@ def tab():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        yield browser.new_page(offline=True)
 
 
 @pytest.fixture

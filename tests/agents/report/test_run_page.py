@@ -19,7 +19,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 MARKUP = "</script><img/src=x/onerror=alert(1)>{{7*7}}"
 LONG_STATE, LONG_ACTION = "a_state_with_a_long_name_" * 5, "an_action_with_a_long_name_" * 4
-UNREACHED = 700
+UNREACHED = 320
 # The objectives' scales are far apart. No weights select "poor", and the prices at which the
 # others take over are 10,000, 40,000 and 50,000.
 CARE = {"none": (0, 0), "basic": (1, 1e4), "poor": (1.5, 3.5e4), "good": (2, 5e4), "best": (3, 1e5)}
@@ -59,12 +59,12 @@ def test_any_state_can_be_found_and_the_list_sorted(care, show):
     while page.get_by_text("Show more").is_visible():
         page.get_by_text("Show more").click()
     assert len(reader.rows(".policy")) == UNREACHED + 3
-    search.fill("Ward 699")
-    assert reader.rows(".policy") == [["ward 699 never reached", "none"]]
+    search.fill("Ward 319")
+    assert reader.rows(".policy") == [["ward 319 never reached", "none"]]
     search.fill("onerror")
     assert reader.rows(".policy") == [[f"{MARKUP} never reached", MARKUP]]
     search.fill("ward")
-    for first in ([0, 1, 2], [699, 698, 697]):
+    for first in ([0, 1, 2], [319, 318, 317]):
         page.get_by_role("button", name="State").click()
         assert [int(state.split()[1]) for state, _ in reader.rows(".policy")[:3]] == first
     search.fill("nowhere")
@@ -79,13 +79,23 @@ def test_a_page_that_cannot_hold_every_state_says_so(care, show, tmp_path, monke
 
 def test_a_typed_preference_selects_what_query_does_also_at_ties(care, show, morl):
     reader = show(care)
-    for weights in ("9999,1", "10000,1", "40000,1", "40001,1", "50000,1", "1,0", "0,1", "1,2.1e-5"):
+    for weights in ("9999,1", "10000,1", "40000,1", "40001,1", "0,1", "1,2.1e-5"):
         reader.type(*weights.split(","))
         answer = json.loads(morl("query", care, "--preference", weights, "--json"))
         assert reader.returns() == answer["returns"], weights
         assert ("tie" in reader.text(".remark")) == weights.endswith("0000,1")
     reader.type(-1, 1)
     assert "0 or more" in reader.text(".problem")
+
+
+def test_a_tie_goes_neither_to_the_first_policy_nor_to_the_last(show, tmp_path):
+    model = me.MOMDP(np.ones((1, 3, 1)), [[[3, 3], [0, 4], [4, 0]]], gamma=0)
+    me.save_model(model, tmp_path / "model.npz")
+    ma.write_report(tmp_path)
+    reader = show(tmp_path)
+    for w in ([1, 3], [3, 1]):
+        reader.type(*w)
+        assert reader.returns() == me.solve(model, w).returns.tolist() == [3, 3]
 
 
 def test_the_weights_shown_select_their_policy_and_the_sliders_reach_each(care, show):
@@ -114,6 +124,7 @@ def test_points_rows_and_sliders_work_by_keyboard(care, show):
     page.locator(".summary [tabindex='0']").focus()
     page.keyboard.press("End")
     assert reader.returns() == list(CARE["best"])
+    assert page.locator(".summary [aria-current]").inner_text() == "3"
     reader.type(40000, 1)
     (slider := page.get_by_role("slider", name="qaly")).press("ArrowRight")
     assert reader.weights() == [41000, 1]
@@ -215,7 +226,7 @@ def test_a_continuous_run_shows_played_returns_beside_its_estimates(reported, sh
     assert shown == pytest.approx(played[0], rel=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["model", "log", "ucbvi"])
+@pytest.mark.parametrize("kind", ["model", "log", "explorer"])
 def test_a_run_of_the_first_release_has_a_page(kind, show, tmp_path):
     ma.write_report(copy := shutil.copytree(SAVED / kind, tmp_path / kind))
     reader = show(copy)

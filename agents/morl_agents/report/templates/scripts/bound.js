@@ -45,5 +45,6 @@ function boundText({ chance, assumes, policies }, tables, weights, spans) {
   const claim = bounds[best] ? atMost(bounds[best]) : "0, so this policy is optimal";
   const without = best && bounds[0] < Infinity ? ` Without that it is ${atMost(bounds[0])}.` : "";
   return [element("strong", {}, `Certified loss: ${claim}`), `, with probability ${number(chance)}.`,
-    assumes[best] && small(`This assumes that ${assumes[best]}.${without}`)];
+    assumes[best] && small(`This assumes that ${assumes[best]}.${without}`),
+    bounds[best] ? small("The command below may prove a smaller bound.") : ""];
 }

@@ -15,7 +15,7 @@ class Explorer {
     this.find(".sliders").addEventListener("input", remember);
     this.find(".previous").addEventListener("click", () => choose(Math.max(this.state.policy - 1, 0)));
     this.find(".next").addEventListener("click", () => choose(Math.min(this.state.policy + 1, data.returns.length - 1)));
-    const rows = [...root.querySelectorAll("tr[data-policy]")];
+    const rows = (this.rows = [...root.querySelectorAll("tr[data-policy]")]);
     rows.forEach((row, policy) => row.addEventListener("click", () => choose(policy)));
     this.markRow = rows.length ? arrowKeyGroup(rows.map((row) => row.querySelector("button")), choose) : () => {};
     this.restore(saved?.weights.length === data.objectives.length ? saved : null);
@@ -47,6 +47,7 @@ class Explorer {
     this.state = { policy, weights: this.controls.weights };
     this.chart.select(policy);
     this.markRow(policy);
+    if (this.rows.length) revealRow(this.rows[policy]);
     this.policyView?.show(policy, tables);
     find(".chosen").textContent = `Policy ${policy}`;
     find(".sliders").classList.toggle("idle", !weights);

@@ -11,6 +11,14 @@ function tableRow(cells, className = "") {
 const tableHead = (cells) =>
   element("thead", {}, element("tr", {}, ...cells.map((cell) => element("th", { scope: "col" }, cell))));
 
+// Scrolls a row into view within its table, and leaves the page where it is.
+function revealRow(row) {
+  const frame = row.closest(".scroll");
+  const highest = row.offsetTop - frame.querySelector("thead").offsetHeight;
+  const lowest = row.offsetTop + row.offsetHeight - frame.clientHeight;
+  frame.scrollTop = Math.min(highest, Math.max(lowest, frame.scrollTop));
+}
+
 // Text and numbers in turn, so that 2 sorts before 10, and bands by their edges.
 function sortKey(value) {
   if (typeof value !== "string") return [value ?? -Infinity];
