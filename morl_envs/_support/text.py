@@ -29,6 +29,11 @@ def quoted(value: object) -> str:
     return repr(f"{value[:40]}..." if isinstance(value, str) and len(value) > 43 else value)
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 state" or "1,000 states"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(names: Sequence[object]) -> str:
     """Some of `names`, short enough for a one-line message."""
     shown = ", ".join(quoted(name) for name in names[:_SHOWN_NAMES])

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from morl_envs._support.arrays import Floats
+from morl_envs._support.text import counted
 from morl_envs.planning.fronts.front import Front
 
 Marks = Mapping[str, Floats]
@@ -71,11 +72,10 @@ def plot_front(
 
 
 def _caption(front: Front) -> str:
-    count, plural = f"{len(front):,}", "s" * (len(front) != 1)
     within = f", within {front.gap:.3g} of the model's best" if front.gap else ""
     if front.kind == "pareto":
-        return f"{count} {'' if front.gap else 'Pareto-optimal '}trade-off{plural}{within}"
-    return f"{count} optimal trade-off{plural} for weighted sums{within}"
+        return counted(len(front), f"{'' if front.gap else 'Pareto-optimal '}trade-off") + within
+    return f"{counted(len(front), 'optimal trade-off')} for weighted sums{within}"
 
 
 def _legend(axes: Axes, front: Front) -> None:

@@ -61,6 +61,7 @@ def test_a_few_lucky_rows_change_nothing():
     assert "no change" in advice.verdict
     assert advice.decision("s").reason.startswith("keep")
     assert (advice.probabilities("other"), advice.decision("other").action) == ({}, None)
+    assert advice.decision("S.").reason.endswith("'S.' is unseen in the log, which has 's'")
 
 
 @pytest.mark.parametrize(("horizon", "action", "gain"), [(1, "spend", 0.5), (3, "invest", 6.625)])

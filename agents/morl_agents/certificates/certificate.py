@@ -269,8 +269,8 @@ class Certificate:
 def _observed_note(experience: Experience) -> str:
     if varied := hidden_chance(experience):
         return f"nothing of steps that drew no random number, since {varied} varied without one"
-    tried = experience.visits > 0
+    tried, start = experience.visits > 0, ", and the start" * experience.start_drew_nothing
     return (
         "a step that drew no random number always gives the same result "
-        f"({np.count_nonzero(experience.drew_nothing & tried):,} of {tried.sum():,} pairs)"
+        f"({np.count_nonzero(experience.drew_nothing & tried):,} of {tried.sum():,} pairs{start})"
     )

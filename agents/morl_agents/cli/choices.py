@@ -10,6 +10,7 @@ from morl_agents.cli.policies import policy_answer
 from morl_agents.cli.waiting import wait_for
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
+from morl_envs._support.text import counted
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
@@ -57,7 +58,7 @@ def ask(run: "Run") -> Answer:
     found = me.elicit(front, prefers)
     print(file=sys.stderr)
     facts, lines, table, _ = trade_off(run, found.index)
-    count = f"{found.questions} answer{'s' * (found.questions != 1)}"
+    count = counted(found.questions, "answer")
     claim = f"loses at most {found.regret:.4g}" if found.regret > 0 else "is the best"
     lines.insert(0, f"For every weighted sum that fits your {count}, this {claim}.")
     return Answer(facts | {"regret": found.regret, "questions": found.questions}, lines, table)

@@ -8,10 +8,11 @@ import numpy as np
 import morl_envs as me
 from morl_agents.cli.output import MOST_ROWS, table_lines, text_of
 from morl_agents.runs.weights import cost_of, ratio_name, short_preference, weight_ranges
+from morl_envs._support.text import counted
 
 
 def front_heading(front: "me.Front") -> str:
-    count = f"{len(front):,} optimal trade-off{'s' * (len(front) != 1)}"
+    count = counted(len(front), "optimal trade-off")
     if len(front.objectives) == 1:
         return count
     return (

@@ -6,6 +6,7 @@ from morl_agents.cli import advice, output, played, quality
 from morl_agents.cli.fronts import front_heading, front_lines, increments
 from morl_agents.cli.output import named, text_of
 from morl_agents.cli.waiting import wait_for
+from morl_envs._support.text import counted
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder
@@ -62,9 +63,9 @@ def _facts(run: "Run") -> dict[str, Any]:
 def _lines(run: "Run") -> list[str]:
     model, agent = run.model, run.agent
     ends = f" ({model.terminal.sum():,} terminal)" * bool(model.terminal.any())
-    samples = "" if agent is None else f", {agent.steps:,} samples"
-    states = "anchors" if run.heuristic else "states"
-    size = f"{model.n_states:,} {states}{ends}, {model.n_actions:,} actions{samples}"
+    samples = "" if agent is None else f", {counted(agent.steps, 'sample')}"
+    states = counted(model.n_states, "anchor" if run.heuristic else "state")
+    size = f"{states}{ends}, {counted(model.n_actions, 'action')}{samples}"
     lines, heading = [f"{text_of(run.title)}: {size}", ""], front_heading(run.front)
     if run.log:
         lines += [*advice.lead(run)[1], ""]

@@ -21,6 +21,7 @@ from morl_agents.baselines.base import (
 from morl_agents.core.agent import Agent
 from morl_agents.core.episode import Episode
 from morl_agents.core.online import OnlineAgent
+from morl_agents.core.stopping import BudgetWarning
 from morl_agents.evaluation.metrics import RegretMeter, played_returns
 from morl_agents.experiments import budget
 from morl_agents.experiments.model_scoring import MOST_PARETO_POINTS, ModelScorer
@@ -82,7 +83,9 @@ class AgentRunner(Runner):
             before = -1
             while before < agent.steps < checkpoint and not (agent.steps and curve.clock.is_up()):
                 before = agent.steps
-                agent.learn(steps=min(checkpoint - before, max(before, _FIRST_BATCH)))
+                # An early checkpoint is meant to have too few samples, and its score shows that.
+                with warnings.catch_warnings(action="ignore", category=BudgetWarning):
+                    agent.learn(steps=min(checkpoint - before, max(before, _FIRST_BATCH)))
             with curve.clock.paused():
                 stopped = curve.clock.is_up()
                 reached = min(checkpoint, agent.steps) if stopped else checkpoint

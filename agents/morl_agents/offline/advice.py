@@ -14,7 +14,7 @@ from morl_agents.offline.improvement import Improvement, improve
 from morl_agents.offline.sample import Sample
 from morl_agents.offline.shrinkage import label_features
 from morl_envs._support.arrays import Floats, Ints, frozen
-from morl_envs._support.text import listing, quoted
+from morl_envs._support.text import canonical, label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.policies import PolicyArray
 from morl_envs.tables.scheme import StateScheme, find_labels, plain_label
@@ -222,8 +222,19 @@ class Advice:
             elif plain_label(label) in self._scheme.terminal:
                 decisions.append(_no_advice(label, f"state {quoted(label)} is terminal"))
             else:
-                decisions.append(_no_advice(label, f"state {quoted(label)} is unseen in the log"))
+                alike = self._spellings.get(canonical(label_text(label)), []) if state < 0 else []
+                hint = f", which has {listing(alike)}" if alike else ""
+                cause = f"state {quoted(label)} is unseen in the log{hint}"
+                decisions.append(_no_advice(label, cause))
         return decisions
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[Any]]:
+        """The log's states, by their text without letter case or punctuation."""
+        found: dict[str, list[Any]] = {}
+        for label in self._model.states:
+            found.setdefault(canonical(label_text(label)), []).append(label)
+        return found
 
     def _decision(self, state: int) -> Decision:
         changed, logged = bool(self._changed[state]), self._shares(state, changed=False)
