@@ -72,11 +72,12 @@ class Approximation:
     def look_ahead(self, point: Floats, w: Floats, next_values: Floats) -> Floats:
         """Each action's value (A,) at an observation, given the anchors' discounted values."""
         unit, values = self.scale.to_unit(point)[None], np.full(len(self.tried), -np.inf)
-        for action, dynamics in self._dynamics.items():
-            next_points, rewards, ends, _ = dynamics.predict(unit)
-            corners, weights = self.anchors.around(next_points)
-            later = (next_values[corners] * weights).sum(axis=-1)
-            values[action] = rewards[0] @ w + ((1 - ends) * later).mean()
+        each = [dynamics.predict(unit) for dynamics in self._dynamics.values()]
+        corners, weights = self.anchors.around(np.vstack([p.next_points[0] for p in each]))
+        going_on = np.concatenate([(1 - p.ends[0]) / p.ends.size for p in each])
+        later = going_on * (next_values[corners] * weights).sum(axis=-1)
+        firsts = offsets_of(np.array([p.ends.size for p in each]))[:-1]
+        values[self.tried] = [p.rewards[0] @ w for p in each] + np.add.reduceat(later, firsts)
         return values
 
     @cached_property
