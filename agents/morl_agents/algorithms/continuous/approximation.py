@@ -74,10 +74,12 @@ class Approximation:
         unit, values = self.scale.to_unit(point)[None], np.full(len(self.tried), -np.inf)
         each = [dynamics.predict(unit) for dynamics in self._dynamics.values()]
         corners, weights = self.anchors.around(np.vstack([p.next_points[0] for p in each]))
-        going_on = np.concatenate([(1 - p.ends[0]) / p.ends.size for p in each])
-        later = going_on * (next_values[corners] * weights).sum(axis=-1)
-        firsts = offsets_of(np.array([p.ends.size for p in each]))[:-1]
-        values[self.tried] = [p.rewards[0] @ w for p in each] + np.add.reduceat(later, firsts)
+        later = (next_values[corners] * weights).sum(axis=-1)
+        by_action = np.split(later, np.cumsum([p.next_points.shape[1] for p in each[:-1]]))
+        values[self.tried] = [
+            p.rewards[0] @ w + (1 - p.ends[0]) * after.mean()
+            for p, after in zip(each, by_action, strict=True)
+        ]
         return values
 
     @cached_property
@@ -111,14 +113,16 @@ class Approximation:
     def _spread(self, predictions: dict[int, Prediction]) -> Outcomes:
         """Share each predicted outcome among the anchors around it."""
         n_states, n_actions = self.distance.shape
-        matrix = sparse.csr_array((n_states * n_actions, 2 * n_states))
+        shape = n_states * n_actions, 2 * n_states
+        matrix = sparse.csr_array(shape)
         for action, (next_points, _, ends, _) in predictions.items():
             corners, weights = self.anchors.around(next_points)
-            # Ending and going on are different outcomes, so each anchor has two columns.
-            columns = 2 * corners + ends[..., None].astype(np.int64)
-            rows = np.repeat(np.arange(n_states) * n_actions + action, columns[0].size)
-            entries = weights.ravel() / ends.shape[1], (rows, columns.ravel())
-            matrix += sparse.csr_array(entries, shape=matrix.shape)
+            pairs = np.arange(n_states) * n_actions + action
+            going_on = weights * (1 - ends)[:, None, None] / next_points.shape[1]
+            rows = np.repeat(pairs, corners[0].size)
+            # Odd columns end the episode. Where it ends does not matter, so that is in place.
+            matrix += sparse.csr_array((going_on.ravel(), (rows, 2 * corners.ravel())), shape)
+            matrix += sparse.csr_array((ends, (pairs, 2 * np.arange(n_states) + 1)), shape)
         next_state, ended = np.divmod(matrix.indices.astype(np.int32), 2)
         offsets = offsets_of(np.diff(matrix.indptr))
         return Outcomes(offsets, next_state, matrix.data, ended > 0, None)
@@ -126,7 +130,8 @@ class Approximation:
 
 def _most_entered(grid: Grid, predictions: list[Prediction], known: Ints) -> Ints:
     """The other grid points that the outcomes which go on lead to, likeliest first."""
-    numbers, weights = grid.corners(np.vstack([p.next_points[p.ends == 0] for p in predictions]))
+    reached = [p.next_points[p.ends < 1].reshape(-1, grid.n_axes) for p in predictions]
+    numbers, weights = grid.corners(np.vstack(reached))
     new = (weights > 0) & ~np.isin(numbers, known)
     found, which = np.unique(numbers[new], return_inverse=True)
     return found[np.argsort(-np.bincount(which, weights[new]), stable=True)]

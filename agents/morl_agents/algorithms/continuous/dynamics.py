@@ -11,9 +11,10 @@ from morl_agents.algorithms.continuous.log import Log
 from morl_envs._support.arrays import Floats, Ints
 
 # Cross-validation chooses among these: few neighbours where steps are exact, more under noise.
-_NEIGHBOURS = (2, 4, 8, 16, 32)
-_REWARD_NEIGHBOURS = (1, 2, 4, 8, 16, 32, 64, 128)
+_NEIGHBOURS = (2, 4, 8, 16, 32, 64)
+_MEAN_NEIGHBOURS = (1, 2, 4, 8, 16, 32, 64, 128)
 _RIDGES = (1e-3, 1e-1, 1e1)
+_MOST_OUTCOMES = 6
 _STEPS_HELD_OUT = 500
 _NEIGHBOURS_PER_SLOPE = 4
 _LEAST_SPREAD = 1e-4
@@ -27,7 +28,7 @@ class Prediction(NamedTuple):
     rewards: Floats
     """(m, d): the mean reward."""
     ends: Floats
-    """(m, k): 1 where the outcome terminates, and otherwise 0."""
+    """(m,): the chance that the step terminates."""
     distance: Floats
     """(m,): to the nearest step."""
 
@@ -41,15 +42,16 @@ class LocalMean:
     def __init__(self, points: Floats, values: Floats) -> None:
         self._tree, self._values = KDTree(points), values
         self._neighbours = np.ones(values.shape[1], np.int64)
-        if len(points) > 1:
-            held, others = _held_out(self._tree, _REWARD_NEIGHBOURS[-1])
+        self._varies = bool((values != values[:1]).any())
+        if self._varies:
+            held, others = _held_out(self._tree, _MEAN_NEIGHBOURS[-1])
             misses = values[others] - values[held, None]
-            errors = [(misses[:, :k].mean(axis=1) ** 2).sum(axis=0) for k in _REWARD_NEIGHBOURS]
-            self._neighbours = np.take(_REWARD_NEIGHBOURS, np.argmin(errors, axis=0))
+            errors = [(misses[:, :k].mean(axis=1) ** 2).sum(axis=0) for k in _MEAN_NEIGHBOURS]
+            self._neighbours = np.take(_MEAN_NEIGHBOURS, np.argmin(errors, axis=0))
 
     def __call__(self, points: Floats) -> Floats:
-        means = np.zeros((len(points), len(self._neighbours)))
-        if len(self._values) and len(points):
+        means = np.zeros((len(points), len(self._neighbours))) + self._values[:1].sum(axis=0)
+        if self._varies and len(points):
             near = _nearest(self._tree, points, self._neighbours.max())[1]
             for column, k in enumerate(self._neighbours):
                 means[:, column] = self._values[near[:, :k], column].mean(axis=1)
@@ -59,11 +61,11 @@ class LocalMean:
 class LocalDynamics:
     """The steps of one action, in the unit cube.
 
-    Each of a point's nearest steps gives one outcome: its termination, and its displacement,
-    corrected by a local linear fit for the way from that step to the point.
+    Each of a point's nearest steps gives one outcome: its displacement, corrected by a local linear
+    fit for the way from that step to the point. Rewards and terminations are local means.
 
     Attributes:
-        neighbours: how many steps give outcomes.
+        neighbours: how many steps give the mean displacement.
         ridge: how much the linear fit is held back.
     """
 
@@ -75,19 +77,22 @@ class LocalDynamics:
         # Kept apart, or a plan could collect a share of a final prize again and again.
         self._final_reward = LocalMean(self._points[ends], rewards[ends])
         self._other_reward = LocalMean(self._points[~ends], rewards[~ends])
-        self._ends, self._tree = ends.astype(np.float64), KDTree(self._points)
+        self._end_chance = LocalMean(self._points, ends[:, None].astype(np.float64))
+        self._tree = KDTree(self._points)
         self._n_fitted = _NEIGHBOURS_PER_SLOPE * (self._points.shape[1] + 1)
         self.neighbours, self.ridge = self._cross_validate()
 
     def predict(self, points: Floats) -> Prediction:
         """The outcomes of the action at each point (m, n)."""
         distances, near = _nearest(self._tree, points, max(self.neighbours, self._n_fitted))
-        next_points = points[:, None] + self._moves_at(points, near, self.neighbours, self.ridge)
-        ends = self._ends[near[:, : self.neighbours]]
-        chance = ends.mean(axis=1, keepdims=True)
-        rewards, may_end = (1 - chance) * self._other_reward(points), chance[:, 0] > 0
-        rewards[may_end] += chance[may_end] * self._final_reward(points[may_end])
-        return Prediction(next_points, rewards, ends, distances[:, 0])
+        moves = self._moves_at(points, near, self.neighbours, self.ridge)
+        # A few outcomes show the spread and keep the model sparse. The mean is that of all.
+        few = moves[:, :_MOST_OUTCOMES]
+        next_points = few + (points + moves.mean(axis=1) - few.mean(axis=1))[:, None]
+        ends = self._end_chance(points)
+        rewards, may_end = (1 - ends) * self._other_reward(points), ends[:, 0] > 0
+        rewards[may_end] += ends[may_end] * self._final_reward(points[may_end])
+        return Prediction(next_points, rewards, ends[:, 0], distances[:, 0])
 
     def _moves_at(self, points: Floats, near: Ints, k: int, ridge: float) -> Floats:
         """The displacements (m, k, n) of the nearest steps, had they been taken from the points."""
@@ -107,14 +112,12 @@ class LocalDynamics:
             return _NEIGHBOURS[0], _RIDGES[-1]
         held, others = _held_out(self._tree, max(_NEIGHBOURS[-1], self._n_fitted))
         # The floor keeps the rounding of a constant displacement from counting as an error.
-        spread, variance = self._moves.std(axis=0) + _LEAST_SPREAD, self._ends.var() or 1.0
+        spread = self._moves.std(axis=0) + _LEAST_SPREAD
 
         def error(setting: tuple[int, float]) -> float:
             moves = self._moves_at(self._points[held], others, *setting).mean(axis=1)
-            ends = self._ends[others[:, : setting[0]]].mean(axis=1)
             # Absolute errors, so that a few jumps, as at a wall, do not decide for all steps.
-            of_moves = (np.abs(moves - self._moves[held]) / spread).sum()
-            return float(of_moves + ((ends - self._ends[held]) ** 2).sum() / variance)
+            return float((np.abs(moves - self._moves[held]) / spread).sum())
 
         return min(product(_NEIGHBOURS, _RIDGES), key=error)
 
