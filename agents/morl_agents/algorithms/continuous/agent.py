@@ -21,7 +21,7 @@ from morl_agents.core.batches import act_on_each
 from morl_agents.core.online import callbacks_in
 from morl_envs._support import checks
 from morl_envs._support.archive import PathLike
-from morl_envs._support.arrays import Floats
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.memory import require_memory
 from morl_envs._support.progress import progress_bar
 from morl_envs.counts.experience import Experience
@@ -34,7 +34,7 @@ from morl_envs.simulation.probing import count_objectives
 from morl_envs.simulation.rollout import rollout
 from morl_envs.wrappers import declarations
 
-_POLICIES_KEPT = 256
+_POLICY_ENTRIES_KEPT = 5_000_000
 _BYTES_PER_PAIR = 4000
 
 
@@ -48,7 +48,7 @@ class ContinuousExplorer(Agent):
         gamma: the discount; by default the environment's own, or 0.99, or 1 with a horizon.
         horizon: the most steps that count. By default there is none, unless gamma is 1: then it is
             the time limit.
-        anchors: the most states of the model. More are finer, and slower.
+        anchors: the most states of the model, at least 2^n for n axes. More are finer, and slower.
         n_objectives: for vector rewards where the environment has no `reward_space`.
         seed: repeats a run exactly; it seeds the environment's first reset too.
 
@@ -72,7 +72,7 @@ class ContinuousExplorer(Agent):
         gamma: float | None = None,
         horizon: int | None = None,
         *,
-        anchors: int = 6000,
+        anchors: int = 7000,
         n_objectives: int | None = None,
         seed: int | None = None,
     ) -> None:
@@ -87,7 +87,7 @@ class ContinuousExplorer(Agent):
         super().__init__(Experience(one_state, actions, d, most_rewards=0), task, seed=seed)
         self._require_an_end()
         self.env, self.episodes = env, 0
-        self._most_anchors = checks.whole_number("anchors", anchors, 2)
+        self._most_anchors = checks.whole_number("anchors", anchors, 2**space.low.size)
         require_memory(
             float(_BYTES_PER_PAIR) * self._most_anchors * len(actions),
             f"a model of {self._most_anchors:,} anchors and {len(actions):,} actions",
@@ -191,8 +191,12 @@ class ContinuousExplorer(Agent):
         Raises:
             ValueError: there is no experience yet, or `w` is not d finite numbers.
         """
-        plan = self.cached("policies", lambda: lru_cache(_POLICIES_KEPT)(self._plan))
+        kept = max(4, _POLICY_ENTRIES_KEPT // (self._most_anchors * (self.horizon or 1)))
+        plan = self.cached("policies", lambda: lru_cache(kept)(self._plan))
         return plan(*check_preference(w, len(self.objectives)).tolist())
+
+    def exploit(self, w: Floats) -> Ints:
+        return self.policy(w).table
 
     def act(  # type: ignore[override]
         self, observation: Any, w: ArrayLike, step: Any = 0, *, action_mask: Any = None

@@ -13,7 +13,8 @@ from morl_envs._support.arrays import Floats, Ints
 
 _CELLS = np.unique(np.geomspace(1, 1024, 41).round()).astype(np.int64).tolist()
 _MARGIN = 0.05
-_ANCHORS_PER_POINT = 0.5
+# The cuts are a mean of even ones and the data's quantiles, so that no cell is very narrow.
+_EVEN_SHARE = 0.4
 
 
 class Scale(NamedTuple):
@@ -35,20 +36,37 @@ class Scale(NamedTuple):
         return (points - self.low) / self.width
 
 
-class Grid(NamedTuple):
-    """The unit cube with so many cells along each axis. A grid point is known by one number."""
+class Grid:
+    """The unit cube, cut along each axis. A grid point is known by one number.
 
-    cells: int
-    n_axes: int
+    Args:
+        ticks: (n, cells + 1), where each axis is cut, rising from 0 to 1.
+    """
+
+    def __init__(self, ticks: Floats) -> None:
+        self.ticks, self.n_axes, self.cells = ticks, len(ticks), ticks.shape[1] - 1
+        self._strides = (self.cells + 1) ** np.arange(self.n_axes)
+
+    @classmethod
+    def fitted(cls, points: Floats, cells: int) -> "Grid":
+        """Narrower cells where the points crowd, so that a few far ones do not make all wide."""
+        even = np.linspace(0, 1, cells + 1)
+        quantiles = np.quantile(points, even, axis=0).T
+        quantiles[:, 0], quantiles[:, -1] = 0, 1
+        return cls(_EVEN_SHARE * even + (1 - _EVEN_SHARE) * quantiles)
 
     @classmethod
     def finest(cls, points: Floats, most: int) -> "Grid":
-        """The finest grid on which the points share their corners, and touch at most so many."""
-        most = min(most, int(_ANCHORS_PER_POINT * len(points)))
-        grids = [cls(cells, points.shape[1]) for cells in _CELLS]
-        grids = [grid for grid in grids if (grid.cells + 1) ** grid.n_axes < 2**63]
-        fitting = bisect(grids, most, key=lambda grid: len(np.unique(grid.corners(points)[0])))
-        return grids[max(fitting - 1, 0)]
+        """The finest grid on which the points share their corners, and touch `most` / 2 at most."""
+        count, n_axes = points.shape
+
+        def touched(cells: int) -> int:
+            return len(np.unique(cls.fitted(points, cells).corners(points)[0]))
+
+        choices = [cells for cells in _CELLS if (cells + 1) ** n_axes < 2**63]
+        cells = choices[max(bisect(choices, min(most, count) // 2, key=touched) - 1, 0)]
+        # One cell cannot show a peak between its ends, so two are worth all of the anchors.
+        return cls.fitted(points, 2 if cells == 1 and 3**n_axes <= min(most, count) else cells)
 
     def corners(self, points: Floats) -> tuple[Ints, Floats]:
         """The n + 1 grid points around each point (..., n), and weights that average to it.
@@ -56,7 +74,9 @@ class Grid(NamedTuple):
         They are the corners of a simplex of Kuhn's triangulation, where a cell would have 2^n.
         Neighbouring cells are mirror images, so that no diagonal is favoured.
         """
-        position = np.clip(points, 0.0, 1.0) * self.cells
+        position, counts = np.empty(points.shape), np.arange(self.cells + 1.0)
+        for axis, ticks in enumerate(self.ticks):
+            position[..., axis] = np.interp(points[..., axis], ticks, counts)
         cell = np.minimum(position.astype(np.int64), self.cells - 1)
         mirrored = cell % 2
         origin = cell + mirrored
@@ -70,12 +90,9 @@ class Grid(NamedTuple):
         return numbers.cumsum(axis=-1), weights
 
     def points(self, numbers: Ints) -> Floats:
-        points: Floats = numbers[:, None] // self._strides % (self.cells + 1) / self.cells
+        along = numbers[:, None] // self._strides % (self.cells + 1)
+        points: Floats = self.ticks[np.arange(self.n_axes), along]
         return points
-
-    @property
-    def _strides(self) -> Ints:
-        return (self.cells + 1) ** np.arange(self.n_axes)
 
 
 class Anchors(Sequence[tuple[float, ...]]):

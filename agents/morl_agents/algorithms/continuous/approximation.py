@@ -1,4 +1,4 @@
-"""The finite model of a log, and the policies that carry its values back to any observation."""
+"""The finite model of a log, and the look ahead that carries its values to any observation."""
 
 from functools import cached_property
 
@@ -29,7 +29,8 @@ class Approximation:
     Attributes:
         anchors: the states.
         rewards: (S, A, d), the mean reward of each pair.
-        distance: (S, A), from the anchor to the nearest step with that action, in cells.
+        distance: (S, A), from the anchor to the nearest step with that action, in the unit cube.
+        stride: the mean length of a step, likewise.
         tried: (A,), whether an action was ever taken. Others are not allowed.
     """
 
@@ -42,12 +43,14 @@ class Approximation:
             action: LocalDynamics(log, action, self.scale)
             for action in np.flatnonzero(self.tried).tolist()
         }
-        predictions = self._place_anchors(self.scale.to_unit(log.point), most_anchors)
+        points = self.scale.to_unit(log.point)
+        self.stride = np.linalg.norm(self.scale.to_unit(log.next_point) - points, axis=1).mean()
+        predictions = self._place_anchors(points, most_anchors)
         shape = len(self.anchors), n_actions
         self.rewards, self.distance = np.zeros((*shape, log.reward.shape[1])), np.zeros(shape)
         for action, prediction in predictions.items():
             self.rewards[:, action] = prediction.rewards
-            self.distance[:, action] = prediction.distance * self.anchors.grid.cells
+            self.distance[:, action] = prediction.distance
         self._outcomes = self._spread(predictions)
 
     def model(self, task: Task, actions: Index, rewards: Floats | None = None) -> MOMDP:
@@ -94,7 +97,7 @@ class Approximation:
 
     def _place_anchors(self, points: Floats, most: int) -> dict[int, Prediction]:
         """Surround the points, then where the actions lead. Returns the outcomes by action."""
-        grid = Grid.finest(points, most // 2)
+        grid = Grid.finest(points, most)
         numbers, new = np.zeros(0, np.int64), np.unique(grid.corners(points)[0])
         rounds: list[list[Prediction]] = []
         while len(new):

@@ -28,6 +28,6 @@ class EstimatedFront(Front):
 
 
 def front_precision(model: MOMDP) -> float:
-    """A loss that is small beside the returns. An exact front would mostly list the grid's noise."""
+    """A loss that is small beside the returns. An exact front mostly lists the grid's noise."""
     extremes = solve(model, np.eye(model.n_objectives)).returns
     return _PRECISION * float(np.ptp(extremes, axis=0).max())

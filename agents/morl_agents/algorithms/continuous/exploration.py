@@ -22,11 +22,12 @@ from morl_envs.wrappers.stack import time_limit
 _LONGEST_EPISODE = 500
 # A plan lasts for so many steps, or until the data have grown by this share if that is later.
 _STEPS_PER_PLAN = 100
-_GROWTH_PER_PLAN = 0.1
+_GROWTH_PER_PLAN = 0.15
 _RANDOM_SHARE = 0.05
 _DISCOUNT = 0.98
-# A pair this many cells from its nearest step is wholly new, and farther is no better.
-_NEW_DISTANCE = 4.0
+# A pair is wholly new at this distance from its nearest step, and farther is no better. On a fine
+# grid the strides decide, or the gaps between steps would look as new as the places beyond them.
+_NEW_CELLS, _NEW_STRIDES = 4.0, 2.0
 _NOVELTY_BESIDE_REWARD = 0.3
 
 
@@ -88,7 +89,8 @@ class Exploration:
 
     def _new_plan(self, known: Approximation, seeks_reward: bool) -> tuple[Approximation, Floats]:
         """The approximation, and the value (S, A) of each of its pairs to an explorer."""
-        gains, one = np.minimum(known.distance / _NEW_DISTANCE, 1.0) ** 2, np.ones(1)
+        new = max(_NEW_CELLS / known.anchors.grid.cells, _NEW_STRIDES * known.stride)
+        gains, one = np.minimum(known.distance / new, 1.0) ** 2, np.ones(1)
         if seeks_reward:
             size = np.abs(known.rewards).max(axis=(0, 1))
             w = draw_preference(len(size), self._rng) / np.where(size > 0, size, 1.0)
