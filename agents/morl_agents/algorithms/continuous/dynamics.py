@@ -50,7 +50,8 @@ class LocalMean:
             self._neighbours = np.take(_MEAN_NEIGHBOURS, np.argmin(errors, axis=0))
 
     def __call__(self, points: Floats) -> Floats:
-        means = np.zeros((len(points), len(self._neighbours))) + self._values[:1].sum(axis=0)
+        means = np.zeros((len(points), len(self._neighbours)))
+        means[:] = self._values[0] if len(self._values) else 0.0
         if self._varies and len(points):
             near = _nearest(self._tree, points, self._neighbours.max())[1]
             for column, k in enumerate(self._neighbours):
