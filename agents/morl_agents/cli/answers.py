@@ -62,13 +62,10 @@ def by_preference(run: "Run", weights: Weights) -> Answer:
     for i in np.flatnonzero((w < 0) & (model.signs < 0))[:1]:
         name = text_of(model.objectives[i])
         lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
-    if run.heuristic:
-        measured, said = played.of_preference(run, w)
-        facts, lines = facts | measured, lines + said
-    elif run.agent is not None:
+    if run.agent is not None and not run.heuristic:
         bounds, claims = quality.of_preference(run, w, best.policy)
         facts, lines = facts | bounds, lines + claims
-    plan = policy_answer(run, best.policy, facts, lines)
+    plan = played.beside(run, policy_answer(run, best.policy, facts, lines), best.policy, w)
     return plan if run.log is None else _after_advice(run, weights, plan)
 
 
@@ -117,9 +114,8 @@ def within_limits(
         else f"Price of {text_of(name)}: 0, so its limit holds nothing back"
         for name, price in mixture.prices.items()
     ]
-    return policy_answer(
-        run, mixture, {"returns": mixture.returns, "prices": mixture.prices}, lines
-    )
+    facts = {"returns": mixture.returns, "prices": mixture.prices}
+    return played.beside(run, policy_answer(run, mixture, facts, lines), mixture)
 
 
 def by_utility(run: "Run", name: str, criterion: str, thresholds: Many) -> Answer:
@@ -129,7 +125,8 @@ def by_utility(run: "Run", name: str, criterion: str, thresholds: Many) -> Answe
     lines = [f"Utility: {text_of(best.value)} ({name}, of {of})", return_line(run, best.returns)]
     if best.gap > 1e-9 * abs(best.value):
         lines.append(f"Proven gap: no policy has more than {best.gap:.3g} more, on the model.")
-    return policy_answer(run, best.policy, {"utility": name} | facts, lines)
+    answer = policy_answer(run, best.policy, {"utility": name} | facts, lines)
+    return played.beside(run, answer, best.policy)
 
 
 def _levels(run: "Run", utility: str, thresholds: Many) -> dict[Any, float | None] | None:

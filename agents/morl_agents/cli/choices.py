@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import morl_envs as me
+from morl_agents.cli import played
 from morl_agents.cli.fronts import front_heading, front_lines
 from morl_agents.cli.output import Answer, return_line, table_lines
 from morl_agents.cli.policies import policy_answer
@@ -21,7 +22,8 @@ def trade_off(run: "Run", row: int) -> Answer:
     j = checks.whole_number("--trade-off", row, 0, len(front) - 1)
     lines = [f"Trade-off {j} of 0 to {len(front) - 1}", return_line(run, front.returns[j])]
     facts = {"trade_off": j, "returns": front.returns[j]}
-    return policy_answer(run, front.policies[j], facts, lines)
+    policy = front.policies[j]
+    return played.beside(run, policy_answer(run, policy, facts, lines), policy)
 
 
 def menu(run: "Run", size: int) -> Answer:

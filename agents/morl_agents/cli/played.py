@@ -2,17 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
+import morl_envs as me
 from morl_agents.cli.environments import make_env
 from morl_agents.cli.fronts import spaced_rows
-from morl_agents.cli.output import named
+from morl_agents.cli.output import Answer, named
 from morl_agents.cli.waiting import shown, wait_for
 from morl_envs._support.arrays import Floats
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
-_EPISODES, _MOST_ROWS = 10, 12
-HOW = f"the mean of {_EPISODES} episodes, each within the environment's time limit"
+_MOST_ROWS = 12
+# A table is quicker to play than the agent's look ahead, and a mixture of them varies more.
+_EPISODES, _TABLE_EPISODES = 10, 50
+
+
+def how(episodes: int = _EPISODES) -> str:
+    return f"the mean of {episodes} episodes, each within the environment's time limit"
 
 
 def measure(run: "Run") -> None:
@@ -24,17 +30,18 @@ def measure(run: "Run") -> None:
     run.notes.played = dict(zip(rows, returns.tolist(), strict=True))
 
 
-def of_preference(run: "Run", w: Floats) -> tuple[dict[str, Any], list[str]]:
-    """JSON and lines for one preference, which is played now if that is safe."""
-    agent, made = run.heuristic, run.notes.environment
+def beside(run: "Run", answer: Answer, policy: Any, w: Floats | None = None) -> Answer:
+    """A heuristic's answer, with what `policy` earns in play. With a `w` the agent itself plays."""
+    if not run.heuristic:
+        return answer
+    made, returns = run.notes.environment, None
     # An id of the form module:id would have a saved file name the code to import.
     if made is None or ":" in made.name:
-        cure = "ma.load(path, env).played_returns(w) measures it"
-        return {"played_returns": None}, [
-            f"Played return: not measured here; {cure}.",
-            agent.caveat,
-        ]
-    env = make_env(made.name, made.arguments, made.horizon)
-    returns = agent.played_returns(w, _EPISODES, env=env)
-    line = f"Played return: {named(run, returns)} ({HOW})"
-    return {"played_returns": returns}, [line]
+        line = "Played return: not measured here; morl_envs.rollout measures it."
+    else:
+        env = make_env(made.name, made.arguments, made.horizon)
+        player, episodes = (policy, _TABLE_EPISODES) if w is None else (run.heuristic, _EPISODES)
+        returns = me.rollout(env, player, episodes, seed=0, preference=w).mean(axis=0)
+        line = f"Played return: {named(run, returns)} ({how(episodes)})"
+    facts = answer.facts | {"played_returns": returns}
+    return answer._replace(facts=facts, lines=[*answer.lines, line])

@@ -82,7 +82,7 @@ def _lines(run: "Run") -> list[str]:
     if run.logged_returns is not None:
         lines.append(f"The logged behaviour earns {named(run, run.logged_returns)}.")
     if run.heuristic:
-        lines.append(f"For the {len(measured)} rows shown, a played return is {played.HOW}.")
+        lines.append(f"For the {len(measured)} rows shown, a played return is {played.how()}.")
         lines += [run.heuristic.caveat, ""]
     elif agent is not None:
         lines += [*quality.lines(run), ""]

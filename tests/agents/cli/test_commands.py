@@ -74,6 +74,10 @@ def test_continuous_observations_get_played_returns_and_no_certificate(morl, mon
     assert (result["steps"], result["certificate"]) == (200, None)
     assert result["played_returns"] == [[0, 0], [0.5, -1.5]]
     assert morl("query run --preference 9,1 --json")["played_returns"] == [0.5, -1.5]
+    assert morl("query run --trade-off 1 --json")["played_returns"] == [0.5, -1.5]
+    limited = morl("query run --maximize objective_0 --at-least objective_1=-0.75 --json")
+    assert limited["played_returns"] == pytest.approx([0.25, -0.75], rel=0.3)
+    assert "Played return: objective_0 0," in morl("query run --utility maximin")
     assert "no certificate" in morl("query run --preference 9,1 --out policy.csv")
 
 
