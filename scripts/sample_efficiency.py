@@ -47,9 +47,9 @@ def suite_losses(name: str, bonus: str, seed: int) -> list[float]:
 
 def compare_rules() -> None:
     for name in ENTRIES:
-        cells = []
+        cells, seeds = [], range(24) if name == "StochasticTreasure" else SEEDS
         for bonus in ("focused", "practical"):
-            losses = np.array([suite_losses(name, bonus, seed) for seed in SEEDS])
+            losses = np.array([suite_losses(name, bonus, seed) for seed in seeds])
             ends = zip(losses.mean(axis=0), stats.sem(losses), strict=True)
             cells += [f"{mean:.2g} ± {error:.1g}" for mean, error in ends]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -2,9 +2,12 @@
 
 import itertools
 
+import gymnasium as gym
 import numpy as np
 
 import morl_envs as me
+
+TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
 
 
 def random_arrays(seed, S=6, A=3, d=2, successors=3, H=None):

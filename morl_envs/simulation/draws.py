@@ -67,7 +67,7 @@ class DrawWatcher:
         found = [random, np.random, *self._in_code]
         for layer in self._layers:
             for value in vars(layer).values():
-                if not isinstance(value, _NOT_SEARCHED):
+                if not issubclass(type(value), _NOT_SEARCHED):
                     found += self._generators_in(value)
         return found
 
@@ -104,17 +104,18 @@ class DrawWatcher:
         waiting, seen, found = list(roots), {id(layer): layer for layer in self._layers}, []
         while waiting:
             item = waiting.pop()
-            if isinstance(item, _NOT_SEARCHED) or id(item) in seen:
+            kind = type(item)  # `isinstance` would ask the item, and a dead proxy raises.
+            if issubclass(kind, _NOT_SEARCHED) or id(item) in seen:
                 continue
             seen[id(item)] = item
-            if isinstance(item, _GENERATORS):
+            if issubclass(kind, _GENERATORS):
                 found.append(item)
-            elif isinstance(item, types.FunctionType):
+            elif kind is types.FunctionType:
                 waiting += _used_by(item)
-            elif isinstance(item, type):
+            elif issubclass(kind, type):
                 if not _in_a_library(item.__module__):
                     waiting += [*vars(item).values(), *item.__bases__]
-            elif not isinstance(item, types.ModuleType):
+            elif not issubclass(kind, types.ModuleType):
                 waiting += gc.get_referents(item)
         return found, len(seen)
 
@@ -176,5 +177,5 @@ def _used_by(function: types.FunctionType) -> list[Any]:
         names.update(code.co_names)
         codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
     used += map(function.__globals__.get, names)
-    modules = [x for x in used if isinstance(x, types.ModuleType) and not _in_a_library(x.__name__)]
+    modules = [x for x in used if type(x) is types.ModuleType and not _in_a_library(x.__name__)]
     return used + [vars(module).get(name) for module in modules for name in names]

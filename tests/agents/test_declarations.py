@@ -1,6 +1,7 @@
 """Clocks, masks, budgets and draws, as simulators and `ModelBasedEVI` meet them."""
 
 import random
+import weakref
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
@@ -12,7 +13,7 @@ import morl_agents as ma
 import morl_envs as me
 from morl_envs.simulation.draws import DrawWatcher
 from morl_envs.simulation.probing import count_objectives, require_finite
-from tests.models import toy_text_model
+from tests.models import TAXI, toy_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 MODULE_RNG = np.random.default_rng(0)
@@ -90,7 +91,7 @@ def test_rewards_by_a_hidden_clock_are_refused_until_it_is_shown():
 
 
 def test_autoreset_is_no_transition():
-    env = wrappers.Autoreset(gym.make("Taxi-v4"))
+    env = wrappers.Autoreset(gym.make(TAXI))
     model = me.GenerativeModel(env, seed=0).estimate(1, gamma=0.9)
     truth = toy_text_model(env, gamma=0.9)
     assert me.solve(model.replace(initial=truth.initial), [1]).value == pytest.approx(
@@ -206,6 +207,7 @@ def test_only_the_pairs_that_draw_nothing_are_marked(draw):
 @pytest.mark.parametrize("generators", [0, 1])
 def test_a_huge_attribute_is_searched_once_and_a_generator_in_it_always_counts(generators):
     env = Clocked(80, pay=lambda env: 0)
+    env.gone = [weakref.proxy(set())]
     env.history = [[i] for i in range(20_000)] + [random.Random(0)] * generators
     env.reset(seed=0)
     watcher = DrawWatcher(env)

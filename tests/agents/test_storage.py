@@ -70,7 +70,8 @@ def test_a_model_loads_bit_for_bit(tmp_path):
     "folder", sorted(SAVED.glob("v*/*")), ids=lambda path: "/".join(path.parts[-2:])
 )
 def test_runs_saved_by_every_format_version_open_whole(folder):
-    run, expected = open_run(folder), np.loadtxt(folder / "front.csv", delimiter=",", skiprows=1)
+    run = open_run(folder)
+    expected = np.genfromtxt(folder / "front.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_allclose(run.front.returns, expected[:, : run.model.n_objectives], atol=1e-9)
     if folder.name not in ("model", "log"):
         agent = ma.load(folder / "agent.npz", env=mo_gym.make(run.title))

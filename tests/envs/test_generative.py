@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import morl_envs as me
-from tests.models import random_arrays, toy_text_model
+from tests.models import TAXI, random_arrays, toy_text_model
 
 TWO = [(1, 0), (0.5, 0.5), (0.1, 0.9)]
 THREE = [(0, 1, 0), (0.2, 0.4, 0.4), (0.8, 0.1, 0.1)]
@@ -55,7 +55,7 @@ def test_the_first_reward_is_not_discounted():
 
 @pytest.mark.parametrize(
     ("name", "samples", "tolerance"),
-    [("FrozenLake-v1", 2000, 0.02), ("CliffWalking-v1", 1, 1e-6), ("Taxi-v4", 1, 0.1)],
+    [("FrozenLake-v1", 2000, 0.02), ("CliffWalking-v1", 1, 1e-6), (TAXI, 1, 0.1)],
 )
 def test_toy_text_matches_its_own_table(name, samples, tolerance):
     env = gym.make(name)
@@ -211,7 +211,7 @@ def test_state_kept_elsewhere_is_refused_until_the_user_saves_it():
 @pytest.mark.parametrize("seed", range(3))
 def test_hidden_state_is_refused(seed):
     for env in (
-        gym.make("Taxi-v4", fickle_passenger=True),
+        gym.make(TAXI, fickle_passenger=True),
         Corridor(spaces.Discrete(31), lambda at, _: at % 7),
     ):
         with pytest.raises(me.SimulationError, match="hides part of the state"):
