@@ -2,13 +2,16 @@
 
 from typing import Any
 
-# A class can be loaded once it has been defined.
-import morl_agents.algorithms.registry
 import morl_agents.evaluation.best_fixed
 import morl_agents.offline.agent  # noqa: F401
+from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.core.agent import Agent
 from morl_envs._support.archive import PathLike
 from morl_envs.counts.known_rewards import Rewards
+
+# A class can be loaded once it has been defined, here or by the imports above.
+for _name in AGENTS:
+    agent_class(_name)
 
 
 def load(

@@ -1,17 +1,18 @@
-"""The agents by the names that the command line, studies and saved files use."""
+"""The agents by the names that the command line and studies use."""
 
-from morl_agents.algorithms.continuous.agent import ContinuousExplorer
-from morl_agents.algorithms.evi import ModelBasedEVI
-from morl_agents.algorithms.explorer import PreferenceFreeExplorer
-from morl_agents.algorithms.psrl import PosteriorSampling
-from morl_agents.algorithms.q_learning import OptimisticQLearning
-from morl_agents.algorithms.ucbvi import MOUCBVI
+from pkgutil import resolve_name
+from typing import Any
 
 AGENTS = {
-    "evi": ModelBasedEVI,
-    "ucbvi": MOUCBVI,
-    "explorer": PreferenceFreeExplorer,
-    "psrl": PosteriorSampling,
-    "q-learning": OptimisticQLearning,
-    "continuous": ContinuousExplorer,
+    "evi": "evi:ModelBasedEVI",
+    "ucbvi": "ucbvi:MOUCBVI",
+    "explorer": "explorer:PreferenceFreeExplorer",
+    "psrl": "psrl:PosteriorSampling",
+    "q-learning": "q_learning:OptimisticQLearning",
+    "continuous": "continuous.agent:ContinuousExplorer",
 }
+
+
+def agent_class(name: str) -> Any:
+    """Imported only now, so that a command does not wait for the other agents."""
+    return resolve_name(f"{__package__}.{AGENTS[name]}")

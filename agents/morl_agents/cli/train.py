@@ -7,6 +7,7 @@ import gymnasium as gym
 import typer
 
 import morl_agents as ma
+from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.cli import folders, options, played
 from morl_agents.cli.environments import action_names, make_env
 from morl_agents.cli.options import option
@@ -21,13 +22,7 @@ if TYPE_CHECKING:
 _DEFAULT_EPISODES, _DEFAULT_CONTINUOUS_STEPS = 1000, 5000
 
 
-class AgentName(StrEnum):
-    evi = "evi"
-    ucbvi = "ucbvi"
-    explorer = "explorer"
-    psrl = "psrl"
-    q_learning = "q-learning"
-    continuous = "continuous"
+AgentName = StrEnum("AgentName", {name: name for name in AGENTS})  # type: ignore[misc]
 
 
 def train(
@@ -108,13 +103,11 @@ def train(
 def _begin(
     kind: str | None, asked: Environment, gamma: float | None, seed: int, *, budgeted: bool
 ) -> tuple[Any, Notes]:
-    from morl_agents.algorithms.registry import AGENTS
-
     env = make_env(asked.name, asked.arguments, asked.horizon)
     chosen, kind = kind, kind or _default_agent(env, budgeted)
     if asked.max_states is not None and kind != "evi":
         raise ValueError("--max-states is for --agent evi")
-    learner = AGENTS[kind](env, gamma=gamma, horizon=asked.horizon, seed=seed, **_limit(asked))
+    learner = agent_class(kind)(env, gamma=gamma, horizon=asked.horizon, seed=seed, **_limit(asked))
     if chosen is None and kind != "evi":
         note(f"the observations are continuous, so this uses the heuristic --agent {kind}")
     return learner, _described(Notes(title=asked.name), env, asked)
@@ -193,9 +186,7 @@ def _limit(made: Environment) -> dict[str, Any]:
 
 
 def _kind_of(learner: "ma.Agent") -> str:
-    from morl_agents.algorithms.registry import AGENTS
-
-    return next(name for name, cls in AGENTS.items() if isinstance(learner, cls))
+    return next(name for name in AGENTS if isinstance(learner, agent_class(name)))
 
 
 def _budget(

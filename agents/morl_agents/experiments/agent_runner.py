@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from morl_agents.algorithms.evi import ModelBasedEVI
-from morl_agents.algorithms.registry import AGENTS
+from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.baselines.base import (
     BatchPolicy,
     ask_each,
@@ -35,7 +35,7 @@ from morl_envs.planning.memory_policy import MemoryPolicy
 from morl_envs.planning.pareto.search import search_pareto
 from morl_envs.planning.solving import solve
 
-AGENT_KINDS = (OnlineAgent, *AGENTS.values())
+AGENT_KINDS = (OnlineAgent, *map(agent_class, AGENTS))
 _RESERVED = ("env", "gamma", "horizon", "seed", "rewards", "scalarize", "n_objectives")
 # A simulator is sampled in batches that double from this size, to check the CPU limit between.
 _FIRST_BATCH = 20_000

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from morl_agents.algorithms.registry import AGENTS
+from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.baselines.base import check_names
 from morl_agents.baselines.custom import Custom
 from morl_agents.baselines.registry import BASELINES
@@ -21,7 +21,7 @@ def find_runner(name: str) -> Runner:
     if name in BASELINES:
         return BaselineRunner(BASELINES[name]())
     if name in AGENTS:
-        return AgentRunner(AGENTS[name])
+        return AgentRunner(agent_class(name))
     if ":" not in name:
         check_names("agent", [name], [*AGENTS, *BASELINES, "your_module:YourClass"])
     found = _imported(name)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from morl_agents.algorithms.registry import AGENTS
+from morl_agents.algorithms.registry import agent_class
 from morl_agents.evaluation.metrics import played_returns
 from morl_agents.experiments.lookup import find_runner
 from morl_agents.experiments.trial import LearningCurve
@@ -135,7 +135,7 @@ def test_run_scores_what_the_same_agent_plays_outside_a_study(name, keys):
     )
     find_runner(name).run(scorer, trial, curve)
     horizon = model.horizon if name == "evi" else scorer.problem.episode_limit
-    agent = AGENTS[name](scorer.problem.make_env(), gamma=model.gamma, horizon=horizon, seed=0)
+    agent = agent_class(name)(scorer.problem.make_env(), gamma=model.gamma, horizon=horizon, seed=0)
     alone = played_returns(agent.learn(steps=150), model, scorer.preferences)
     np.testing.assert_allclose(curve.returns, alone, atol=1e-9)
     assert curve.rows[-1]["steps"] == agent.steps
