@@ -169,7 +169,7 @@ def _in_a_library(module: Any) -> bool:
 
 def _used_by(function: types.FunctionType) -> list[Any]:
     """A function's closure and defaults, and the global variables that its code names."""
-    used = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    used: list[Any] = [function.__closure__, function.__defaults__, function.__kwdefaults__]
     if _in_a_library(function.__module__):
         return used
     codes, names = [function.__code__], set[str]()
@@ -177,5 +177,6 @@ def _used_by(function: types.FunctionType) -> list[Any]:
         names.update(code.co_names)
         codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
     used += map(function.__globals__.get, names)
-    modules = [x for x in used if type(x) is types.ModuleType and not _in_a_library(x.__name__)]
+    modules = [x for x in used if issubclass(type(x), types.ModuleType)]
+    modules = [module for module in modules if not _in_a_library(module.__name__)]
     return used + [vars(module).get(name) for module in modules for name in names]

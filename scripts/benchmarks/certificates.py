@@ -14,6 +14,6 @@ def run() -> None:
     seconds, agent = best_time(lambda agent: agent.learn(epsilon=0.1), lambda: agent_for(20, 3))
     result = f"{duration(seconds)}, gap {agent.certificate().gap:.3f}"
     show("learn(epsilon=0.1), S=20, d=3", result)
-    seconds, certificate = timed(agent_for(2_000, 2).learn(100_000).certificate)
-    result = f"{duration(seconds)}, gap {certificate.gap:.3f}"
-    show("certificate(), S=2,000, d=2, one run", result)
+    large = agent_for(2_000, 2).learn(100_000)
+    seconds, gap = timed(lambda: large.certificate().gap)
+    show("certificate().gap, S=2,000, d=2, one run", f"{duration(seconds)}, gap {gap:.3f}")

@@ -13,8 +13,8 @@ from morl_envs.planning.planners.problem import Problem
 from morl_envs.planning.planners.sweeper import Sweeper
 
 _SHORT_SWEEP = 5_000
-# Policy iteration takes about this many solves.
-_SOLVES = 4
+# Policy iteration, with the sweeps that improve its policies, costs about this many solves.
+_SOLVES = 6
 _FEWEST_SWEEPS = 32
 
 
