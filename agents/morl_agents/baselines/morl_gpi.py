@@ -88,7 +88,7 @@ class GPILSDyna(_LinearSupport):
             "learning_rate": 1.0 if context.deterministic else 0.3,
             "initial_epsilon": 1.0,
             "final_epsilon": 0.1,
-            "epsilon_decay_steps": max(1, context.steps // 4),
+            "epsilon_decay_steps": min(context.steps, 100_000),
             "iterations": 20,
         }
 
