@@ -32,7 +32,7 @@ def _merge(
     old: Counts, new: Transitions, times: Ints, order: Ints, n_actions: int, out: Counts
 ) -> int:
     """Walk through both in order, as a merge sort does. Returns the number of entries."""
-    entry = added = row = 0
+    entry = added = row = int(out.offsets[0])  # A literal 0 would compile `_copy` twice.
     for k in order:
         pair = new.state[k] * n_actions + new.action[k]
         y, ends = new.next_state[k], new.terminated[k]
