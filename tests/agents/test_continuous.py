@@ -69,6 +69,20 @@ def agent():
     return learned(Corridor(), 800)
 
 
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_a_vector_environment_teaches_the_same_in_each_autoreset_mode(mode):
+    def far_end_pays():
+        return gym.wrappers.TransformReward(Corridor(), lambda reward: reward[1])
+
+    agent = learned(gym.vector.SyncVectorEnv([far_end_pays] * 3, autoreset_mode=mode), 800)
+    log = agent.log
+    assert agent.steps == 800
+    # No reset is taken for a step, and no final observation is lost.
+    np.testing.assert_allclose(log.next_point - log.point, 0.2 * log.action[:, None] - 0.1)
+    assert (log.first.sum() - agent.episodes) in range(3)
+    np.testing.assert_allclose(agent.played_returns([1], 3), [GAMMA**6])
+
+
 @pytest.mark.parametrize("axes", [1, 2, 5])
 def test_the_corners_of_a_point_average_to_it(axes):
     points = np.random.default_rng(0).random((200, axes)) ** 3

@@ -16,9 +16,10 @@ from morl_agents.algorithms.focus import focused_bonus, stakes
 from morl_agents.algorithms.hoeffding_bonus import HoeffdingBonus, checked_episodes, ucb_q_values
 from morl_agents.algorithms.novelty import ExploringEpisode, novelty_bonus, novelty_q_values
 from morl_agents.core import scalarization
+from morl_agents.core.budget import callbacks_in
 from morl_agents.core.episode import Episode
 from morl_agents.core.gap_watch import GapWatch
-from morl_agents.core.online import Callback, OnlineAgent, callbacks_in
+from morl_agents.core.online import Callback, OnlineAgent
 from morl_agents.core.preferences import Preferences
 from morl_agents.core.scalarization import Scalarize
 from morl_agents.core.vector import AnyEnv

@@ -37,9 +37,11 @@ def own_q_values(
 
 def _checked(bonus: ArrayLike, shape: tuple[int, ...]) -> Floats:
     b = np.asarray(bonus)
-    if b.shape not in ((), shape) or b.dtype.kind not in "fiub" or not np.isfinite(b).all():
+    is_numeric = b.shape in ((), shape) and b.dtype.kind in "fiub"
+    if not (is_numeric and np.isfinite(b).all()):
+        found = "NaN or infinity" if is_numeric else f"{b.dtype} of shape {b.shape}"
         raise ValueError(
             f"bonus(visits, variance, steps_left) must return a finite number, or finite numbers "
-            f"of shape {shape}; it returned {b.dtype} of shape {b.shape}"
+            f"of shape {shape}; it returned {found}"
         )
     return b

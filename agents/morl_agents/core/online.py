@@ -1,8 +1,6 @@
 """The base of the agents that learn through `reset` and `step` alone."""
 
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
 from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Self
 
@@ -13,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from morl_agents.core import scalarization
 from morl_agents.core.agent import Agent
+from morl_agents.core.budget import spend_budget
 from morl_agents.core.clock import Clock
 from morl_agents.core.episode import Episode, checked_plan
 from morl_agents.core.preferences import Preferences, preference_stream
@@ -24,7 +23,6 @@ from morl_agents.policy import Policy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.memory import require_memory
-from morl_envs._support.progress import progress_bar
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
@@ -183,24 +181,11 @@ class OnlineAgent(Agent):
             ValueError: there is no budget or no environment, or a preference or a reward is not d
                 finite numbers.
         """
-        d, callbacks = len(self.objectives), callbacks_in(callback)
-        if episodes is None and steps is None:
-            if not isinstance(preferences, np.ndarray | list | tuple):
-                raise ValueError("learn needs a budget; give episodes or steps")
+        d = len(self.objectives)
+        if (episodes, steps) == (None, None) and isinstance(preferences, np.ndarray | list | tuple):
             episodes = len(np.atleast_2d(check_preferences(preferences, d)))
-        most_episodes = math.inf if episodes is None else checks.whole_number("episodes", episodes)
-        most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
-        played = taken = 0
-        stream = self._episodes(preference_stream(preferences, self, d), most_steps)
-        with progress_bar(progress, "Learning") as report, closing(stream):
-            for episode in stream:
-                played, taken = played + 1, taken + episode.steps
-                verdicts = [callback(episode) for callback in callbacks]
-                if progress:
-                    done = max(played / most_episodes, taken / most_steps)
-                    report(done, 1.0, f"{played:,} episodes, {taken:,} steps")
-                if played == most_episodes or any(v is not None and not v for v in verdicts):
-                    break
+        play = partial(self._episodes, preference_stream(preferences, self, d))
+        spend_budget(play, episodes, steps, callback, progress)
         self._warn_of_a_clock()
         return self
 
@@ -306,7 +291,3 @@ class OnlineAgent(Agent):
     def _warn_of_a_clock(self) -> None:
         pools_rewards = self.known_rewards is None and self.experience.reward_steps == 1
         self.clock.warn(self.horizon, self.objectives if pools_rewards else ())
-
-
-def callbacks_in(callback: Callback | Iterable[Callback] | None) -> list[Callback]:
-    return [] if callback is None else [callback] if callable(callback) else list(callback)

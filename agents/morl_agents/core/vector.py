@@ -1,6 +1,6 @@
 """Playing episodes side by side in a Gymnasium vector environment, in any autoreset mode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import gymnasium as gym
@@ -8,11 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from morl_agents.core.episode import Episode
 from morl_envs.wrappers.declarations import declared
 
 AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
-Begin = Callable[[Any, Any, Any], Episode]
+Begin = Callable[[Any, Any, Any], Any]
 """Starts an episode from its observation, the preference that it brings or None, and its mask."""
 
 
@@ -35,14 +34,16 @@ def one_of(env: AnyEnv) -> Any:
     return inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
 
 
-def vector_episodes(env: Any, seed: int | None, steps: float, begin: Begin) -> Iterator[Episode]:
+def vector_episodes(
+    env: Any, seed: int | None, steps: float, begin: Begin
+) -> Generator[Any, None, None]:
     """Yield each episode as it ends, until so many steps have been counted in all.
 
     Those that are open when the caller stops are learned from, and not counted as episodes.
     """
     mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", AutoresetMode.NEXT_STEP))
     has_masks = declared(one_of(env), "action_masks") is not None
-    playing: dict[int, Episode] = {}
+    playing: dict[int, Any] = {}
 
     def unpack(observations: Any, infos: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         masks = [_entry(infos, "action_mask", i) for i in range(env.num_envs)]

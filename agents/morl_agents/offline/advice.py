@@ -210,9 +210,8 @@ class Advice:
     def __repr__(self) -> str:
         lower, upper = self.interval
         gain = f"Estimated gain {self.gain:.4g} ({lower:.4g} to {upper:.4g})."
-        return textwrap.fill(
-            " ".join([self.verdict, *[gain] * bool(self.changes), *self.notes]), 88
-        )
+        paragraphs = " ".join([self.verdict, *[gain] * bool(self.changes)]), *self.notes
+        return "\n".join(textwrap.fill(paragraph, 88) for paragraph in paragraphs)
 
     def _decisions_for(self, labels: Any) -> list[Decision]:
         decisions = []

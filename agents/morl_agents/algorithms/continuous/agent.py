@@ -1,7 +1,6 @@
 """The agent for continuous observations."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Generator
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, NoReturn, Self
 
@@ -11,19 +10,20 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.algorithms.continuous.approximation import Approximation
+from morl_agents.algorithms.continuous.episode import ContinuousEpisode, episodes_in_turn
 from morl_agents.algorithms.continuous.estimate import CAVEAT, EstimatedFront, front_precision
-from morl_agents.algorithms.continuous.exploration import Exploration, PlayedEpisode
+from morl_agents.algorithms.continuous.exploration import Exploration
 from morl_agents.algorithms.continuous.log import Log, Step
 from morl_agents.algorithms.continuous.policy import LookaheadPolicy
 from morl_agents.algorithms.continuous.spaces import allowed_by, point_of, spaces_of
 from morl_agents.core.agent import Agent
 from morl_agents.core.batches import act_on_each
-from morl_agents.core.online import callbacks_in
+from morl_agents.core.budget import Callbacks, spend_budget
+from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
 from morl_envs._support import checks
 from morl_envs._support.archive import PathLike
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.memory import require_memory
-from morl_envs._support.progress import progress_bar
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import UNSEEN, Transitions
 from morl_envs.model.index import Index
@@ -33,8 +33,10 @@ from morl_envs.planning.fronts.front import Front
 from morl_envs.simulation.probing import count_objectives
 from morl_envs.simulation.rollout import rollout
 from morl_envs.wrappers import declarations
+from morl_envs.wrappers.stack import time_limit
 
 _POLICY_ENTRIES_KEPT = 5_000_000
+_LONGEST_EPISODE = 500
 _BYTES_PER_PAIR = 4000
 
 
@@ -44,7 +46,8 @@ class ContinuousExplorer(Agent):
     It is a heuristic. It assumes that nearby observations behave alike, and has no certificate.
 
     Args:
-        env: an environment with finite actions, and a Box of at most 8 numbers as observations.
+        env: an environment with finite actions, and a Box of at most 8 numbers as observations;
+            or a synchronous or asynchronous vector of them.
         gamma: the discount; by default the environment's own, or 0.99, or 1 with a horizon.
         horizon: the most steps that count. By default there is none, unless gamma is 1: then it is
             the time limit.
@@ -68,7 +71,7 @@ class ContinuousExplorer(Agent):
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: AnyEnv,
         gamma: float | None = None,
         horizon: int | None = None,
         *,
@@ -76,12 +79,12 @@ class ContinuousExplorer(Agent):
         n_objectives: int | None = None,
         seed: int | None = None,
     ) -> None:
-        space, actions = spaces_of(env)
-        d = count_objectives(env) if n_objectives is None else n_objectives
+        space, actions = spaces_of(one := one_of(env))
+        d = count_objectives(one) if n_objectives is None else n_objectives
         d = checks.whole_number("n_objectives", d)
-        task = declarations.task_of(env, d, gamma, horizon)
+        task = declarations.task_of(one, d, gamma, horizon)
         if task.gamma == 1 and task.horizon is None:
-            task = declarations.task_of(env, d, gamma, episodic=True)
+            task = declarations.task_of(one, d, gamma, episodic=True)
         # The counts see a single state. They tally the steps and rewards, and date the caches.
         one_state = Index.of_observations(gym.spaces.Discrete(1))
         super().__init__(Experience(one_state, actions, d, most_rewards=0), task, seed=seed)
@@ -109,7 +112,7 @@ class ContinuousExplorer(Agent):
         episodes: int | None = None,
         *,
         steps: int | None = None,
-        callback: Callable[[Any], Any] | Iterable[Callable[[Any], Any]] | None = None,
+        callback: Callbacks = None,
         progress: bool = False,
     ) -> Self:
         """Play until either budget is spent. An error or an interrupt keeps all that was seen.
@@ -130,22 +133,7 @@ class ContinuousExplorer(Agent):
             ValueError: there is no budget or no environment, or an observation or a reward is not
                 finite numbers of the right shape.
         """
-        if episodes is None and steps is None:
-            raise ValueError("learn needs a budget; give episodes or steps")
-        most_episodes = math.inf if episodes is None else checks.whole_number("episodes", episodes)
-        most_steps = math.inf if steps is None else checks.whole_number("steps", steps)
-        callbacks: list[Any] = callbacks_in(callback)
-        env, played, taken = self._require_env(), 0, 0
-        exploration = Exploration(env, self.task, self.experience.actions, self.rng, self._survey)
-        with progress_bar(progress, "Learning") as report:
-            while played < most_episodes and taken < most_steps:
-                episode = self._play(exploration, most_steps - taken)
-                played, taken = played + 1, taken + episode.steps
-                verdicts = [each(episode) for each in callbacks]
-                done = max(played / most_episodes, taken / most_steps)
-                report(done, 1.0, f"{played:,} episodes, {taken:,} steps")
-                if any(verdict is not None and not verdict for verdict in verdicts):
-                    break
+        spend_budget(self._episodes, episodes, steps, callback, progress)
         return self
 
     def model(self) -> MOMDP:
@@ -235,7 +223,7 @@ class ContinuousExplorer(Agent):
             w: one preference (d,), or several (k, d), such as `front().weights`.
             episodes: how many to play for each. `morl_envs.rollout` gives them one by one.
             seed: of the environment, the same for each preference.
-            env: by default the agent's own.
+            env: by default the agent's own, or one of its vector.
 
         Returns:
             The mean discounted return (d,), or (k, d).
@@ -244,7 +232,7 @@ class ContinuousExplorer(Agent):
             ValueError: there is no environment, or a preference is not d finite numbers.
         """
         weights = check_preferences(w, len(self.objectives))
-        env = self._require_env() if env is None else env
+        env = one_of(self._require_env() if env is None else env)
         declarations.check_env(env)
         play, generator = partial(rollout, env, self, episodes, seed), env.np_random
         try:
@@ -282,17 +270,17 @@ class ContinuousExplorer(Agent):
         self._gather()
         super().save(path)
 
-    def attach(self, env: gym.Env[Any, Any]) -> None:
-        space, actions = spaces_of(env)
+    def attach(self, env: AnyEnv) -> None:
+        space, actions = spaces_of(one := one_of(env))
         same_box = np.array_equal([space.low, space.high], self._bounds)
         if not same_box or actions.form != self.experience.actions.form:
             raise ValueError(
-                f"env has the spaces {space} and {env.action_space}, which are not those that the "
+                f"env has the spaces {space} and {one.action_space}, which are not those that the "
                 "agent learned on; give it the same environment"
             )
         self.env = env
         # A fresh environment is seeded; one that has played goes on as it was.
-        self._seeded &= getattr(env.unwrapped, "_np_random", None) is not None
+        self._seeded &= getattr(one.unwrapped, "_np_random", None) is not None
 
     def _require_an_end(self) -> None:
         if self.gamma == 1 and self.horizon is None:
@@ -330,16 +318,23 @@ class ContinuousExplorer(Agent):
         actions = self.experience.actions
         return actions[int(allowed_by(mask, len(actions)).argmax())]
 
-    def _play(self, exploration: Exploration, most_steps: float) -> PlayedEpisode:
+    def _episodes(self, steps: float) -> Generator[ContinuousEpisode, None, None]:
+        """Explore, one episode after another, until so many steps have been taken."""
+        env = self._require_env()
+        exploration = Exploration(self.task, self.experience.actions, self.rng, self._survey)
+        longest = self.horizon or time_limit(one_of(env)) or _LONGEST_EPISODE
+
+        def choose(point: Floats, allowed: Bools) -> int:
+            return exploration.choose(point, allowed, self.steps)
+
+        def begin(observation: Any, _: Any, mask: Any) -> ContinuousEpisode:
+            start = point_of(observation, self._bounds.shape[1:])
+            return ContinuousEpisode(self, choose, self._record, longest, start, mask)
+
         seed, self._seeded = None if self._seeded else int(self.rng.integers(2**31)), True
-        taken, returns = 0, np.zeros(len(self.objectives))
-        try:
-            for step in exploration.episode(seed, self.steps, most_steps):
-                self._latest.append(step)
-                self.experience.add(Transitions.of(0, 0, step.action, UNSEEN, False, [step.reward]))
-                taken, returns = taken + 1, returns + self.gamma**taken * step.reward
-        except BaseException as error:
-            error.add_note(f"at step {taken} of episode {self.episodes + 1}; all before it is kept")
-            raise
-        self.episodes += 1
-        return PlayedEpisode(self, taken, returns)
+        play = vector_episodes if isinstance(env, gym.vector.VectorEnv) else episodes_in_turn
+        return play(env, seed, steps, begin)
+
+    def _record(self, step: Step) -> None:
+        self._latest.append(step)
+        self.experience.add(Transitions.of(0, 0, step.action, UNSEEN, False, [step.reward]))
