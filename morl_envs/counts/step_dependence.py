@@ -6,12 +6,14 @@ exp(-n KL(q, p)) by Chernoff's bound. The test asks for far more than chance giv
 groups, so it seldom raises a false alarm. Silence is no proof.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.transitions import UNSEEN, Transitions
 
 _LOG_ODDS = np.log(1e4)
@@ -19,30 +21,34 @@ _LOG_ODDS = np.log(1e4)
 
 def step_dependence(seen: Transitions, objectives: Sequence[str]) -> str | None:
     """What depends on the step, in a few words, or None. Only `objectives` have rewards tested."""
-    seen = Transitions(*(column[seen.next_state != UNSEEN] for column in seen))
-    if not len(seen.step):
-        return None
-    pair = np.unique(seen.state * (seen.action.max() + 1) + seen.action, return_inverse=True)[1]
-    steps = int(seen.step.max()) + 1
-    cells, cell = np.unique(pair * steps + seen.step, return_inverse=True)
-    facts = list(_facts(seen, pair, objectives))
-    enough = _LOG_ODDS + np.log(2 * len(facts) * (2 * len(cells) + steps))
-    for name, fact in facts:
-        counted = np.bincount(cell), np.bincount(cell, fact)
-        if fact.any() and _evidence(cells // steps, cells % steps, *counted) > enough:
+    whole = Transitions(*(column[seen.next_state != UNSEEN] for column in seen))
+    facts: list[tuple[str, Transitions, NDArray[Any]]] = [
+        ("the end of an episode", whole, whole.terminated),
+        ("the next state", whole, whole.next_state),
+        # A step that was cut off still paid, and a final payoff shows nowhere else.
+        *(
+            (f"the reward of {name!r}", seen, seen.reward[:, i])
+            for i, name in enumerate(objectives)
+        ),
+    ]
+    for name, steps, values in facts:
+        if _varies_with_step(steps, values, len(facts)):
             return name
     return None
 
 
-def _facts(seen: Transitions, pair: Ints, objectives: Sequence[str]) -> Iterator[tuple[str, Bools]]:
-    def above_its_mean(values: Floats | Ints) -> Bools:
-        mean = (np.bincount(pair, values) / np.bincount(pair))[pair]
-        return np.asarray(values > mean + 1e-9 * np.abs(mean))
-
-    yield "the end of an episode", seen.terminated
-    yield "the next state", above_its_mean(seen.next_state)
-    for name, rewards in zip(objectives, seen.reward.T, strict=False):
-        yield f"the reward of {name!r}", above_its_mean(rewards)
+def _varies_with_step(seen: Transitions, values: NDArray[Any], n_facts: int) -> bool:
+    """Test the fact that a value is above its pair's mean."""
+    if not len(values):
+        return False
+    pair = np.unique(seen.state * (seen.action.max() + 1) + seen.action, return_inverse=True)[1]
+    mean = (np.bincount(pair, values) / np.bincount(pair))[pair]
+    fact, steps = values > mean + 1e-9 * np.abs(mean), int(seen.step.max()) + 1
+    if not fact.any():
+        return False
+    cells, cell = np.unique(pair * steps + seen.step, return_inverse=True)
+    evidence = _evidence(cells // steps, cells % steps, np.bincount(cell), np.bincount(cell, fact))
+    return bool(evidence > _LOG_ODDS + np.log(2 * n_facts * (2 * len(cells) + steps)))
 
 
 def _evidence(pair: Ints, step: Ints, n: Ints, hits: Floats | Ints) -> float:

@@ -24,6 +24,8 @@ class Simulator(ABC):
     """The most transitions to spend on reaching a certified gap, unless the user says."""
     steps = 0
     """Every transition drawn, for checks and discovery too."""
+    checked_horizon = np.inf
+    """The longest episodes for which the samples were found faithful; infinite until checked."""
     _limit = np.inf
 
     @abstractmethod

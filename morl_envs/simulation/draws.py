@@ -160,7 +160,8 @@ def state_of(generator: Any) -> Any:
         return generator.getstate()
     if generator is np.random or isinstance(generator, np.random.RandomState):
         return pickle.dumps(generator.get_state(legacy=False))
-    return pickle.dumps(getattr(generator, "bit_generator", generator).state)
+    source = getattr(generator, "bit_generator", generator)
+    return pickle.dumps(source.state), getattr(source.seed_seq, "n_children_spawned", 0)
 
 
 def _in_a_library(module: Any) -> bool:

@@ -44,7 +44,7 @@ class SteppingSimulator(Simulator):
         self._limit_is_default = max_states is None
         self._has_played = False
         self._horizon = horizon
-        self._checked_states, self._checked_horizon = 0, np.inf
+        self._checked_states, self.checked_horizon = 0, np.inf
         self._checking_owed = 0.0
         """The steps of checking that are due. A small budget leaves some for the next run."""
         self._checking_share = np.inf
@@ -57,7 +57,7 @@ class SteppingSimulator(Simulator):
 
     @contextmanager
     def run(self, horizon: int | None, budget: float = np.inf) -> Iterator[None]:
-        if (horizon or np.inf) > self._checked_horizon:
+        if (horizon or np.inf) > self.checked_horizon:
             self._checked_states = 0
         self._horizon, self._checking_share = horizon, np.floor(budget / 4)
         self.env.limit = self.steps + budget
@@ -122,7 +122,7 @@ class SteppingSimulator(Simulator):
             return False
         with self.env.sandbox.entered(), suppress(OutOfSteps):
             if verify(self.env, self._horizon, allowance, self._rng):
-                self._checked_states, self._checked_horizon = known, self._horizon or np.inf
+                self._checked_states, self.checked_horizon = known, self._horizon or np.inf
                 self._checking_owed = due - allowance
         self._checking_share -= self.steps - before if allowance == due else allowance
         return True

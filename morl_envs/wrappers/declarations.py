@@ -65,7 +65,7 @@ def task_of(
     Raises:
         ValueError: the discount or the horizon is not valid for this environment.
     """
-    horizon, horizon_source = _horizon(env, horizon, episodic)
+    horizon, horizon_source = horizon_of(env, horizon, episodic)
     gamma, gamma_source = discount_of(env, gamma, 1.0 if horizon else 0.99)
     names, names_source = _objectives(env, n_objectives)
     limit = min(stack.time_limits(env), default=math.inf)
@@ -97,7 +97,8 @@ def own_horizon(env: gym.Env[Any, Any]) -> int | None:
     return None
 
 
-def _horizon(env: gym.Env[Any, Any], given: int | None, episodic: bool) -> tuple[int | None, str]:
+def horizon_of(env: gym.Env[Any, Any], given: int | None, episodic: bool) -> tuple[int | None, str]:
+    """The horizon that is given, or the environment's, held to its time limits; and which it is."""
     limit, by_limit = stack.time_limit(env), "the environment's time limit"
     if given is None:
         if (own := own_horizon(env)) is None:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,8 @@ def mask_reader(env: stack.Env) -> MaskReader:
     for layer in reversed(layers[: layers.index(owner)]):
         if stack.kind_of(layer) == "TransformAction":
             read = functools.partial(_through, layer, read)
+        elif stack.kind_of(layer) == "ActionWrapper":
+            read = functools.partial(_past, layer, read)
     return read
 
 
@@ -52,3 +55,14 @@ def _through(wrapper: Any, read: MaskReader, info: dict[str, Any]) -> Any:
     if mask is None or not all(isinstance(x, gym.spaces.Discrete) for x in (outer, inner)):
         return mask
     return [mask[wrapper.action(outer.start + i) - inner.start] for i in range(outer.n)]
+
+
+def _past(wrapper: Any, read: MaskReader, info: dict[str, Any]) -> Any:
+    """The inner mask as it is. A user's own `action` may be random, so it is not asked."""
+    if (mask := read(info)) is not None:
+        warnings.warn(
+            f"the action masks come from inside {type(wrapper).__name__}, and are taken to fit its "
+            "actions too; if it renumbers them, use gymnasium.wrappers.TransformAction instead",
+            stacklevel=1,
+        )
+    return mask

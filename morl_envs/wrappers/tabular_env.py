@@ -1,5 +1,6 @@
 """A model as a Gymnasium environment with vector rewards."""
 
+import copy
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -188,8 +189,8 @@ class TabularEnv(gym.Env[int, int]):
 
     def _next_preference(self) -> Floats:
         source = self._default_preference
-        # The preference has no bearing on the start, and spawning leaves a generator as it is.
-        rng = self.np_random.spawn(1)[0] if self.spares_draws else self.np_random
+        # The preference has no bearing on the start, so its draw must not show in the generator.
+        rng = copy.deepcopy(self.np_random).spawn(1)[0] if self.spares_draws else self.np_random
         if source is None:
             return draw_preference(self.reward_dim, rng)
         given = source(rng) if callable(source) else source

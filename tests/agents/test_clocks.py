@@ -107,3 +107,52 @@ def test_chance_alone_is_not_taken_for_a_clock():
         assert (
             step_dependence(Transitions(step, state, action, reached, ends, rewards), "r") is None
         )
+
+
+def test_a_payoff_at_a_last_step_that_terminates_is_noticed():
+    env = Scripted(lambda t, rng: (0, float(t == 10), t == 10, False))
+    with pytest.warns(UserWarning, match="the reward of .* depends on the step"):
+        ma.MOUCBVI(env, horizon=10, seed=0).learn(50)
+
+
+def test_the_notice_of_a_time_limit_does_not_silence_a_later_warning():
+    env = Scripted(lambda t, rng: (0, float(rng.random() < 0.6 - t / 40), t == 10, False))
+    agent = ma.MOUCBVI(env, horizon=10, seed=0)
+    with pytest.warns(UserWarning, match="taken as a time limit"):
+        agent.learn(5)
+    with pytest.warns(UserWarning, match="depends on the step, which the observation"):
+        agent.learn(1000)
+
+
+def test_a_horizon_that_is_set_later_is_checked_like_one_that_was_given():
+    agent = ma.MOUCBVI(TimeLimit(Scripted(lambda t, rng: (0, 1.0, False, False)), 10)).learn(5)
+    with pytest.warns(UserWarning, match="so the horizon is 10"):
+        agent.horizon = 50
+    assert agent.front().returns.tolist() == [[10]]
+
+    ends = Scripted(lambda t, rng: (0, 1.0, t == 10, False))
+    with pytest.warns(UserWarning, match="taken as a time limit"):
+        agent = ma.MOUCBVI(ends, horizon=10).learn(5)
+    with pytest.warns(UserWarning, match="cuts every episode off after 10 steps"):
+        agent.horizon = 50
+
+    agent = ma.ModelBasedEVI(ends, horizon=5, seed=0).learn(3)
+    with pytest.warns(UserWarning, match="over 5 steps only"):
+        agent.horizon = 50
+    with pytest.raises(me.SimulationError):
+        agent.learn(3)
+
+
+@pytest.mark.parametrize("copies", [None, 2])
+def test_an_evaluation_that_seeds_the_environment_does_not_make_learning_repeat_draws(copies):
+    draws = []
+
+    def make():
+        return Scripted(lambda t, rng: (0, draws.append(rng.random()) or 0.0, True, False))
+
+    env = gym.vector.SyncVectorEnv([make] * copies) if copies else make()
+    agent = ma.MOUCBVI(env, horizon=2, seed=0)
+    for _ in range(5):
+        agent.learn(4, callback=None if copies else lambda _: env.reset(seed=1))
+        env.reset(seed=0)
+    assert len(set(draws)) == len(draws) == 20

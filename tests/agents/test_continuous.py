@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 
 import morl_agents as ma
 import morl_envs as me
@@ -246,3 +247,9 @@ def test_a_float_box_of_whole_numbers_is_solved_exactly():
     assert agent.front().returns.max(axis=0) == pytest.approx([GAMMA**3, GAMMA**6])
     with pytest.raises(ValueError, match="ContinuousExplorer"):
         ma.PreferenceFreeExplorer(walk(2)).learn(episodes=1)
+
+
+def test_measuring_in_a_callback_leaves_a_vectors_open_episodes_alone():
+    agent = ma.ContinuousExplorer(MOSyncVectorEnv([Corridor] * 2), GAMMA, anchors=50, seed=0)
+    agent.learn(steps=80, callback=lambda _: agent.played_returns([1, 0], 1) is not None)
+    np.testing.assert_allclose(abs(agent.log.next_point - agent.log.point), 0.1)

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 import gymnasium as gym
 import numpy as np
@@ -146,3 +146,28 @@ def test_setting_the_discount_reaches_the_model_and_the_policy():
     np.testing.assert_array_equal(agent.policy(W).table[0], best)
     with pytest.raises(ValueError, match="gamma"):
         agent.gamma = 2
+
+
+def test_a_subclass_may_set_common_names_before_and_after_the_constructor():
+    class Eager(ma.MOUCBVI):
+        def __init__(self, env, gamma):
+            self.gamma = gamma
+            super().__init__(env, gamma=self.gamma)
+            self.clock = 0
+
+    assert Eager(me.TabularEnv(MODEL), 0.5).learn(2).model().gamma == 0.5
+
+
+def test_a_wrong_exploit_and_a_table_that_was_not_saved_are_named(tmp_path):
+    class Careless(LeastTried):
+        def exploit(self, w):
+            return self.q[0]
+
+    agent = Careless(me.TabularEnv(MODEL)).learn(1)
+    agent.q = defaultdict(lambda: np.zeros((4, 6, 2), int))
+    with pytest.raises(ValueError, match="exploit must return"):
+        agent.act(0, W)
+    with pytest.warns(UserWarning, match="q"):
+        agent.save(tmp_path / "agent.npz")
+    with pytest.raises(ValueError, match="q could not be saved; give it again"):
+        ma.load(tmp_path / "agent.npz").act(0, W)

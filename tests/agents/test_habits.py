@@ -142,3 +142,17 @@ def test_tensorboard_gets_each_episodes_returns(tmp_path):
     events = reader.EventAccumulator(str(tmp_path)).Reload().Scalars("return/objective_1")
     np.testing.assert_allclose([e.value for e in events], [e.returns[1] for e in episodes], 1e-6)
     assert [e.step for e in events] == np.cumsum([e.steps for e in episodes]).tolist()
+
+
+def test_gymnasiums_own_vector_is_refused_for_vector_rewards_with_the_cure():
+    with pytest.raises(TypeError, match="MOSyncVectorEnv"):
+        ma.MOUCBVI(gym.make_vec("deep-sea-treasure-v0", 2)).learn(1)
+
+
+def test_a_mask_that_passes_an_unknown_action_wrapper_gets_a_warning():
+    class Same(gym.ActionWrapper):
+        def action(self, action):
+            return action
+
+    with pytest.warns(UserWarning, match="inside Same.*TransformAction"):
+        ma.MOUCBVI(Same(Corridor()), horizon=5).learn(1)

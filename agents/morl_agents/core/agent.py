@@ -57,6 +57,9 @@ class Agent:
     """
 
     env: Any = None
+    # A subclass may set `gamma` or `horizon` before it calls the constructor, which replaces these.
+    known_rewards: KnownRewards | None = None
+    _task = Task(1.0, None, (), 1, np.zeros((2, 0)))
     scalarize: Callable[[Floats, Floats], float] | None = None
     transient: ClassVar[tuple[str, ...]] = (
         *("env", "signs", "known_rewards", "assumptions"),
@@ -112,8 +115,7 @@ class Agent:
         by_step = self._task.reward_steps > 1 or (known is not None and known.table.shape[2] > 1)
         if by_step and horizon != self.horizon:
             raise AttributeError("the rewards depend on the step; make an agent with that horizon")
-        checked = None if horizon is None else checks.whole_number("horizon", horizon)
-        self._change_task("horizon", checked)
+        self._change_horizon(None if horizon is None else checks.whole_number("horizon", horizon))
 
     @property
     def objectives(self) -> tuple[str, ...]:
@@ -151,7 +153,8 @@ class Agent:
             max_corners: as for `morl_envs.coverage_set`.
 
         Returns:
-            For every weighted sum of the objectives, a best policy and its return.
+            For every weighted sum of the objectives, a best policy and its return. Later calls
+            share its arrays, so copy one before you change it.
 
         Raises:
             ValueError: there is no experience yet.
@@ -189,7 +192,8 @@ class Agent:
             rewards: answer for this table or function instead of the task's own rewards.
 
         Returns:
-            A function of the observation and the step, whose `table` holds its actions.
+            A function of the observation and the step, whose `table` holds its actions. `act`
+            shares that table, so copy it before you change it.
 
         Raises:
             ValueError: `w` or `rewards` has the wrong shape, or is not finite.
@@ -201,9 +205,7 @@ class Agent:
         if not self.cached("has a start", lambda: experience.start_distribution.any()):
             shape = (*filter(None, [self.horizon]), experience.n_states)
             return Policy(np.zeros(shape, np.int64), experience, self._task)
-        return self.cached(
-            weights.tobytes(), lambda: Policy(self.exploit(weights), experience, self._task)
-        )
+        return self.cached(weights.tobytes(), lambda: self._exploiting(weights))
 
     def act(
         self,
@@ -446,6 +448,18 @@ class Agent:
                 policy = self._policy_within(state, left, w, rewards)
         return policy(observation, step, mask)
 
+    def _exploiting(self, w: Floats) -> Policy:
+        table, n_states = np.asarray(self.exploit(w)), self._experience.n_states
+        if table.dtype.kind not in "iu" or table.shape not in (
+            (n_states,),
+            (self.horizon, n_states),
+        ):
+            raise ValueError(
+                f"exploit must return integer actions of shape (S,) or (H, S), with S={n_states} "
+                f"and H={self.horizon}; it returned {table.dtype} of shape {table.shape}"
+            )
+        return Policy(table, self._experience, self._task)
+
     def _policy_within(self, state: int, actions: Bools, w: Any, rewards: Rewards | None) -> Policy:
         """The best policy if a state allowed only these actions."""
         model = self.model() if rewards is None else self._model_paying(rewards, w)
@@ -457,6 +471,10 @@ class Agent:
         if self.env is None:
             raise ValueError("this agent has no environment to learn in; use load(path, env=env)")
         return self.env
+
+    def _change_horizon(self, horizon: int | None) -> None:
+        """An agent that has an environment also checks the new horizon against it."""
+        self._change_task("horizon", horizon)
 
     def _change_task(self, name: str, value: Any) -> None:
         sources = {**self._task.sources, name: "given"}

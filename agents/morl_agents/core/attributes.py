@@ -33,6 +33,8 @@ class NotSaved:
             raise AttributeError(name)
         self()
 
+    __getitem__ = __setitem__ = __iter__ = __contains__ = __call__
+
 
 def encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     """`value` as JSON data, with its arrays moved to `arrays`. TypeError if it is not plain."""

@@ -51,7 +51,10 @@ def act_on_each(
     if not sizes:
         return act(observation, w, step, mask)
     if len(set(sizes.values())) > 1:
-        raise ValueError(f"a batch needs as many rows of each argument, or just one, not {sizes}")
+        raise ValueError(
+            f"a batch needs as many rows of each argument, not {sizes}; give an argument that is "
+            "the same for all without the batch's axis"
+        )
     n, single = max(sizes.values()), (observation, w, step, mask)
     filled = [column or [one] * n for column, one in zip(columns.values(), single, strict=True)]
     return list(map(act, *filled))

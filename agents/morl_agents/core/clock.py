@@ -33,7 +33,7 @@ class Clock:
         self._tested: list[Transitions] = []
         self._n_tested = self._n_at_last_test = self._longest = 0
         self._cut_off_after: list[int] = []
-        self._warned = False
+        self._warned = self._told_of_limit = False
 
     def screen(self, steps: Transitions, last: bool) -> None:
         """Edit part of an episode before it is counted. `last` if it ends with the last step."""
@@ -70,16 +70,19 @@ class Clock:
                 f"the environment cuts every episode off after {self._longest} steps, but the "
                 f"values are for {horizon}; give horizon={self._longest}, or {_CURE} with it"
             )
-        if not message and self._notes["may_terminate"]:
-            if self._notes["withheld"] < _EPISODES_TO_TELL:
-                return
+        if message:
+            self._warned = True
+        elif self._takes_a_time_limit() and not self._told_of_limit:
+            self._told_of_limit = True
             message = (
                 f"every episode that reached step {self._longest} terminated there, which is taken "
                 f"as a time limit; if anything else depends on the step, {_CURE}"
             )
         if message:
-            self._warned = True
             warnings.warn(message, stacklevel=3)
+
+    def _takes_a_time_limit(self) -> bool:
+        return bool(self._notes["may_terminate"] and self._notes["withheld"] >= _EPISODES_TO_TELL)
 
     def _withhold(self, steps: Transitions, last: bool) -> None:
         notes, experience = self._notes, self._experience

@@ -24,7 +24,7 @@ class Learner(Protocol):
     def experience(self) -> Experience: ...
 
     @property
-    def clock(self) -> Clock: ...
+    def hidden_clock(self) -> Clock: ...
 
     def plan_episode(self, w: Any) -> Ints: ...
 
@@ -146,7 +146,7 @@ class Episode:
         first, self._observed = self._observed, self.steps
         if first < self.steps:
             transitions = self._transitions(first)
-            self.agent.clock.screen(transitions, last)
+            self.agent.hidden_clock.screen(transitions, last)
             self.agent.observe(transitions, self.preference)
 
     def end(self) -> None:

@@ -18,6 +18,7 @@ from morl_envs._support.progress import Report, progress_bar
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.simulation.base import samples_of
 from morl_envs.simulation.generative import MAX_SAMPLES, GenerativeModel
+from morl_envs.wrappers.declarations import horizon_of
 
 AfterBatch = Callable[[int], bool]
 
@@ -135,6 +136,18 @@ class GenerativeAgent(Agent):
     def attach(self, env: gym.Env[Any, Any], max_states: int | None = None) -> None:
         super().attach(env)
         self._unrecorded_steps += self._connect(env, self.rng, max_states)
+
+    def _change_horizon(self, horizon: int | None) -> None:
+        if self.env is not None:
+            if horizon is not None:
+                horizon = horizon_of(self.env, horizon, episodic=False)[0]
+            if (horizon or math.inf) > (checked := self._simulator.checked_horizon):
+                warnings.warn(
+                    f"the environment was checked for a hidden clock over {checked:g} steps only; "
+                    "call learn again, which checks the longer horizon",
+                    stacklevel=3,
+                )
+        super()._change_horizon(horizon)
 
     def _connect(self, env: Any, rng: np.random.Generator, max_states: int | None) -> int:
         """Take a simulator of `env`, and return the steps that making it took."""

@@ -17,6 +17,7 @@ from morl_agents.core.episode import Episode, checked_plan
 from morl_agents.core.preferences import Preferences, preference_stream
 from morl_agents.core.preparing import prepare
 from morl_agents.core.scalarization import Scalarize, ScalarRewards
+from morl_agents.core.seeding import last_seed, next_seed
 from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
 from morl_agents.core.watched_env import WatchedEnv
 from morl_agents.policy import Policy
@@ -58,8 +59,9 @@ class OnlineAgent(Agent):
 
     episodes: Annotated[int, Meta(ge=0)]
     uses_preferences: ClassVar[bool] = True
-    transient: ClassVar[tuple[str, ...]] = ("clock", "_watched_env")
+    transient: ClassVar[tuple[str, ...]] = ("hidden_clock", "_watched_env")
     _watched_env: WatchedEnv | None = None
+    _env_seed: str | None = None
 
     def __init__(
         self,
@@ -97,7 +99,6 @@ class OnlineAgent(Agent):
         )
         super().__init__(experience, task, known=known, seed=seed)
         self.env, self.scalarize, self.episodes = env, scalarize, 0
-        self._seeded = False
         self._env_brings_preferences: bool | None = declarations.declared(one, "brings_preferences")
 
     @property
@@ -106,7 +107,7 @@ class OnlineAgent(Agent):
         return Episode
 
     @cached_property
-    def clock(self) -> Clock:
+    def hidden_clock(self) -> Clock:
         """Watches the episodes for signs that the step matters."""
         return Clock(self.experience, vars(self).setdefault("_clock_notes", {}))
 
@@ -131,7 +132,7 @@ class OnlineAgent(Agent):
             w: that episode's preference; None for a log.
         """
         self.experience.add(transitions)
-        if self.clock.has_enough:
+        if self.hidden_clock.has_enough:
             self._warn_of_a_clock()
 
     def scalar_rewards(self, w: Floats) -> ScalarRewards:
@@ -234,31 +235,33 @@ class OnlineAgent(Agent):
         super().attach(one)
         require_markov(one)
         self.env = env
-        # A fresh environment is seeded; one that has played goes on as it was.
-        self._seeded &= getattr(one.unwrapped, "_np_random", None) is not None
+        if last_seed(one) == "None":  # It is fresh, or does not say.
+            self._env_seed = None
 
     def _episodes(
         self, preferences: Iterator[Floats] | None, steps: float
     ) -> Generator[Episode, None, None]:
         """Play one episode after another, until so many steps have been taken."""
-        env, seed = self._require_env(), None
-        if not self._seeded:
-            seed, self._seeded = int(self.rng.integers(2**31)), True
+        env = self._require_env()
         if isinstance(env, gym.vector.VectorEnv):
-            yield from vector_episodes(env, seed, steps, partial(self._join, preferences))
+            join = partial(self._join, preferences)
+            yield from vector_episodes(env, self.rng, len(self.objectives), steps, join)
             return
         if self._watched_env is None or self._watched_env.env is not env:
             self._watched_env = WatchedEnv(env, self.experience)
         while steps > 0:
             episode = None
             try:
+                seed = next_seed(env, self.rng, self._env_seed)
                 episode = self._start(self._watched_env, preferences, seed)
+                if seed is not None:
+                    self._env_seed = last_seed(env)
                 episode.play(self._watched_env, steps)
             except BaseException as error:
                 place = f"step {episode.steps}" if episode else "the start"
                 error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
                 raise
-            steps, seed = steps - episode.steps, None
+            steps -= episode.steps
             yield episode
 
     def _start(
@@ -288,6 +291,13 @@ class OnlineAgent(Agent):
             w = draw_preference(d, self.rng) if self.uses_preferences else None
         return self.begin_episode(observation, w, action_mask=mask)
 
+    def _change_horizon(self, horizon: int | None) -> None:
+        if self.env is not None and horizon is not None:
+            horizon = declarations.horizon_of(one_of(self.env), horizon, episodic=True)[0]
+        super()._change_horizon(horizon)
+        if horizon is not None and vars(self).get("episodes"):
+            self._warn_of_a_clock()
+
     def _warn_of_a_clock(self) -> None:
         pools_rewards = self.known_rewards is None and self.experience.reward_steps == 1
-        self.clock.warn(self.horizon, self.objectives if pools_rewards else ())
+        self.hidden_clock.warn(self.horizon, self.objectives if pools_rewards else ())

@@ -5,9 +5,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from morl_agents.core.seeding import next_seed
 from morl_envs.wrappers.declarations import declared
 
 AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
@@ -15,8 +16,8 @@ Begin = Callable[[Any, Any, Any], Any]
 """Starts an episode from its observation, the preference that it brings or None, and its mask."""
 
 
-def one_of(env: AnyEnv) -> Any:
-    """The environment itself, or one of a vector's, from which to read spaces and declarations."""
+def one_of(env: AnyEnv, new: bool = False) -> Any:
+    """The environment itself, or one of a vector's; a `new` one is safe to step."""
     if not isinstance(env, VectorEnv):
         return env
     inner: Any = env
@@ -31,17 +32,19 @@ def one_of(env: AnyEnv) -> Any:
         raise TypeError(
             f"env must be a synchronous or asynchronous vector environment, not {inner}"
         )
-    return inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
+    return inner.envs[0] if hasattr(inner, "envs") and not new else inner.env_fns[0]()
 
 
 def vector_episodes(
-    env: Any, seed: int | None, steps: float, begin: Begin
+    env: Any, rng: np.random.Generator, n_objectives: int, steps: float, begin: Begin
 ) -> Generator[Any, None, None]:
     """Yield each episode as it ends, until so many steps have been counted in all.
 
     Those that are open when the caller stops are learned from, and not counted as episodes.
     """
     mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", AutoresetMode.NEXT_STEP))
+    if n_objectives > 1:
+        _require_vector_rewards(env.unwrapped, mode)
     has_masks = declared(one_of(env), "action_masks") is not None
     playing: dict[int, Any] = {}
 
@@ -57,7 +60,8 @@ def vector_episodes(
             playing[i] = begin(seen[i], _entry(infos, "preference", i), masks[i])
 
     try:
-        begin_in(np.ones(env.num_envs), *env.reset(seed=seed))
+        # Someone else may have seeded the copies since, which other processes would not show.
+        begin_in(np.ones(env.num_envs), *env.reset(seed=next_seed(env, rng, None)))
         idle = playing[0].act()  # For an environment that this step only resets.
         while True:
             actions = [playing[i].act() if i in playing else idle for i in range(env.num_envs)]
@@ -88,6 +92,17 @@ def vector_episodes(
     finally:
         for episode in playing.values():
             episode.hand_over()
+
+
+def _require_vector_rewards(env: Any, mode: AutoresetMode) -> None:
+    """Gymnasium's own classes keep one number for each reward, or pay a plain 0 on a reset."""
+    if type(env) is SyncVectorEnv or (
+        type(env) is AsyncVectorEnv and mode is AutoresetMode.NEXT_STEP
+    ):
+        raise TypeError(
+            f"Gymnasium's {type(env).__name__} cannot carry vector rewards; use "
+            f"mo_gymnasium.wrappers.vector.MO{type(env).__name__}"
+        )
 
 
 def _entry(infos: dict[str, Any], key: str, i: int) -> Any:

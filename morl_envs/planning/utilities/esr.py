@@ -102,7 +102,7 @@ def _unfold(model: MOMDP, utility: Utility, starts: Ints, max_outcomes: int) -> 
 
         chance = outcomes.probability[entry]
         ends = outcomes.terminated[entry] | (step + 1 == model.horizon)
-        earned = chance[ends] * utility(after[ends]) if ends.any() else np.zeros(0)
+        earned = chance[ends] * utility(_as_decimals(after[ends])) if ends.any() else np.zeros(0)
         reached, after = outcomes.next_state[entry[~ends]].astype(np.int64), after[~ends]
         first, node = _distinct(reached, after)
         onward = sparse.csr_array((chance[~ends], (row[~ends], node)), (len(pairs), len(first)))
@@ -112,6 +112,12 @@ def _unfold(model: MOMDP, utility: Utility, starts: Ints, max_outcomes: int) -> 
         if not len(states):
             break
     return layers
+
+
+def _as_decimals(returns: Floats) -> Floats:
+    """Undo the rounding of sums such as 0.1 + 0.7, which would miss a threshold at 0.8."""
+    decimals, noise = returns.round(9), _ROUNDING * np.abs(returns).max(axis=0)
+    return np.where(np.abs(decimals - returns) <= noise, decimals, returns)
 
 
 def _distinct(states: Ints, returns: Floats) -> tuple[Ints, Ints]:

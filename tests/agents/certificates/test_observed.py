@@ -76,3 +76,13 @@ def test_bounds_are_needed_only_once_something_draws():
     assert learn("deep-sea-treasure-v0").certificate().gap == 0
     with pytest.raises(ma.UnboundedError, match="return_bounds"):
         learn("resource-gathering-v0")
+
+
+def test_spawning_a_generator_counts_as_a_draw():
+    class Lottery(gym.Wrapper):
+        def step(self, action):
+            self.np_random.spawn(1)[0].random()
+            return self.env.step(action)
+
+    agent = ma.MOUCBVI(Lottery(mo_gym.make("deep-sea-treasure-v0")), seed=0).learn(5)
+    assert not agent.experience.drew_nothing.any()

@@ -220,3 +220,13 @@ def test_lexicographic_order(thresholds, returns, value):
 def test_bad_arguments(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         me.solve_utility(one_shot([[1, 0], [0, 1]], minimize=[1]), **arguments)
+
+
+@pytest.mark.parametrize("tenths", range(6, 36, 3))
+def test_a_threshold_on_decimal_rewards_gives_what_whole_numbers_give(tenths):
+    def value(unit):
+        rewards = np.array([[[1, 3], [2, 2], [7, 1]]]) / [unit, 1]
+        model = me.MOMDP(np.ones((1, 3, 1)), rewards, horizon=5)
+        return me.solve_utility(model, lambda v: (v[..., 0] >= tenths / unit) * v[..., 1], "esr")
+
+    assert value(10).value == value(1).value

@@ -19,6 +19,7 @@ from morl_agents.algorithms.continuous.spaces import allowed_by, point_of, space
 from morl_agents.core.agent import Agent
 from morl_agents.core.batches import act_on_each
 from morl_agents.core.budget import Callbacks, spend_budget
+from morl_agents.core.seeding import keeping_generator, last_seed, next_seed
 from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
 from morl_envs._support import checks
 from morl_envs._support.archive import PathLike
@@ -68,6 +69,7 @@ class ContinuousExplorer(Agent):
     caveat: ClassVar[str] = CAVEAT
     episodes: Annotated[int, Meta(ge=0)]
     _most_anchors: Annotated[int, Meta(ge=2)]
+    _env_seed: str | None = None
 
     def __init__(
         self,
@@ -99,7 +101,7 @@ class ContinuousExplorer(Agent):
         self._bounds = np.array([space.low, space.high], np.float64)
         self._columns: tuple[Any, ...] = tuple(Log.empty(space.low.size, len(actions), d))
         self._latest: list[Step] = []
-        self._seeded, self._plans = False, 0
+        self._plans = 0
 
     @property
     def log(self) -> Log:
@@ -223,7 +225,7 @@ class ContinuousExplorer(Agent):
             w: one preference (d,), or several (k, d), such as `front().weights`.
             episodes: how many to play for each. `morl_envs.rollout` gives them one by one.
             seed: of the environment, the same for each preference.
-            env: by default the agent's own, or one of its vector.
+            env: by default the agent's own, or a new copy from its vector.
 
         Returns:
             The mean discounted return (d,), or (k, d).
@@ -232,13 +234,12 @@ class ContinuousExplorer(Agent):
             ValueError: there is no environment, or a preference is not d finite numbers.
         """
         weights = check_preferences(w, len(self.objectives))
-        env = one_of(self._require_env() if env is None else env)
+        # A vector's own copies are in the middle of their episodes.
+        env = one_of(self._require_env() if env is None else env, new=True)
         declarations.check_env(env)
-        play, generator = partial(rollout, env, self, episodes, seed), env.np_random
-        try:
+        play = partial(rollout, env, self, episodes, seed)
+        with keeping_generator(env):
             returns = [play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)]
-        finally:  # Otherwise learning would go on from this seed after every measurement.
-            env.np_random = generator
         return np.reshape(returns, weights.shape)
 
     def certificate(self, *_: Any, **__: Any) -> NoReturn:
@@ -279,8 +280,8 @@ class ContinuousExplorer(Agent):
                 "agent learned on; give it the same environment"
             )
         self.env = env
-        # A fresh environment is seeded; one that has played goes on as it was.
-        self._seeded &= getattr(one.unwrapped, "_np_random", None) is not None
+        if last_seed(one) == "None":  # It is fresh, or does not say.
+            self._env_seed = None
 
     def _require_an_end(self) -> None:
         if self.gamma == 1 and self.horizon is None:
@@ -331,9 +332,14 @@ class ContinuousExplorer(Agent):
             start = point_of(observation, self._bounds.shape[1:])
             return ContinuousEpisode(self, choose, self._record, longest, start, mask)
 
-        seed, self._seeded = None if self._seeded else int(self.rng.integers(2**31)), True
-        play = vector_episodes if isinstance(env, gym.vector.VectorEnv) else episodes_in_turn
-        return play(env, seed, steps, begin)
+        def reset() -> Any:
+            result = env.reset(seed=next_seed(env, self.rng, self._env_seed))
+            self._env_seed = last_seed(env)
+            return result
+
+        if isinstance(env, gym.vector.VectorEnv):
+            return vector_episodes(env, self.rng, len(self.objectives), steps, begin)
+        return episodes_in_turn(env, reset, steps, begin)
 
     def _record(self, step: Step) -> None:
         self._latest.append(step)

@@ -73,14 +73,14 @@ class ContinuousEpisode:
 
 def episodes_in_turn(
     env: gym.Env[Any, Any],
-    seed: int | None,
+    reset: Callable[[], Any],
     steps: float,
     begin: Callable[[Any, Any, Any], ContinuousEpisode],
 ) -> Generator[ContinuousEpisode, None, None]:
     """As `vector_episodes`, for a single environment."""
     read_mask = mask_reader(env)
     while steps > 0:
-        observation, info = env.reset(seed=seed)
+        observation, info = reset()
         episode = begin(observation, None, read_mask(info))
         try:
             while not episode.over and episode.steps < steps:
@@ -93,5 +93,5 @@ def episodes_in_turn(
             error.add_note(f"at {place}; all before it is kept")
             raise
         episode.end()
-        steps, seed = steps - episode.steps, None
+        steps -= episode.steps
         yield episode
