@@ -147,6 +147,20 @@ def note_unlikely_objectives(sheet: Sheet, layout: Layout, reward: Floats) -> No
         )
 
 
+def note_unused_flags(sheet: Sheet, layout: Layout) -> None:
+    """Where no episode ends, name the unused columns that look as if they end them."""
+    flags = [
+        name
+        for i, name in enumerate(sheet.header)
+        if i not in layout.used and looks_like(name) == "a flag" and holds_flags(sheet.columns[i])
+    ]
+    if flags:
+        sheet.notices.append(
+            f"{sheet.name}: no episode ends, and column {listing(flags)} is not used; if it marks "
+            "endings, name it as terminal with the columns option"
+        )
+
+
 def _column(sheet: Sheet, option: str, name: str) -> int:
     return require_column(name, sheet.header, sheet.header_place, f"check the {option} option")
 

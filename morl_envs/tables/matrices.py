@@ -57,14 +57,16 @@ def read_matrices(
 
     # A matrix's header is the row that names the most states.
     known = [str(label) for label in payoffs.states]
-    if workbook_titles(source):
+    if visible := workbook_titles(source):
         sheets = {t: cells for t, cells in load_workbook(source, known).items() if t in parts}
     else:
         sheets = {a: load_matrix(a, part, known, encoding) for a, part in parts.items()}
     notices = reward_part.notices
     matrices = {}
     for action, cells in sheets.items():
-        if header_score(cells.header, known) or isinstance(source, Mapping):
+        if not visible.get(action, True):
+            notices.append(f"left out {cells.name}, which is hidden")
+        elif header_score(cells.header, known) or isinstance(source, Mapping):
             matrices[action] = read_matrix(cells, known, decimal)
             notices += cells.notices
         else:

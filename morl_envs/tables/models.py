@@ -157,7 +157,8 @@ def _check_dead_ends(table: Table, probability: Floats, initial: Floats) -> None
             "check its spelling, add its rows, or name it in the terminal_states option",
         )
     for state in np.flatnonzero(rowless & (initial > 0))[:1]:
-        raise ValueError(f"start: state {quoted(table.states[state])} has no rows; choose another")
+        label = quoted(table.states[state])
+        raise ValueError(f"start: state {label} has no rows, or only ends episodes; choose another")
 
 
 def _renumbered(labels: Sequence[Any], column: Ints) -> tuple[Ints, tuple[Any, ...]]:

@@ -58,6 +58,16 @@ class NumberReader:
         values: Floats = self._sheet.per_row(column, self.parse)
         return values
 
+    def as_shown(self, column: int) -> Floats:
+        """As `values`, for comparing with an edge: the float32 6.1 is 6.1, and not 6.0999999."""
+
+        def parse(cells: Cells) -> Floats:
+            narrow = pa.types.is_float32(cells.type)
+            return self.parse(cells.cast(pa.string()).cast(pa.float64()) if narrow else cells)
+
+        values: Floats = self._sheet.per_row(column, parse)
+        return values
+
     def numbers(self, column: int, *, optional: bool = False) -> Floats:
         """Finite numbers. An `optional` cell may also be empty, as NaN, or yes or no."""
         values: Floats = self._sheet.per_row(column, partial(self.parse, words=optional))

@@ -28,7 +28,8 @@ def link_rows(table: Table, steps: Steps, undecided: Bools, period: Period | Non
     table.keep_rows(order)
     steps, undecided = steps[order], undecided[order]
     same_unit = np.diff(np.asarray(table.episode)) == 0
-    _refuse_close_rows(table, same_unit & (steps[1:] == steps[:-1]), "is the same unit and step as")
+    twice = same_unit & (steps[1:] == steps[:-1])
+    _refuse_close_rows(table, twice, "is the same unit and step as")
     if not same_unit.any():
         raise table.error(
             0, "episode", "no unit has two rows, so there is no transition; name the column of "
@@ -45,6 +46,7 @@ def link_rows(table: Table, steps: Steps, undecided: Bools, period: Period | Non
         table,
         same_unit & (apart < 1 - _LEEWAY) & ~final[1:],
         f"is the same unit, and less than one period ({period}) after",
+        ", or give the period option ('any' links rows however far apart)",
     )
     follows = same_unit & (apart <= 1 + _LEEWAY)
     _link(table, follows, final, ends=ended | (observed & table.terminal))
@@ -91,12 +93,12 @@ def _periods_since_first(apart: Floats, same_unit: Bools) -> Floats:
     return total - np.maximum.accumulate(total * np.append(True, ~same_unit))
 
 
-def _refuse_close_rows(table: Table, close: Bools, cause: str) -> None:
+def _refuse_close_rows(table: Table, close: Bools, cause: str, other_cure: str = "") -> None:
     for row in np.flatnonzero(close)[:1].tolist():
         other = table.place(row).removeprefix(f"{table.name}, ")
         raise table.error(
             row + 1,
             "step",
             f"by column {quoted(table.headers['episode'])}, this {cause} {other}; keep one row for "
-            "each unit and period, or give the period option ('any' links rows however far apart)",
+            f"each unit and period{other_cure}",
         )

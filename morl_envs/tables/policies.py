@@ -17,7 +17,7 @@ from morl_envs.tables.numbers import NumberReader
 from morl_envs.tables.scheme import SEPARATOR, StateScheme, find_labels, plain_label
 from morl_envs.tables.sheet import Sheet
 from morl_envs.tables.sources import load_sheet
-from morl_envs.tables.states import read_states, scheme_columns
+from morl_envs.tables.states import read_states, scheme_columns, state_faults
 from morl_envs.tables.table import TableWarning
 from morl_envs.tables.writing import state_columns
 
@@ -124,8 +124,9 @@ def _states(
     labels, (index,) = read_states(sheet, numbers, scheme, columns)
     found = find_labels(labels, known)
     if index.min() < 0 and "action" in roles and not sheet.blank(roles["action"])[index < 0].all():
-        row = np.argmax((index < 0) & ~sheet.blank(roles["action"]))
-        raise sheet.error(row, columns[0], "the row has an action and no state; fill it in")
+        rows = np.flatnonzero((index < 0) & ~sheet.blank(roles["action"]))
+        row, column, cause = next(state_faults(sheet, numbers, scheme, columns, rows))
+        raise sheet.error(row, column, f"the row has an action and no state: {cause}")
     unknown = [label for label, i in zip(labels, found, strict=True) if i < 0]
     if len(unknown) == len(labels):
         cause = f"none of {listing(unknown)} is a state; choose from {_names(known)}"

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from morl_envs._support.arrays import Bools, Floats
-from morl_envs.tables.columns import checked_mapping, expected_names
+from morl_envs.tables.columns import checked_mapping, expected_names, header_score
 from morl_envs.tables.dates import Steps, read_steps
 from morl_envs.tables.finishing import check_filled, finish_labels
-from morl_envs.tables.layout import Layout, find_layout, note_unlikely_objectives
+from morl_envs.tables.layout import Layout, find_layout, note_unlikely_objectives, note_unused_flags
 from morl_envs.tables.logs import check_terminal_states, close_rows
 from morl_envs.tables.numbers import NumberReader
 from morl_envs.tables.panels import link_rows
@@ -38,6 +38,7 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    usual_columns: Mapping[str, str | None] | None = None,
 ) -> Table:
     """Read and check every cell. Arguments that are not listed are those of `read_model`.
 
@@ -49,6 +50,7 @@ def read_table(
         period: the time between a panel's rows, such as "month", "2 weeks" or 5; or "any". By
             default, the usual time between a unit's rows.
         dayfirst: whether 01/02/2024 is in February, where no date in the table shows it.
+        usual_columns: an earlier table's `columns`, which hold where this one has those headers.
     """
     mapping = checked_mapping(columns)
     objectives = None if objectives is None else [str(name) for name in listed(objectives)]
@@ -57,7 +59,12 @@ def read_table(
     earlier = state if isinstance(state, StateScheme) else None
     names = [str(name) for name in (earlier.columns if earlier else listed(state))]
 
-    cells = load_sheet(source, [*expected_names(mapping), *names], encoding, sheet)
+    usual = dict(usual_columns or {})
+    cells = load_sheet(source, [*expected_names(usual | mapping), *names], encoding, sheet)
+    for role, name in usual.items():
+        is_free = name not in (*mapping.values(), *(objectives or ()))
+        if name is None or (is_free and header_score(cells.header, [name])):
+            mapping.setdefault(role, name)
     cells.drop_blank_rows(range(len(cells.header)))
     if earlier:
         renamed = "state" in mapping and len(names) == 1
@@ -74,6 +81,8 @@ def read_table(
     check_terminal_states(table, terminal_states)
     if objectives is None:
         note_unlikely_objectives(cells, layout, table.reward)
+    if not (table.terminal.any() or scheme.terminal or "terminal" in mapping):
+        note_unused_flags(cells, layout)
     steps = (
         read_steps(cells, layout.roles["step"], numbers, dayfirst)
         if "step" in layout.roles

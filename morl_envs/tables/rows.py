@@ -4,22 +4,27 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import quoted
+from morl_envs.tables.columns import require_column
 from morl_envs.tables.labels import lookalikes
 from morl_envs.tables.numbers import NumberReader
 from morl_envs.tables.scheme import StateScheme, find_labels
 from morl_envs.tables.sheet import Cells, Sheet, text_of
 from morl_envs.tables.sources import load_sheet
 from morl_envs.tables.states import read_states, scheme_columns, state_faults
-from morl_envs.tables.writing import cell_of, could_be_formula, escaped, write_cells
+from morl_envs.tables.writing import (
+    cell_of,
+    could_be_formula,
+    escaped,
+    require_text_name,
+    write_cells,
+)
 
-_NOT_TEXT = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".gz", ".zip")
 _SIGNED_NUMBER = re.compile(r"\s*(-|[-+][$€£]?[\d.,]+([eE][-+]?\d+)? ?[%€]?)\s*")
 
 
@@ -51,8 +56,7 @@ class Rows:
 
         Only a cell that a spreadsheet would run as a formula changes: it gets an apostrophe.
         """
-        if Path(path).suffix.lower() in _NOT_TEXT:
-            raise ValueError(f"{path}: the table is written as text; give a name that ends in .csv")
+        require_text_name(path)
         header = [escaped(name) for name in (*self.header, *added)]
         write_cells(path, header, self._cells(list(added.values())), self.sheet.delimiter or ",")
 
@@ -91,6 +95,9 @@ def read_rows(
     numbers = NumberReader(loaded, banded, decimal)
     labels, (state,) = read_states(loaded, numbers, scheme, columns)
     found = find_labels(labels, known)
+    if known and max(found, default=0) < 0:  # So a column called "state" was no stand-in.
+        for name in scheme.columns:
+            require_column(name, loaded.header, loaded.header_place, "the states are made from it")
     labels = tuple(known[i] if i >= 0 else label for i, label in zip(found, labels, strict=True))
     unknown = [label for i, label in zip(found, labels, strict=True) if i < 0]
     if unknown and (notice := lookalikes([*known, *unknown], "states")):

@@ -42,15 +42,15 @@ def load_sheet(
     return loaded
 
 
-def workbook_titles(source: Any) -> list[str]:
-    """The titles of the sheets, if `source` is the path of a workbook."""
+def workbook_titles(source: Any) -> dict[str, bool]:
+    """Each sheet's title and whether it is visible, if `source` is the path of a workbook."""
     if not isinstance(source, str | os.PathLike) or not Path(source).expanduser().is_file():
-        return []
+        return {}
     try:
         with Path(source).expanduser().open("rb") as file:
-            return sheet_titles(str(source), file) if _starts_with(file, *SIGNATURES) else []
+            return sheet_titles(str(source), file) if _starts_with(file, *SIGNATURES) else {}
     except OSError:  # Reading it will say why.
-        return []
+        return {}
 
 
 def load_workbook(path: str | os.PathLike[str], expected: Collection[str]) -> dict[str, Sheet]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.text import listing, quoted
 from morl_envs.tables.columns import find_column, require_column, role_of
 from morl_envs.tables.labels import is_numeral, read_labels
@@ -39,7 +39,7 @@ def make_scheme(
             count = checks.whole_number(f"bands[{name!r}]", given)
             if not 2 <= count <= _MAX_BANDS:
                 raise ValueError(f"bands[{name!r}] must be 2 to {_MAX_BANDS} bands, or their edges")
-            cuts = _quantile_edges(numbers.values(columns[found]), count)
+            cuts = _quantile_edges(numbers.as_shown(columns[found]), count)
         else:
             cuts = checks.float_array(f"bands[{name!r}]", given)
             if cuts.ndim != 1 or not cuts.size or not (np.diff([*cuts, np.inf]) > 0).all():
@@ -88,11 +88,9 @@ def read_states(
             f"{sheet.name}: cells that hold {SEPARATOR!r} give two states one label; replace it in "
             f"the columns {listing(scheme.columns)}"
         )
-    # A word such as Dead in any one column is the whole state, whatever the others hold.
     for word in scheme.terminal:
         if not is_numeral(word) and word not in joined:
-            for columns in by_column:
-                state[np.concatenate([sheet.holds(i, word) for i in columns])] = len(joined)
+            state[_rows_in_terminal(sheet, scheme, by_column, word)] = len(joined)
             joined.append(word)
     return tuple(joined), np.split(state.astype(np.int32), len(groups))
 
@@ -110,12 +108,31 @@ def state_faults(
             yield row, column, number_fault(cell) if banded else sheet.empty_cell
 
 
+def _rows_in_terminal(
+    sheet: Sheet, scheme: StateScheme, by_column: list[tuple[int, ...]], word: str
+) -> Bools:
+    """A word such as Dead in any one column is the whole state; "stage=4" names the column too."""
+    name, equals, value = word.partition("=")
+    named = find_column(name, scheme.columns, "terminal_states") if equals else None
+    if named is not None:
+        return np.concatenate([sheet.holds(i, value, f"{value}.0") for i in by_column[named]])
+    found = np.array([np.concatenate([sheet.holds(i, word) for i in part]) for part in by_column])
+    holders, rows = np.asarray(found.any(axis=1)), np.asarray(found.any(axis=0))
+    if (found[holders] != rows).any():
+        names = [name for name, holds in zip(scheme.columns, holders, strict=True) if holds]
+        sheet.notices.append(
+            f"{sheet.name}: {quoted(word)} ends an episode in any of the columns {listing(names)}; "
+            f"for one alone, give {quoted(f'{names[0]}={word}')} with the terminal_states option"
+        )
+    return rows
+
+
 def _read_parts(
     sheet: Sheet, numbers: NumberReader, columns: Sequence[int], edges: Sequence[float] | None
 ) -> tuple[list[str], Ints]:
     """The labels of one column of the state, and every row's index into them."""
     if edges is not None:
-        values = np.concatenate([numbers.values(column) for column in columns])
+        values = np.concatenate([numbers.as_shown(column) for column in columns])
         return band_labels(edges), np.where(np.isfinite(values), np.digitize(values, edges), -1)
     labels, indices = read_labels(sheet, *columns)
     parts, merged = np.unique(np.array(list(map(plain_label, labels)), object), return_inverse=True)

@@ -9,7 +9,7 @@ from datetime import date
 from typing import IO, Any
 from xml.etree import ElementTree
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from morl_envs._support.errors import TooLargeError
 from morl_envs._support.memory import require_memory
@@ -57,9 +57,10 @@ def workbook_sheets(
     return sheets
 
 
-def sheet_titles(name: str, file: IO[bytes]) -> list[str]:
+def sheet_titles(name: str, file: IO[bytes]) -> dict[str, bool]:
+    """Each sheet's title, and whether it is visible."""
     with _opened_book(name, file) as book:
-        return book.sheet_names
+        return {x.name: x.visible == SheetVisibleEnum.Visible for x in book.sheets_metadata}
 
 
 def best_sheet(sheets: dict[str, Sheet], expected: Collection[str]) -> Sheet:

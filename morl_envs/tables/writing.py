@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from morl_envs._support.text import label_text
 
 # Spreadsheets in East Asian locales also start a formula at the full-width signs.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_NOT_TEXT = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet", ".gz", ".zip")
 _CONTAINERS = (Mapping, tuple, list, np.ndarray)
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -46,6 +48,11 @@ def write_cells(
     # Excel needs the byte-order mark to read UTF-8, but it trips plainer readers.
     with write_atomically(path) as file:
         file.write(text.encode("ascii" if text.isascii() else "utf-8-sig"))
+
+
+def require_text_name(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"{path}: the table is written as text; give a name that ends in .csv")
 
 
 def state_columns(states: Iterable[Any]) -> tuple[list[str], list[list[Any]]]:

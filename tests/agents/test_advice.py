@@ -133,9 +133,10 @@ def test_last_rows_that_survived_count_against_endings():
         for i, unit in enumerate(units * 50)
         for step, ended in enumerate(unit)
     ).set_axis(["episode", "step", "state", "action", "terminal", "gain"], axis=1)
-    with pytest.warns(me.TableWarning, match="17% of the rows are cut off"):
+    with pytest.warns(me.TableWarning, match="200 ending.s. give none either"):
         agent = ma.fit(panel, gamma=1)
     assert agent.score("high").gain == pytest.approx(0.5 * 2)
+    assert agent.front().returns[0, 0] == pytest.approx(2 * 2)
 
 
 def test_order_saving_and_splitting_do_not_change_the_advice(tmp_path):

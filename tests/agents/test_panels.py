@@ -170,3 +170,86 @@ def test_an_applied_file_keeps_text_as_text(advice, tmp_path):
     _, first, second = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert first[:7] == ["007", "'=1+1", "plus", "1.50", "'=call", "100", "1.5"]
     assert second[:7] == ["1e5", "NA", "new", "2", "", "0", ""]
+
+
+def churn_panel(units, months, seed=0):
+    """Each month pays 1 and costs 0.1, and is the last with a chance of one half."""
+    lives = np.random.default_rng(seed).geometric(0.5, units)
+    rows = [
+        (unit, month, "s", "keep", 1, 0.1, int(month + 1 == life))
+        for unit, life in enumerate(lives)
+        for month in range(min(life, months))
+    ]
+    names = ["episode", "step", "state", "action", "gain", "cost", "churned"]
+    return pd.DataFrame(rows, columns=names)
+
+
+CHURN = {"columns": {"terminal": "churned"}, "gamma": 1}
+
+
+@pytest.mark.parametrize("months", [2, 3])
+def test_a_short_panel_does_not_overstate_endings(months):
+    panel = churn_panel(4000, months)
+    with pytest.warns(me.TableWarning, match="would end too often"):
+        agent = ma.fit(panel, **CHURN)
+    assert agent.steps == len(panel)
+    assert agent.front().returns[0, 0] == pytest.approx(1 / panel.churned.mean(), rel=1e-3)
+    assert agent.front().returns[0, 0] == pytest.approx(2, rel=0.03)
+
+
+def test_counted_rows_lose_the_same_share_of_their_endings():
+    log = "state,action,next_state,done,count,x a,go,a,0,30,1 a,go,,0,30,1 a,go,a,1,40,1"
+    assert ma.fit(table(log), gamma=1).front().returns[0, 0] == pytest.approx(100 / 40)
+
+
+@pytest.mark.parametrize("options", [{}, {"objectives": ["cost", "gain"]}])
+def test_a_later_log_is_read_like_the_first(options, tmp_path):
+    first, second = churn_panel(50, 99), churn_panel(50, 99, seed=1)
+    ma.fit(first, **CHURN).save(tmp_path / "agent.npz")
+    agent = ma.add_log(ma.load(tmp_path / "agent.npz"), second, **options)
+    life = (len(first) + len(second)) / 100
+    np.testing.assert_allclose(agent.front().returns, [[life, 0.1 * life]])
+    with pytest.warns(me.TableWarning, match="added twice"):
+        ma.add_log(agent, second.sample(frac=1, random_state=0))
+
+
+def test_a_later_log_that_differs_in_its_period_its_flag_or_its_objectives():
+    panel = churn_panel(50, 99)
+    slower, agent = panel.assign(step=2 * panel.step), ma.fit(panel, **CHURN)
+    with pytest.raises(ValueError, match="a period of 2, and the earlier logs had 1"):
+        ma.add_log(agent, slower)
+    with pytest.raises(ValueError, match="own names in its place"):
+        ma.add_log(agent, panel.assign(fee=1), objectives=["cost", "fee"])
+    assert agent.steps == len(panel)
+    with pytest.warns(me.TableWarning, match="no column 'churned', which ended episodes"):
+        ma.add_log(agent, panel.drop(columns="churned"))
+    with pytest.warns(me.TableWarning, match="before a gap"):
+        ma.add_log(ma.fit(panel, period=1, **CHURN), slower)
+
+
+def test_naming_the_objectives_does_not_hide_an_unused_flag():
+    with pytest.warns(me.TableWarning, match="column 'churned' is not used"):
+        ma.fit(churn_panel(9, 99), objectives=["gain", "cost"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "str"])
+def test_a_number_at_an_edge_is_in_the_upper_band_whatever_its_type(dtype):
+    panel = churn_panel(9, 99)
+    panel["state"] = pd.Series([6.1] * len(panel), dtype=float).astype(dtype)
+    assert list(ma.fit(panel, bands={"state": [6.1]}, **CHURN).experience.states) == [">=6.1"]
+
+
+def test_a_terminal_state_may_name_its_column():
+    rows = "id,step,account,ticket,action,x 1,1,open,0,a,1 1,2,open,4,a,1 1,3,4,0,a,1"
+    options = {"state": ["account", "ticket"], "gamma": 1}
+    assert ma.fit(table(rows), terminal_states=["account=4"], **options).front().returns == [[2]]
+    with pytest.warns(me.TableWarning, match="in any of the columns.*'account=closed'"):
+        ma.fit(table(rows.replace("4", "closed")), terminal_states=["closed"], **options)
+
+
+def test_an_unrelated_column_called_state_does_not_stand_in_for_a_missing_one():
+    panel = churn_panel(9, 99).rename(columns={"state": "plan"})
+    advice = ma.fit(panel, state=["plan"], **CHURN).recommend([1, 1])
+    assert list(advice.apply(pd.DataFrame({"state": ["s"]}))["advice_action"]) == ["keep"]
+    with pytest.raises(ValueError, match="no column 'plan'"):
+        advice.apply(pd.DataFrame({"state": ["CA", "NY"]}))

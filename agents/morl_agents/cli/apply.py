@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import morl_agents as ma
-from morl_agents.cli import options, output, tables
+from morl_agents.cli import answers, folders, options, output, tables
 from morl_agents.cli.advice import headline
 from morl_agents.cli.options import option
 from morl_agents.cli.waiting import wait_for
@@ -21,6 +21,7 @@ def apply(
     preference: Annotated[
         str | None, option("W,W", "A weight for each objective; by default, as in morl fit.")
     ] = None,
+    willingness_to_pay: options.WillingnessToPay = None,
     decimal: tables.Decimal = None,
     encoding: tables.Encoding = None,
     sheet: tables.Sheet = None,
@@ -29,6 +30,7 @@ def apply(
     """Add a log's advised action, its count and its margin to each row of a table."""
     from morl_agents.runs.run import open_run
 
+    folders.check_table_name(out, folder)
     run = open_run(folder)
     if not isinstance(agent := run.agent, ma.LogAgent):
         raise ValueError(
@@ -38,6 +40,10 @@ def apply(
         raise ValueError(f"--out: {out} is the table itself; give another name")
     w = run.notes.preference or [1.0] * len(agent.objectives)
     w = w if preference is None else options.preference(preference, agent.objectives)
+    if willingness_to_pay is not None:
+        if preference is not None:
+            raise ValueError("give either --preference or --willingness-to-pay")
+        w = answers.weights_of(run, None, willingness_to_pay).given.tolist()
     advice = wait_for("Advising", lambda: agent.recommend(w, delta=run.notes.delta))
     added = wait_for(
         "Applying",

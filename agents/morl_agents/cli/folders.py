@@ -11,6 +11,8 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.output import note
 from morl_agents.cli.waiting import shown
+from morl_agents.runs.notes import RESULT_FILES, UNFINISHED_FILES
+from morl_envs.tables.writing import require_text_name
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder, Saved
@@ -117,3 +119,11 @@ class Checkpoints:
         if self._path is not None:
             count = f"{self._saved_steps:,}"
             error.add_note(f"the {count} samples so far are in {self._path}; --resume adds to them")
+
+
+def check_table_name(out: Path, folder: Path) -> None:
+    """Refuse to write a table over a file of its run, or under the name of another format."""
+    require_text_name(out)
+    own = [(folder / name).resolve() for name in (*RESULT_FILES, *UNFINISHED_FILES)]
+    if out.resolve() in own:
+        raise ValueError(f"--out: {out} is one of the run's own files; choose another name")

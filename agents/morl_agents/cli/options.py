@@ -47,6 +47,9 @@ Gamma = Annotated[
 ]
 Horizon = Annotated[int | None, option("H", "The most steps in an episode.")]
 Out = Annotated[Path | None, option("DIR", "Write the results to this folder.")]
+WillingnessToPay = Annotated[
+    float | None, option("X", "Of two objectives: the most cost that a unit gained is worth.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
 Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]

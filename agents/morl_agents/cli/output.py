@@ -17,6 +17,7 @@ MOST_ROWS = 64
 _CURES = {
     "use model.replace(horizon=...)": "make the run with --horizon",
     "criterion='ser'": "--criterion ser",
+    "terminal_states: ": "--terminal-states: ",
     "raise max_states": "raise --max-states",
 }
 
@@ -80,6 +81,7 @@ def with_flags(text: str) -> str:
     """The library's "the columns option" is `--columns` here."""
     for python, flag in _CURES.items():
         text = text.replace(python, flag)
+    text = re.sub(r"bands\['([^']*)'\]", r"--bands \1", text)
     names = "bands|columns|decimal|encoding|objectives|period|rewards|sheet|start|state"
     pattern = rf"the ({names}|terminal_states) option"
     return re.sub(pattern, lambda match: "--" + match[1].replace("_", "-"), text)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from morl_agents.cli import answers, choices, options, output, policies, scores
+from morl_agents.cli import answers, choices, folders, options, output, policies, scores
 from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.waiting import wait_for
-from morl_agents.runs.notes import RESULT_FILES, UNFINISHED_NOTES
+from morl_agents.runs.notes import UNFINISHED_NOTES
 from morl_envs.tables.writing import write_csv
 
 if TYPE_CHECKING:
@@ -20,9 +20,7 @@ def query(
     preference: Annotated[
         str | None, option("W,W", "A weight for each objective, or NAME=W,NAME=W.")
     ] = None,
-    willingness_to_pay: Annotated[
-        float | None, option("X", "Of two objectives: the most cost that a unit gained is worth.")
-    ] = None,
+    willingness_to_pay: options.WillingnessToPay = None,
     maximize: Annotated[str | None, option("NAME", "Get the most of this.")] = None,
     minimize: Annotated[str | None, option("NAME", "Get the least of this.")] = None,
     at_least: Annotated[Many, repeated("NAME=X", "A floor on an expected return.")] = None,
@@ -98,8 +96,8 @@ def query(
 def _open(folder: Path, out: Path | None) -> "Run":
     from morl_agents.runs.run import open_run
 
-    if out is not None and out.resolve() in [(folder / name).resolve() for name in RESULT_FILES]:
-        raise ValueError(f"--out: {out} is one of the run's own files; choose another name")
+    if out is not None:
+        folders.check_table_name(out, folder)
     run = wait_for("Loading", lambda: open_run(folder))
     if (folder / UNFINISHED_NOTES).exists():
         output.note(f"{folder} also holds unfinished samples, which morl train --resume completes")

@@ -1,6 +1,5 @@
 """The user's own policies, scored beside the front."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,8 @@ from morl_envs._support.arrays import Floats
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
+
+_ROUNDING = 1e-9
 
 
 def score(run: "Run", files: list[str], actions: list[str], weights: Weights | None) -> Answer:
@@ -29,7 +30,7 @@ def score(run: "Run", files: list[str], actions: list[str], weights: Weights | N
     beside = {facts["name"]: facts["returns"] for facts in scores}
     if run.logged_returns is not None:
         beside["logged"] = run.logged_returns
-    remark = "" if run.agent is None else ", which are optimistic" if run.log else ", as estimated"
+    remark = "" if run.agent is None else " (optimistic)" if run.log else ", as estimated"
     lines += ["", f"Beside the {front_heading(run.front)}{remark}:", ""]
     lines += front_lines(run.front, beside=beside)
     found = {"returns": scores[0]["returns"], "scores": scores, "front": run.front.returns}
@@ -43,19 +44,26 @@ def _facts(run: "Run", policy: Path | str, weights: Weights | None) -> dict[str,
     facts["dominated_by"] = np.flatnonzero(better).tolist()
     if weights is not None:
         facts["value"] = value = float(weights.used @ (run.model.signs * facts["returns"]))
-        facts["loss"] = max(me.solve(run.model, weights.used, tolerance=0).value - value, 0.0)
+        loss = me.solve(run.model, weights.used, tolerance=0).value - value
+        is_rounding = loss <= _ROUNDING * np.abs(weights.used) @ np.abs(facts["returns"])
+        facts["loss"] = 0.0 if is_rounding else loss
     return facts
 
 
 def _on_log(run: "Run", policy: Path | str, weights: Weights | None) -> dict[str, Any] | None:
     """With the gain over the logged behaviour, where the log's agent can estimate that."""
     if run.log is not None:
-        # An agent of version 1 cannot. A faulty policy is reported by `_returns`.
-        with suppress(ValueError):
-            w = None if weights is None else weights.given
+        w = run.notes.preference if weights is None else weights.given
+        try:
             found = run.log.score(policy, w, delta=run.notes.delta)
-            keys = ("returns", "preference", "gain", "interval", "unlogged_share")
-            return {key: getattr(found, key) for key in keys}
+        except ValueError:
+            # An agent of version 1 cannot, and `_returns` reports a faulty policy. But only the
+            # agent knows states that are made of several columns or of bands.
+            if isinstance(policy, Path) and (run.log.scheme.edges or run.log.scheme.columns[1:]):
+                raise
+            return None
+        keys = ("returns", "preference", "gain", "interval", "unlogged_share")
+        return {key: getattr(found, key) for key in keys}
     return None
 
 
@@ -91,4 +99,4 @@ def _lines(run: "Run", facts: dict[str, Any], weights: Weights | None) -> list[s
 def _margins(front: "me.Front", returns: Floats) -> Floats:
     """(k, d): by how much each trade-off is better, with differences of rounding set to 0."""
     margins: Floats = (front.returns - returns) * front.signs
-    return np.where(np.abs(margins) <= 1e-9 * np.abs(front.returns).max(axis=0), 0.0, margins)
+    return np.where(np.abs(margins) <= _ROUNDING * np.abs(front.returns).max(axis=0), 0.0, margins)

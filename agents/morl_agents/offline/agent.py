@@ -13,6 +13,7 @@ from morl_agents.certificates.certificate import Certificate
 from morl_agents.core.agent import Agent
 from morl_agents.offline.advice import Advice, playable
 from morl_agents.offline.folds import Folds
+from morl_agents.offline.reading_notes import ReadingNotes
 from morl_agents.offline.sample import Question, Sample
 from morl_agents.offline.scoring import Score, score_policy
 from morl_envs._support import checks
@@ -70,12 +71,22 @@ class LogAgent(Agent):
 
     _folds: tuple[Any, ...] = ()
     _scheme: Any = None
+    _reading: Any = None
     _caveats: tuple[str, ...] = ()
 
     @property
     def scheme(self) -> StateScheme:
         """The columns, bands and terminal states from which the logs' states were made."""
         return msgspec.convert(self._scheme or {}, StateScheme)
+
+    @property
+    def reading(self) -> ReadingNotes:
+        """The options with which the logs were read, which `add_log` uses again."""
+        return msgspec.convert(self._reading or {}, ReadingNotes)
+
+    @reading.setter
+    def reading(self, notes: ReadingNotes) -> None:
+        self._reading = msgspec.to_builtins(notes)
 
     def recommend(self, w: ArrayLike, *, delta: float = 0.05) -> Advice:
         """A cautious policy, and its gain over the logged behaviour.

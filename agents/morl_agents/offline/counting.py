@@ -14,6 +14,7 @@ from morl_agents.offline.episodes import positions_in_episodes
 from morl_agents.offline.folds import CUT_OFF, ENDED, N_FOLDS, SURVIVED, Folds
 from morl_agents.offline.markov import coarse_state_notice
 from morl_agents.offline.matching import match_labels
+from morl_agents.offline.survivors import surplus_endings
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.text import quoted
 from morl_envs.counts.experience import Experience
@@ -22,7 +23,6 @@ from morl_envs.tables.table import FIRST_ROW, Start, Table
 
 _CHUNK_ROWS = 1 << 20
 _MOST_SHARE_OF_A_UNIT = 0.05
-_NOTABLE_SHARE_OF_SURVIVORS = 0.1
 
 
 def count_table(agent: Agent, table: Table, start: Any) -> None:
@@ -54,13 +54,23 @@ def count_table(agent: Agent, table: Table, start: Any) -> None:
                 state[table.next_state[rows]], table.terminal[rows], table.reward[rows],
             )  # fmt: skip
 
+    knows_survivors = "terminal" in table.headers and not table.scheme.terminal
+    surplus = np.broadcast_to(0, times.shape)
+    if knows_survivors and isinstance(agent, LogAgent):
+        surplus = surplus_endings(table, times)
     for rows, transitions in chunks():
-        if isinstance(agent, OnlineAgent) and table.count is None:
+        if surplus[rows].any():
+            _add_without_surplus(experience, transitions, times[rows], surplus[rows])
+        elif isinstance(agent, OnlineAgent) and table.count is None:
             agent.observe(transitions, None)
         else:
             experience.add(transitions, times[rows])
+    if surplus.any():
+        table.notices.append(
+            f"{table.name}: rows that are cut off give no transition, so in proportion "
+            f"{surplus.sum():,} ending(s) give none either; otherwise the model would end too often"
+        )
     if isinstance(agent, LogAgent):
-        knows_survivors = "terminal" in table.headers and not table.scheme.terminal
         fold, rng = _folds_of_units(table, times), np.random.default_rng(agent.steps)
         parts = (
             _folds(new, times[rows], None if fold is None else fold[rows], knows_survivors, rng)
@@ -68,9 +78,19 @@ def count_table(agent: Agent, table: Table, start: Any) -> None:
         )
         caveat = coarse_state_notice(table, positions, knows_survivors)
         agent.add_folds(reduce(Folds.merged, parts), table.scheme, start_source, caveat)
-        table.notices += filter(None, [caveat, _survivors_notice(table, times, knows_survivors)])
+        table.notices += filter(None, [caveat])
         if (coverage := agent.coverage()).thin or coverage.dead_ends:
             table.notices.append(f"{table.name}: {coverage}")
+
+
+def _add_without_surplus(
+    experience: Experience, new: Transitions, times: Ints, surplus: Ints
+) -> None:
+    cut_off = new._replace(
+        next_state=np.full_like(new.next_state, UNSEEN), terminated=np.zeros_like(new.terminated)
+    )
+    for part, n in ((new, times - surplus), (cut_off, surplus)):
+        experience.add(Transitions._make(column[n > 0] for column in part), n[n > 0])
 
 
 def _folds_of_units(table: Table, times: Ints) -> Ints | None:
@@ -102,16 +122,6 @@ def _folds(
         row, fold = np.nonzero(dealt)
         cells, times, reward = cells[row], dealt[row, fold], reward[row]
     return Folds.of(np.column_stack([fold, cells]), times, reward)
-
-
-def _survivors_notice(table: Table, times: Ints, knows_survivors: bool) -> str | None:
-    share = times[table.next_state < 0].sum() / times.sum()
-    if not knows_survivors or not table.terminal.any() or share < _NOTABLE_SHARE_OF_SURVIVORS:
-        return None
-    return (
-        f"{table.name}: {share:.0%} of the rows are cut off and give no transition, while every "
-        "ending gives one, so the model and its front overstate endings; advice corrects for that"
-    )
 
 
 def _check_bounds(table: Table, bounds: Floats) -> None:

@@ -9,6 +9,7 @@ from morl_agents.core.agent import Agent
 from morl_agents.offline.agent import LogAgent, bounds_by_name
 from morl_agents.offline.counting import count_table
 from morl_agents.offline.matching import match_objectives
+from morl_agents.offline.reading_notes import ReadingNotes
 from morl_envs._support import checks
 from morl_envs._support.text import canonical, listing, quoted
 from morl_envs.counts.experience import Experience
@@ -96,6 +97,7 @@ def fit(
     agent = LogAgent(Experience(states, actions, d), task, minimize=table.minimize)
     agent.assume(reward_bounds=bounds_by_name(agent, reward_bounds))
     count_table(agent, table, start)
+    agent.reading = ReadingNotes().after(table, columns, period)
     table.warn()
     return agent
 
@@ -124,13 +126,14 @@ def add_log(
             its observations and actions, such as `3` or `(0, 2)`, or its model's names for them.
         source: as in `fit`.
         minimize: columns to negate, for an environment whose reward is the negative of a cost.
-        objectives: the columns that hold the agent's objectives, in the agent's order. By default
-            they are matched by name or, for an environment, failing that by position.
-        columns: as in `fit`.
+        objectives: the columns that hold the agent's objectives, in the agent's order unless they
+            have its names. By default they are matched by name or, for an environment, failing
+            that by position.
+        columns: as in `fit`. Those given for earlier logs hold too, where this one has them.
         state: as in `fit`. An agent from `fit` remembers its own, and takes no others.
         bands: likewise. Quantiles keep the edges that the first log gave them.
         terminal_states: more of them, beside those that the agent remembers.
-        period: as in `fit`.
+        period: as in `fit`. By default that of the earlier logs.
         dayfirst: as in `fit`.
         start: replaces the agent's start distribution.
         decimal: as in `fit`.
@@ -149,18 +152,25 @@ def add_log(
             "get one from fit or load"
         )
     scheme: Any = state
+    earlier = agent.reading if isinstance(agent, LogAgent) else ReadingNotes()
+    period = earlier.period if period is None else period
     if isinstance(agent, LogAgent):
         objectives = agent.objectives if objectives is None else objectives
         scheme, bands = _same_scheme(agent.scheme, state, bands), None
     table = _read_log(
         source, objectives=objectives, minimize=minimize, columns=columns, state=scheme,
         bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
-        decimal=decimal, encoding=encoding, sheet=sheet,
+        decimal=decimal, encoding=encoding, sheet=sheet, usual_columns=earlier.columns,
     )  # fmt: skip
+    earlier.check(table, period)
     match_objectives(agent, table, in_order=objectives is not None)
     before = agent.experience.counts.count
     count_table(agent, table, start)
-    if len(before) and np.array_equal(agent.experience.counts.count, 2 * before):
+    repeats = len(before) and np.array_equal(agent.experience.counts.count, 2 * before)
+    if isinstance(agent, LogAgent):
+        agent.reading = earlier.after(table, columns, period)
+        repeats = repeats or agent.reading.last_log_repeats
+    if repeats:
         table.notices.append(
             f"{table.name}: its transitions repeat those that the agent had, one for one; a log "
             "that is added twice counts twice, and makes intervals too narrow"

@@ -21,7 +21,13 @@ def match_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
     names = agent.objectives
     found = [find_column(name, table.objectives, table.name) for name in names]
     order = [index for index in found if index is not None]
-    if in_order or len(set(order)) < len(names):
+    by_name = len(set(order)) == len(names)
+    if in_order and not by_name and any(at not in (None, i) for i, at in enumerate(found)):
+        raise ValueError(
+            f"objectives: {listing(table.objectives)} would stand for {listing(names)}, in order; "
+            "put each of the agent's own names in its place"
+        )
+    if not by_name or (in_order and len(table.objectives) != len(names)):
         if len(table.objectives) != len(names):
             raise ValueError(
                 f"{table.name} has the objectives {listing(table.objectives)}, but the agent has "
@@ -37,8 +43,8 @@ def match_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
     for i, (ours, theirs) in enumerate(zip(names, table.objectives, strict=True)):
         if agent.experience.states.form["kind"] != "label":
             # An environment gives a cost as the reward "-cost".
-            by_name = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
-            table.reward[:, i] *= -1 if by_name or theirs in table.minimize else 1
+            as_cost = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
+            table.reward[:, i] *= -1 if as_cost or theirs in table.minimize else 1
         elif theirs in table.minimize and agent.signs[i] > 0:
             raise ValueError(
                 f"minimize: the agent maximises {quoted(ours)}; fit a new one to change that"

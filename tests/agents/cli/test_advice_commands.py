@@ -44,3 +44,14 @@ def test_apply_names_the_cure_for_a_run_without_advice(morl, kind, cure):
     shutil.copytree(Path(__file__).parents[1] / "saved/v1" / kind, "run")
     assert cure in morl("apply run EXAMPLES/pump-log.csv --out out.csv", 2)
     assert not Path("out.csv").exists()
+
+
+def test_later_commands_keep_the_weights_of_the_run_and_spare_its_files(morl):
+    morl(f"{FIT} --bands hours=10,40 --preference 3,1 --out run")
+    apply, saved = "apply run EXAMPLES/customers-today.csv", Path("run/run.json").read_bytes()
+    assert morl("query run --always none --json")["scores"][0]["preference"] == [3, 1]
+    paying = morl(f"{apply} --willingness-to-pay 2 --out out.csv --json")
+    assert paying["advice"]["preference"] == [2, 1]
+    assert "run's own files" in morl(f"{apply} --out run/run.json", 2)
+    assert Path("run/run.json").read_bytes() == saved
+    assert "ends in .csv" in morl("query run --preference 1,1 --out policy.xlsx", 2)

@@ -115,3 +115,13 @@ def test_numbered_states_start_weights_and_actions_that_are_not_allowed(tmp_path
 def test_faults(changes, message):
     with pytest.raises(ValueError, match=message):
         me.read_model(MATRICES | {"rewards": REWARDS} | changes)
+
+
+def test_a_hidden_sheet_is_no_action(tmp_path):
+    with pd.ExcelWriter(tmp_path / "m.xlsx", engine="openpyxl") as book:
+        REWARDS.to_excel(book, sheet_name="Rewards", index=False)
+        for action, m in (MATRICES | {"draft": matrix(0.01)}).items():
+            m.to_excel(book, sheet_name=action)
+        book.sheets["draft"].sheet_state = "hidden"
+    with pytest.warns(me.TableWarning, match="sheet 'draft', which is hidden"):
+        assert_is_sick_sicker(tmp_path / "m.xlsx")
