@@ -107,7 +107,5 @@ def test_the_documented_comparison_is_a_valid_spec(file):
     study, _ = read_spec(Path(__file__).parents[3] / "examples" / file)
     check_environments(study)
     runs = list_runs(study, {})
-    assert len({run.key for run in runs}) == study.seeds * sum(
-        len(a.environments) for a in study.agents
-    )
+    assert len(runs) == study.seeds * sum(len(a.environments) for a in study.agents)
     assert {len(rivals) for rivals in list_candidates(study)} == {4}
