@@ -106,6 +106,9 @@ def test_the_documented_comparison_is_a_valid_spec(file):
     pytest.importorskip("morl_baselines")
     study, _ = read_spec(Path(__file__).parents[3] / "examples" / file)
     check_environments(study)
-    runs = list_runs(study, {})
-    assert len(runs) == study.seeds * sum(len(a.environments) for a in study.agents)
+    # DQN's two entries are one run until the search moves one of them off its defaults.
+    runs = list_runs(study, {("Mountain car", "DQN"): {"learning_rate": 1e-3}})
+    assert len({run.key for run in runs}) == study.seeds * sum(
+        len(a.environments) for a in study.agents
+    )
     assert {len(rivals) for rivals in list_candidates(study)} == {4}
