@@ -1,4 +1,3 @@
-from .algorithms.continuous.agent import ContinuousExplorer as ContinuousExplorer
 from .algorithms.evi import ModelBasedEVI as ModelBasedEVI
 from .algorithms.evi import evi_iterations as evi_iterations
 from .algorithms.evi import evi_samples as evi_samples
@@ -12,6 +11,7 @@ from .certificates.certificate import Certificate as Certificate
 from .certificates.estimate import LossEstimate as LossEstimate
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
+from .continuous.agent import ContinuousExplorer as ContinuousExplorer
 from .core.agent import Agent as Agent
 from .core.episode import Episode as Episode
 from .core.online import OnlineAgent as OnlineAgent

@@ -9,17 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from morl_agents.experiments import plan, search, workers
-from morl_agents.experiments.lookup import importing_from
-from morl_agents.experiments.model_scoring import ModelScorer
-from morl_agents.experiments.plan import PlannedRun
-from morl_agents.experiments.results import read_results
-from morl_agents.experiments.running import failure, is_pareto_method, run_trial, versions_for
-from morl_agents.experiments.scoring import Scorer
-from morl_agents.experiments.spec import EnvironmentSpec, Spec, read_spec
-from morl_agents.experiments.store import FORMAT, Store
 from morl_agents.report.page import remove_figures, write_report
 from morl_agents.report.problem import describe_front
+from morl_agents.studies import plan, search, workers
+from morl_agents.studies.lookup import importing_from
+from morl_agents.studies.model_scoring import ModelScorer
+from morl_agents.studies.plan import PlannedRun
+from morl_agents.studies.results import read_results
+from morl_agents.studies.running import failure, is_pareto_method, run_trial, versions_for
+from morl_agents.studies.scoring import Scorer
+from morl_agents.studies.spec import EnvironmentSpec, Spec, read_spec
+from morl_agents.studies.store import FORMAT, Store
 from morl_envs._support import checks
 
 # The files that are made from the stored runs.

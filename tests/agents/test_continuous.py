@@ -7,7 +7,7 @@ from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.algorithms.continuous.anchors import Grid
+from morl_agents.continuous.anchors import Grid
 
 GAMMA = 0.9
 

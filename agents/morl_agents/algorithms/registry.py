@@ -4,15 +4,15 @@ from pkgutil import resolve_name
 from typing import Any
 
 AGENTS = {
-    "evi": "evi:ModelBasedEVI",
-    "ucbvi": "ucbvi:MOUCBVI",
-    "explorer": "explorer:PreferenceFreeExplorer",
-    "psrl": "psrl:PosteriorSampling",
-    "q-learning": "q_learning:OptimisticQLearning",
+    "evi": "algorithms.evi:ModelBasedEVI",
+    "ucbvi": "algorithms.ucbvi:MOUCBVI",
+    "explorer": "algorithms.explorer:PreferenceFreeExplorer",
+    "psrl": "algorithms.psrl:PosteriorSampling",
+    "q-learning": "algorithms.q_learning:OptimisticQLearning",
     "continuous": "continuous.agent:ContinuousExplorer",
 }
 
 
 def agent_class(name: str) -> Any:
     """Imported only now, so that a command does not wait for the other agents."""
-    return resolve_name(f"{__package__}.{AGENTS[name]}")
+    return resolve_name(f"morl_agents.{AGENTS[name]}")

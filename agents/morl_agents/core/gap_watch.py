@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_agents.core.episode import Episode
 from morl_agents.core.stopping import Target
 from morl_envs._support.arrays import Floats
@@ -14,7 +14,7 @@ _FIRST_CHECK = 100
 class GapWatch:
     """A callback that certifies the agent ever less often, and stops it at a gap of `epsilon`."""
 
-    def __init__(self, agent: Agent, epsilon: float, delta: float, report: Report) -> None:
+    def __init__(self, agent: CountingAgent, epsilon: float, delta: float, report: Report) -> None:
         self._agent, self._target, self._report = agent, Target(agent, epsilon, delta), report
         self._steps = agent.steps
         self.reached = self._steps > 0 and self._target.check(report)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import OBSERVED
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_agents.core.preparing import prepare
 from morl_agents.core.stopping import BudgetWarning, Target
 from morl_envs._support import checks
@@ -23,7 +23,7 @@ from morl_envs.wrappers.declarations import horizon_of
 AfterBatch = Callable[[int], bool]
 
 
-class GenerativeAgent(Agent):
+class GenerativeAgent(CountingAgent):
     """Learns from a `GenerativeModel`. Its arguments are those of `ModelBasedEVI`."""
 
     transient = ("_simulator",)

@@ -10,9 +10,9 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.core import scalarization
-from morl_agents.core.agent import Agent
 from morl_agents.core.budget import spend_budget
 from morl_agents.core.clock import Clock
+from morl_agents.core.counting import CountingAgent
 from morl_agents.core.episode import Episode, checked_plan
 from morl_agents.core.preferences import Preferences, preference_stream
 from morl_agents.core.preparing import prepare
@@ -35,7 +35,7 @@ from morl_envs.wrappers.stack import require_markov
 Callback = Callable[[Episode], bool | None]
 
 
-class OnlineAgent(Agent):
+class OnlineAgent(CountingAgent):
     """Learns from whole episodes. A subclass says what to play in each, in `plan_episode`.
 
     Everything else comes with it: `learn`, `act`, `front`, `certificate`, `save` and `load`.

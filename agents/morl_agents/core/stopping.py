@@ -7,7 +7,7 @@ import numpy as np
 from morl_agents.certificates.assumptions import OBSERVED, PARTS, UnboundedError
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.certificates.confidence import return_bounds
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.progress import Report
@@ -20,7 +20,7 @@ class BudgetWarning(UserWarning):
 class Target:
     """A gap to reach. It is sound to stop there, since the intervals hold at all times."""
 
-    def __init__(self, agent: Agent, epsilon: float, delta: float) -> None:
+    def __init__(self, agent: CountingAgent, epsilon: float, delta: float) -> None:
         self._agent, self.gap = agent, np.inf
         self.epsilon = checks.number("epsilon", epsilon, 0, strict=True)
         self._delta = checks.number("delta", delta, 0, 1, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.certificate import Certificate
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_agents.offline.advice import Advice, playable
 from morl_agents.offline.folds import Folds
 from morl_agents.offline.reading_notes import ReadingNotes
@@ -62,7 +62,7 @@ class LogCoverage:
         return "; ".join(parts)
 
 
-class LogAgent(Agent):
+class LogAgent(CountingAgent):
     """What `fit` returns. Its observations and actions are the log's labels.
 
     `recommend` gives advice to act on. `act`, `policy` and `front` take the logged frequencies for
@@ -216,7 +216,7 @@ class LogAgent(Agent):
         return_bounds: ArrayLike | None = None,
         logged_actions_only: bool = False,
     ) -> Certificate:
-        """`Agent.certificate`, with the same result and errors, and two more ways to ask.
+        """`CountingAgent.certificate`, with the same result and errors, and two more ways to ask.
 
         Args:
             reward_bounds: may be given by name, as in `fit`.
@@ -259,7 +259,7 @@ class LogAgent(Agent):
         return sample
 
 
-def bounds_by_name(agent: Agent, given: Any) -> Any:
+def bounds_by_name(agent: CountingAgent, given: Any) -> Any:
     """The agent's reward bounds, updated by {objective: (low, high)}. Other forms pass through."""
     if not isinstance(given, Mapping):
         return given

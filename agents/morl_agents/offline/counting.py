@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_agents.core.online import OnlineAgent
 from morl_agents.offline.agent import LogAgent
 from morl_agents.offline.episodes import positions_in_episodes
@@ -25,7 +25,7 @@ _CHUNK_ROWS = 1 << 20
 _MOST_SHARE_OF_A_UNIT = 0.05
 
 
-def count_table(agent: Agent, table: Table, start: Any) -> None:
+def count_table(agent: CountingAgent, table: Table, start: Any) -> None:
     """Add the rows to the agent's experience, numbering new states and actions as they come."""
     experience = agent.experience
     keys = match_labels(agent, table, "states"), match_labels(agent, table, "actions")

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_agents.offline.agent import LogAgent, bounds_by_name
 from morl_agents.offline.counting import count_table
 from morl_agents.offline.matching import match_objectives
@@ -20,7 +20,7 @@ from morl_envs.tables.states import Bands
 from morl_envs.tables.table import Table
 from morl_envs.wrappers.declarations import Task
 
-_Agent = TypeVar("_Agent", bound=Agent)
+_Agent = TypeVar("_Agent", bound=CountingAgent)
 
 
 def fit(
@@ -146,7 +146,7 @@ def add_log(
     Raises:
         ValueError: the log is faulty, or does not fit the agent, which then stays as it was.
     """
-    if not isinstance(agent, Agent):
+    if not isinstance(agent, CountingAgent):
         raise TypeError(
             f"agent must be one of this package's agents, not {type(agent).__name__}; "
             "get one from fit or load"

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from morl_agents.core.agent import Agent
+from morl_agents.core.counting import CountingAgent
 from morl_envs._support import checks
 from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model import spaces
@@ -16,7 +16,7 @@ from morl_envs.wrappers.declarations import declared
 _COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")
 
 
-def match_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
+def match_objectives(agent: CountingAgent, table: Table, *, in_order: bool) -> None:
     """Put the table's rewards in the agent's order and signs."""
     names = agent.objectives
     found = [find_column(name, table.objectives, table.name) for name in names]
@@ -51,7 +51,7 @@ def match_objectives(agent: Agent, table: Table, *, in_order: bool) -> None:
             )
 
 
-def match_labels(agent: Agent, table: Table, kind: str) -> list[Any]:
+def match_labels(agent: CountingAgent, table: Table, kind: str) -> list[Any]:
     """The agent's key for each of the table's "states" or "actions". Nothing is added yet."""
     index, texts = getattr(agent.experience, kind), list(map(str, getattr(table, kind)))
     if index.form["kind"] == "label":

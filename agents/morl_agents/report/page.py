@@ -8,8 +8,8 @@ from pathlib import Path
 
 import matplotlib as mpl
 
-from morl_agents.experiments.store import Store
 from morl_agents.report.figures import STYLE
+from morl_agents.studies.store import Store
 
 _OWN_FIGURES = re.compile(r"(overview|\d+-.*-(learning|fronts))\.(pdf|png)")
 

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from morl_agents.experiments.measures import MOST_EXACT_OBJECTIVES, UNIFORM_PREFERENCES
-from morl_agents.experiments.results import read_results, write_tables
-from morl_agents.experiments.store import Store
 from morl_agents.report import figures
 from morl_agents.report.images import save_figure
 from morl_agents.report.packing import pack_first_release
@@ -23,6 +20,9 @@ from morl_agents.report.summary import (
 )
 from morl_agents.report.weights import typed_weights_of_stored
 from morl_agents.runs.terms import Term, written_terms
+from morl_agents.studies.measures import MOST_EXACT_OBJECTIVES, UNIFORM_PREFERENCES
+from morl_agents.studies.results import read_results, write_tables
+from morl_agents.studies.store import Store
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.tables.writing import write_csv
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_agents.experiments.results import Results
+from morl_agents.studies.results import Results
 from morl_envs._support.arrays import Floats
 
 METRICS = (

@@ -11,9 +11,9 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.experiments.lookup import importing_from
 from morl_agents.report import packing
 from morl_agents.runs.run import open_run
+from morl_agents.studies.lookup import importing_from
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SAVED = Path(__file__).parents[1] / "saved" / "v1"

@@ -1,9 +1,9 @@
 """Single runs in this process, without a study around them."""
 
-from morl_agents.experiments.plan import make_scorer
-from morl_agents.experiments.running import run_trial
-from morl_agents.experiments.spec import EnvironmentSpec
-from morl_agents.experiments.trial import Trial
+from morl_agents.studies.plan import make_scorer
+from morl_agents.studies.running import run_trial
+from morl_agents.studies.spec import EnvironmentSpec
+from morl_agents.studies.trial import Trial
 
 
 def scorer_of(**keys):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import morl_envs as me
-from morl_agents.baselines.registry import BASELINES
 from morl_agents.evaluation.indicators import non_dominated
 from morl_agents.evaluation.metrics import hypervolume
-from morl_agents.experiments.lookup import find_runner
-from morl_agents.experiments.trial import LearningCurve
+from morl_agents.studies.baselines.registry import BASELINES
+from morl_agents.studies.lookup import find_runner
+from morl_agents.studies.trial import LearningCurve
 from tests.agents.studies.single_runs import run, scorer_of, trial_of
 
 LAB = "tests.agents.studies.lab"

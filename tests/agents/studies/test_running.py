@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from morl_agents.experiments import budget
+from morl_agents.studies import budget
 from morl_envs.simulation.draws import DrawWatcher
 
 SPEC = """

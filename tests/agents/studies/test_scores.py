@@ -5,8 +5,8 @@ import pytest
 
 from morl_agents.algorithms.registry import agent_class
 from morl_agents.evaluation.metrics import played_returns
-from morl_agents.experiments.lookup import find_runner
-from morl_agents.experiments.trial import LearningCurve
+from morl_agents.studies.lookup import find_runner
+from morl_agents.studies.trial import LearningCurve
 from tests.agents.studies.single_runs import run, scorer_of, trial_of
 
 LAB = "tests.agents.studies.lab"

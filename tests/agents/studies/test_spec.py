@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from morl_agents.experiments.plan import check_environments, list_runs
-from morl_agents.experiments.search import list_candidates
-from morl_agents.experiments.spec import read_spec
+from morl_agents.studies.plan import check_environments, list_runs
+from morl_agents.studies.search import list_candidates
+from morl_agents.studies.spec import read_spec
 
 FORK = 'id = "lab:Fork-v0"'
 CONSTANT = 'name = "lab:Constant"'

@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 from morl_agents import comparison
-from morl_agents.experiments import workers
-from morl_agents.experiments.problem import SCORING_SEED
-from morl_agents.experiments.results import read_results, write_tables
-from morl_agents.experiments.store import Store
+from morl_agents.studies import workers
+from morl_agents.studies.problem import SCORING_SEED
+from morl_agents.studies.results import read_results, write_tables
+from morl_agents.studies.store import Store
 
 LAB = "tests.agents.studies.lab"
 

@@ -1,0 +1,101 @@
+"""An environment as a baseline sees it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from morl_agents.studies.baselines.base import View
+from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers.stack import reward_bounds
+from morl_envs.wrappers.views import IntegerBoxView, OneHotView, ShowStep
+
+# Gymnasium's older environments write an open bound as the largest float32.
+_OPEN_BOUND = 1e30
+
+
+class PlainEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Declares and pays float vectors, and plays a disallowed action as the first allowed one."""
+
+    def __init__(self, env: gym.Env[Any, Any], n_objectives: int) -> None:
+        super().__init__(env)
+        bounds = reward_bounds(env)
+        if bounds is None or bounds.shape[1] != n_objectives:
+            bounds = np.outer([-np.inf, np.inf], np.ones(n_objectives))
+        self.reward_space = gym.spaces.Box(bounds[0], bounds[1], dtype=np.float64)
+        self.reward_dim = n_objectives
+        # Beneath a wrapper that adds or merges objectives, a preference means something else.
+        self._shares_preferences = (
+            getattr(env.unwrapped, "reward_dim", n_objectives) == n_objectives
+        )
+        self._read_mask = mask_reader(env)
+        self._mask: Any = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if not self._shares_preferences:
+            options = _without_preference(options or {}) or None
+        observation, info = self.env.reset(seed=seed, options=options)
+        info = info if self._shares_preferences else _without_preference(info)
+        self._mask = self._read_mask(info)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._mask is not None and not self._mask[action]:
+            action = np.argmax(self._mask)
+        observation, reward, terminated, truncated, info = self.env.step(int(action))
+        self._mask = None if terminated else self._read_mask(info)
+        return observation, np.array(reward, np.float64, ndmin=1), terminated, truncated, info
+
+
+class ScaledView(gym.ObservationWrapper[Any, Any, Any]):
+    """A continuous observation for a network: flat, with each bounded axis scaled to [-1, 1]."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        flat = gym.spaces.flatten_space(env.observation_space)
+        if not isinstance(flat, gym.spaces.Box):
+            raise TypeError(f"it needs observations of a fixed size, not {env.observation_space}")
+        low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
+        bounded = (low > -_OPEN_BOUND) & (low < high) & (high < _OPEN_BOUND)
+        low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        self._centre, self._radius = (low + high) / 2, (high - low) / 2
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, flat.shape)
+
+    def observation(self, observation: Any) -> Any:
+        flat = np.asarray(gym.spaces.flatten(self.env.observation_space, observation))
+        return ((flat - self._centre) / self._radius).astype(np.float32)
+
+
+def viewed(
+    env: gym.Env[Any, Any], view: View, finite: bool, shown_steps: int | None
+) -> tuple[gym.Env[Any, Any], Callable[[Any, int], Any]]:
+    """The environment in a view, and a function from any observation and step to that view.
+
+    With `shown_steps`, the observation holds the step, up to that many.
+    """
+    first: ScaledView | IntegerBoxView | None = None
+    stepped = one_hot = None
+    if view == "integers" and not finite:
+        raise ValueError("it needs finite observations; leave this out of its environments")
+    if view == "one-hot" and not finite:
+        env = first = ScaledView(env)
+    elif view != "plain":
+        env = first = IntegerBoxView(env)
+    if shown_steps:
+        env = stepped = ShowStep(env, shown_steps)
+    if view == "one-hot" and finite:
+        env = one_hot = OneHotView(env)
+
+    def see(observation: Any, step: int) -> Any:
+        observation = first.observation(observation) if first else observation
+        observation = stepped.observe(observation, step) if stepped else observation
+        return one_hot.observation(observation) if one_hot else observation
+
+    return env, see
+
+
+def _without_preference(entries: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if key != "preference"}
