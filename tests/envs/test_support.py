@@ -1,10 +1,8 @@
-"""Long waits, files and the memory guard."""
+"""Progress, messages, files and the memory guard."""
 
-import logging
-import os
+import math
+import pickle
 import resource
-import subprocess
-import sys
 import time
 import tracemalloc
 import zipfile
@@ -15,41 +13,53 @@ import pytest
 
 import morl_envs as me
 from morl_envs._support import progress
+from morl_envs._support.errors import Message, Option, worded
 from morl_envs._support.files import write_atomically
 from tests.models import random_model
 
 
-def test_only_a_long_wait_is_shown_and_with_its_latest_news(capsys, monkeypatch):
-    with progress.waiting("Planning"):
-        logging.getLogger("morl_envs.compiled").info("compiling")
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "_SECONDS_A_LINE", 0.2)
-    with progress.waiting("Planning"):
-        logging.getLogger("morl_envs.compiled").info("compiling")
-        while not (shown := capsys.readouterr().err):
+def test_only_long_work_is_shown_and_with_the_latest_report_from_within(capsys, monkeypatch):
+    with progress.progress_bar(True, "Planning") as report:
+        report(1, 2, "half")
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "_SECONDS_TO_BAR", 0.05)
+    monkeypatch.setattr(progress, "_SECONDS_TO_LINE", 0.05)
+    with progress.progress_bar(True, "Planning"), progress.progress_bar(True, "Inner") as report:
+        report(3, None, "3 points")
+        while "points" not in (shown := capsys.readouterr().err):
             time.sleep(0.01)
-    assert shown.startswith("Planning: compiling (")
+    assert "Planning: 3 points (" in shown
 
 
-def test_the_next_write_removes_what_a_killed_one_left_and_nothing_else(tmp_path):
-    code = (
-        "import os, sys; from morl_envs._support.files import write_atomically\n"
-        "with write_atomically(sys.argv[1]): os.kill(os.getpid(), 9)"
+def test_a_message_is_worded_for_python_and_for_the_command_line():
+    cause = TypeError(Message("a {brace}; give ", Option("horizon", math.inf)))
+    options = Option("max_states"), Option("observed", True), Option("minimize", ["a", "b"])
+    error = ValueError(Message(cause, ", ", options[0], ", ", options[1], " or ", options[2]))
+    error = pickle.loads(pickle.dumps(error))  # As it comes back from a worker.
+    assert str(error) == (
+        "a {brace}; give horizon=math.inf, max_states, observed=True or minimize=['a', 'b']"
     )
-    subprocess.run([sys.executable, "-c", code, tmp_path / "killed"], check=False)
-    assert len(list(tmp_path.iterdir())) == 1
-    others = {".notes.tmp": 0, ".old.0123abcd.tmp": 0, ".new.0123abcd-1-0123abcd.tmp": time.time()}
-    for name, modified in others.items():
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, (modified, modified))
-    with write_atomically(tmp_path / "slow"), write_atomically(tmp_path / "quick"):
-        pass
-    left = {path.name for path in tmp_path.iterdir()}
-    assert left == {"slow", "quick", ".notes.tmp", ".new.0123abcd-1-0123abcd.tmp"}
+    assert worded(error) == (
+        "a {brace}; give --horizon inf, --max-states, --observed or --minimize a,b"
+    )
+
+
+def test_a_failed_write_keeps_the_earlier_file_and_a_finished_one_keeps_its_mode(tmp_path):
+    path = tmp_path / "private.csv"
+    path.write_text("earlier")
+    path.chmod(0o640)
+    with pytest.raises(ZeroDivisionError), write_atomically(path) as file:
+        file.write(b"%d" % (1 / 0))
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "earlier")
+    with write_atomically(path) as file:
+        file.write(b"later")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "later")
+    assert path.stat().st_mode & 0o777 == 0o640
 
 
 def test_the_memory_guard_heeds_the_limit_on_address_space():
     model, before = random_model(0, horizon=10**7), resource.getrlimit(resource.RLIMIT_AS)
+    me.solve(random_model(0, horizon=2), [1, 1])  # Libraries load before the limit is set.
     limit = psutil.Process().memory_info().vms + 200_000_000
     resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))
     try:

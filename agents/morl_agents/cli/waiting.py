@@ -6,10 +6,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
-from morl_envs._support.progress import waiting
+from morl_envs._support.progress import Report, progress_bar
 
 _Result = TypeVar("_Result")
 _WORKER = "morl-worker"
@@ -68,10 +68,10 @@ def wait_for(title: str, work: Callable[[], _Result]) -> _Result:
     return outcome.result()
 
 
-def shown(title: str) -> AbstractContextManager[None]:
+def shown(title: str) -> AbstractContextManager[Report]:
     """Show that a block is at work, unless another program calls `main` and wants no progress."""
     wanted = logging.getLogger("morl_agents").isEnabledFor(logging.INFO)
-    return waiting(title) if wanted else nullcontext()
+    return progress_bar(wanted, title)
 
 
 def work_was_abandoned() -> bool:
