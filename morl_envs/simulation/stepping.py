@@ -12,7 +12,7 @@ from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
 from morl_envs.simulation.base import Simulator
-from morl_envs.simulation.draws import DrawWatcher, PairWatcher
+from morl_envs.simulation.draws import PairWatcher, generators_of
 from morl_envs.simulation.snapshot_env import OutOfSteps, SnapshotEnv
 from morl_envs.simulation.verification import cost_of_verifying, verify
 
@@ -133,7 +133,7 @@ class SteppingSimulator(Simulator):
             if not self._has_played:
                 steps = int(min(_STEPS_OF_FIRST_PLAY, self._checking_share / 2))
                 env.find_state_attributes(steps, self._horizon, self._rng)
-                found = [*env.sandbox.streams.by_type.values(), *DrawWatcher(env.env).generators()]
+                found = [*env.sandbox.streams.by_type.values(), *generators_of(env.env)]
                 self._watcher = PairWatcher(found)
                 self._has_played = True
             before = self._watcher.states()
