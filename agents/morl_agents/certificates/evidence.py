@@ -43,11 +43,9 @@ class Witness:
         """Note consecutive steps of one episode."""
         n = len(steps.step)
         self._parts.append(steps)
-        self._kept, self._untested, self._total = (
-            self._kept + n,
-            self._untested + n,
-            self._total + n,
-        )
+        self._kept += n
+        self._untested += n
+        self._total += n
         if self._total >= self._next_test:  # Before the early steps, which explore most, are gone.
             self._next_test = 2 * self._total
             self.finding()
@@ -142,22 +140,28 @@ class _Past:
 
     def predicts(self, group: Ints, known: Bools, fact: Bools, log_odds: float) -> bool:
         """Whether `fact` depends on the past, among the steps of some group."""
-        before = self._later - 1
-        rows = np.concatenate([self._rows, self._later, self._later])
-        # An earlier pair; the last pair; and the last pair with whether the fact held of it.
-        contexts = [4 * self._earlier_pair, 4 * self._pair[before] + 1]
-        contexts.append(4 * self._pair[before] + 2 + fact[before])
+        later, before = self._later, self._later - 1
+        rows = np.concatenate([self._rows, later, later])
+        # Three kinds of context: an earlier pair, the last pair, and whether the fact held last.
+        context = np.concatenate(
+            [3 * self._earlier_pair, 3 * self._pair[before] + 1, 3 * fact[before] + 2]
+        )
         total, total_hits = np.bincount(group, known), np.bincount(group, fact)
         varies = known & ((total_hits > 0) & (total_hits < total))[group]
-        rows, context = rows[varies[rows]], np.concatenate(contexts)[varies[rows]]
+        rows, context = rows[varies[rows]], context[varies[rows]]
         if not len(rows):
             return False
         cell = _numbered(group[rows], context)
         n, hits = np.bincount(cell), np.bincount(cell, fact[rows])
         owner = np.empty(len(n), np.int64)
         owner[cell] = group[rows]
-        evidence = _contrast(n, hits, total[owner], total_hits[owner]).max()
-        return bool(evidence > log_odds + np.log(len(n)))
+        expected = (total_hits / total.clip(min=1))[group[rows]]
+        over_all_groups = [np.bincount(context, x) for x in (None, fact[rows], expected)]
+        evidence = max(
+            _contrast(n, hits, total[owner], total_hits[owner]).max(),
+            _surprise(*over_all_groups).max(),
+        )
+        return bool(evidence > log_odds + np.log(2 * len(n)))
 
 
 def _numbered(first: Ints, second: Ints) -> Ints:
