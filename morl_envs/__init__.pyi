@@ -1,4 +1,5 @@
 from ._support.errors import FrontLimitWarning as FrontLimitWarning
+from ._support.errors import InfeasibleError as InfeasibleError
 from ._support.errors import InfiniteReturnError as InfiniteReturnError
 from ._support.errors import NotConcaveWarning as NotConcaveWarning
 from ._support.errors import SimulationError as SimulationError
@@ -8,7 +9,6 @@ from .model.preferences import preference_lattice as preference_lattice
 from .model.preferences import sample_preferences as sample_preferences
 from .model.saving import load_model as load_model
 from .model.saving import save_model as save_model
-from .planning.constrained.mixture import InfeasibleError as InfeasibleError
 from .planning.constrained.mixture import Mixture as Mixture
 from .planning.constrained.mixture import solve_constrained as solve_constrained
 from .planning.envelope import envelope_value_iteration as envelope_value_iteration

@@ -68,10 +68,6 @@ def objective_index(name: str, objective: int | str, objectives: Sequence[str]) 
         ]
         if len(alike) == 1:
             return alike[0]
-    # The default names stay valid where objectives have since been given their own.
-    numbered = objective_names(None, len(objectives))
-    if isinstance(objective, str) and objective in numbered:
-        return numbered.index(objective)
     if isinstance(objective, int | np.integer) and 0 <= objective < len(objectives):
         return int(objective)
     raise ValueError(f"{name}: no objective {objective!r}; choose from {', '.join(objectives)}")

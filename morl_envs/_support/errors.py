@@ -86,4 +86,4 @@ class FrontLimitWarning(UserWarning):
 
 
 class NotConcaveWarning(UserWarning):
-    """A utility was found not to be concave, so its SER answer has no proven gap."""
+    """A utility is not known to be concave, so its SER answer has no proven gap."""

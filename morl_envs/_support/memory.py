@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from morl_envs._support.errors import TooLargeError
+from morl_envs._support.errors import Message, TooLargeError
 
 _NOT_WORTH_ASKING = 1 << 26
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -29,7 +29,7 @@ def available_bytes() -> int:
 def require_memory(size: float, work: str, cure: str) -> None:
     """Raise `TooLargeError` unless `size` bytes are available for `work`."""
     if size > _NOT_WORTH_ASKING and size > (available := available_bytes()):
+        needed, free = f"{size / 1e9:,.1f} GB", f"{available / 1e9:,.1f} GB"
         raise TooLargeError(
-            f"{work} needs about {size / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB "
-            f"is available; {cure}"
+            Message(f"{work} needs about {needed} of memory and {free} is available; ", cure)
         )

@@ -12,7 +12,7 @@ from morl_envs.planning.planners import graphs
 from morl_envs.planning.planners.policy_evaluation import (
     chain_returns,
     evaluate_policy,
-    warn_of_rounding,
+    refuse_slow_ending,
 )
 from morl_envs.planning.planners.undiscounted import refuse_infinite
 from morl_envs.planning.solving import planner_for
@@ -30,10 +30,11 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
         The return (d,), in the model's own units and signs.
 
     Raises:
-        ValueError: the policy has the wrong shape, or takes an action that is not allowed.
+        ValueError: the policy has the wrong shape, takes an action that is not allowed, or with no
+            discount takes over 1e10 steps to end.
         InfiniteReturnError: with no discount and no horizon, the policy collects for ever.
     """
-    problem, given = planner_for(model).problem, np.asarray(policy)
+    flat, given = planner_for(model).flat, np.asarray(policy)
     if given.dtype == object and given.ndim == 0:
         raise TypeError(
             f"policy must be an array of actions or probabilities, not a {type(policy).__name__}; "
@@ -44,9 +45,9 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
     if given.dtype.kind in "iu" and given.shape in action_shapes:
         pairs = _pairs_of(model, given)
         if model.horizon is not None or model.gamma < 1:
-            pairs = np.array(np.broadcast_to(pairs, problem.policy_shape), order="C")
+            pairs = np.array(np.broadcast_to(pairs, flat.policy_shape), order="C")
             return planner_for(model).returns(pairs)
-        chances = np.zeros(problem.end + 1)
+        chances = np.zeros(flat.end + 1)
         chances[pairs] = 1.0
         return _stationary_return(model, chances[:-1].reshape(model.playable.shape))
     if given.shape not in [(*shape, model.n_actions) for shape in action_shapes]:
@@ -59,15 +60,16 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
     if model.horizon is None:
         return _stationary_return(model, chances)
     returns, mass = np.zeros(model.n_objectives), model.initial
-    rewards = problem.dynamics.rewards
+    rewards = flat.dynamics.rewards
     for step, row in enumerate(np.broadcast_to(chances, (model.horizon, *model.playable.shape))):
         taken = np.append(mass[:, None] * row, 0.0)
         returns += taken @ rewards[min(step, len(rewards) - 1)]
-        mass = model.gamma * (taken @ problem.continuation)
+        mass = model.gamma * (taken @ flat.continuation)
     return returns
 
 
 def _pairs_of(model: MOMDP, actions: Ints) -> Ints:
+    """A user's actions, checked, as the planners' pairs."""
     states = np.arange(model.n_states)
     clipped = np.clip(actions.astype(np.int64), 0, model.n_actions - 1)
     legal = ((clipped == actions) & model.allowed[states, clipped]) | model.terminal
@@ -82,6 +84,7 @@ def _pairs_of(model: MOMDP, actions: Ints) -> Ints:
 
 
 def _chances_of(model: MOMDP, chances: Floats) -> Floats:
+    """A user's probabilities, checked and normalised in place."""
     chances[..., model.terminal, :] = 0.0
     totals = chances.sum(axis=-1)
     legal = (np.abs(totals - 1) <= SUM_TOLERANCE) | model.terminal
@@ -99,36 +102,37 @@ def _chances_of(model: MOMDP, chances: Floats) -> Floats:
 
 def state_returns(model: MOMDP, actions: Ints) -> Floats:
     """The returns (S, d) of stationary actions from every state; NaN where one is infinite."""
-    problem, pairs = planner_for(model).problem, _pairs_of(model, actions)
+    flat, pairs = planner_for(model).flat, _pairs_of(model, actions)
     if model.gamma < 1:
-        return evaluate_policy(problem, pairs).returns
-    chain, rewards = problem.continuation[pairs], problem.dynamics.rewards[0][pairs]
-    cycling = graphs.closed_classes(chain, np.append(problem.ending, True)[pairs]) >= 0
-    endless = cycling & (np.abs(rewards) > 1e-15 * problem.reward_scale).any(axis=1)
-    returns = evaluate_policy(problem, np.where(cycling, problem.end, pairs)).returns
+        return evaluate_policy(flat, pairs).returns
+    chain, rewards = flat.continuation[pairs], flat.dynamics.rewards[0][pairs]
+    cycling = graphs.closed_classes(chain, np.append(flat.ending, True)[pairs]) >= 0
+    endless = cycling & (np.abs(rewards) > 1e-15 * flat.reward_scale).any(axis=1)
+    returns = evaluate_policy(flat, np.where(cycling, flat.end, pairs)).returns
     returns[graphs.reached_from(chain.T, endless)] = np.nan
     return returns
 
 
 def _stationary_return(model: MOMDP, chances: Floats) -> Floats:
-    problem = planner_for(model).problem
+    """The return of probabilities (S, A), by a linear solve on the states that they reach."""
+    flat = planner_for(model).flat
     pairs = np.flatnonzero(chances)
     taken = sparse.csr_array(
         (chances.ravel()[pairs], (pairs // model.n_actions, pairs)),
-        shape=(model.n_states, problem.end + 1),
+        shape=(model.n_states, flat.end + 1),
     )
-    chain, rewards = taken @ problem.continuation, taken @ problem.dynamics.rewards[0]
+    chain, rewards = taken @ flat.continuation, taken @ flat.dynamics.rewards[0]
     counted = graphs.reached_from(chain, model.initial > 0)
     if model.gamma == 1:
-        can_end = model.terminal | ((chances > 0) & problem.ending).any(axis=1)
+        can_end = model.terminal | ((chances > 0) & flat.ending).any(axis=1)
         cycling = counted & (graphs.closed_classes(chain, can_end) >= 0)
-        endless = (np.abs(rewards[cycling]) > 1e-15 * problem.reward_scale).any(axis=0)
+        endless = (np.abs(rewards[cycling]) > 1e-15 * flat.reward_scale).any(axis=0)
         if endless.any():
             refuse_infinite(model.objectives[endless.argmax()], "the policy can cycle for ever")
         counted &= ~cycling
     states = np.flatnonzero(counted)
     onward, reliable = chain_returns(chain[states][:, states], rewards[states], model.gamma)
     if not reliable:
-        warn_of_rounding()
+        refuse_slow_ending()
     returns: Floats = model.initial[states] @ onward
     return returns

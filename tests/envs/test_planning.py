@@ -8,7 +8,7 @@ from scipy.sparse.linalg import spsolve
 
 import morl_envs as me
 from morl_envs.planning.evaluation import state_returns
-from morl_envs.planning.planners import problem
+from morl_envs.planning.planners import flat_model
 from morl_envs.planning.planners.linear import solve_chain
 from morl_envs.planning.solving import planner_for
 from tests import reference
@@ -333,9 +333,9 @@ def test_settling_by_components_changes_no_answer(monkeypatch, gamma):
         return me.coverage_set(model), me.solve(model, me.preference_lattice(3, 3)), model
 
     front, best, model = answers()
-    monkeypatch.setattr(problem, "MANY_STATES", 100)
+    monkeypatch.setattr(flat_model, "MANY_STATES", 100)
     settled_front, settled, settled_model = answers()
-    assert planner_for(settled_model).problem.components is not None
+    assert planner_for(settled_model).flat.components is not None
     assert same_points(settled_front.returns, front.returns)
     np.testing.assert_allclose(settled.value, best.value, atol=1e-9)
     earned = [me.evaluate(model, policy) for policy in settled_front.policies]

@@ -60,12 +60,12 @@ def test_rewards_that_cancel_tie_with_zero(options):
 
 
 @pytest.mark.parametrize(("S", "up"), [(30, 0.3), (30, 0.1), (200, 0.3)])
-def test_a_walk_too_slow_for_float64_is_not_answered_in_silence(S, up):
+def test_a_walk_too_slow_for_float64_is_refused(S, up):
     P = np.zeros((S + 1, 1, S + 1))
     for s in range(S):
         P[s, 0, [s + 1, max(s - 1, 0)]] = up, 1 - up
     model = me.MOMDP(P, P[:, :, -1:], terminal=[S])
-    with pytest.warns(RuntimeWarning, match="rounding"):
+    with pytest.raises(ValueError, match="rounding would spoil"):
         me.solve(model, [1])
-    with pytest.warns(RuntimeWarning, match="rounding"):
+    with pytest.raises(ValueError, match="rounding would spoil"):
         me.evaluate(model, np.zeros(S + 1, int))

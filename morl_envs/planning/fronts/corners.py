@@ -1,10 +1,19 @@
-"""The geometry of u(w) = max_j w·v_j over the simplex: its corners, and each point's cell."""
+"""The geometry of u(w) = max_j w·v_j over the simplex, for points v_j.
+
+A point's *cell* is the polytope of preferences for which it is best, and the *corners* are the
+vertices of the cells. A point with a cell of its own is *supported*.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints
+
+# By this share of the range a point must lead all others, to be the only best.
+_LEAST_MARGIN = 1e-11
+# Past this many objectives, listing the corners costs more than a linear programme for each point.
+_MOST_OBJECTIVES_BY_CORNERS = 4
 
 
 class Corners(NamedTuple):
@@ -32,6 +41,7 @@ def natural_scale(points: Floats) -> Floats:
 
 
 def on_simplex(weights: Floats) -> Floats:
+    """Each row scaled to sum to 1."""
     normalized: Floats = weights / weights.sum(axis=-1, keepdims=True)
     return normalized
 
@@ -98,3 +108,36 @@ def _intersect(points: Floats) -> Corners:
     row, slot = np.nonzero(facets < count)
     corner, point = np.divmod(np.unique(merged.ravel()[row] * count + facets[row, slot]), count)
     return Corners(on_simplex(weights[first]), corner, point, len(facets))
+
+
+def supporting_weights(points: Floats) -> Floats:
+    """For each of points (k, d), weights that make it the only best; NaN where there are none."""
+    scale = natural_scale(points)
+    scaled = (points - points.max(axis=0)) / scale
+    if len(points) == 1 or points.shape[1] <= _MOST_OBJECTIVES_BY_CORNERS:
+        weights = corners_of(scaled).centres(len(points))
+    else:
+        weights = np.array([_widest_margin(scaled, j) for j in range(len(points))])
+    for j in np.flatnonzero(~np.isnan(weights[:, 0])):
+        values = scaled @ weights[j]
+        if np.count_nonzero(values > values[j] - _LEAST_MARGIN) > 1:
+            weights[j] = np.nan
+    return on_simplex(weights / scale)
+
+
+def _widest_margin(points: Floats, j: int) -> Floats:
+    """The weights for which point j leads the others by most."""
+    from scipy.optimize import linprog  # Slow to import, and few commands need it.
+
+    d, behind = points.shape[1], np.delete(points, j, axis=0) - points[j]
+    result = linprog(
+        np.append(np.zeros(d), -1.0),
+        A_ub=np.column_stack([behind, np.ones(len(behind))]),
+        b_ub=np.zeros(len(behind)),
+        A_eq=[np.append(np.ones(d), 0.0)],
+        b_eq=[1.0],
+        bounds=[(0, 1)] * d + [(None, None)],
+        options={"presolve": False},
+    )
+    weights: Floats = np.maximum(result.x[:d], 0.0)
+    return weights

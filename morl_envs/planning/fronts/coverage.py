@@ -4,7 +4,6 @@ V*(w) is convex and the set's own value u(w) is linear on each cell, so their di
 corner of u. Solving at every corner therefore either finds a better policy or proves the gap.
 """
 
-import logging
 import math
 import warnings
 from collections.abc import Iterator
@@ -14,8 +13,9 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs._support.errors import FrontLimitWarning
+from morl_envs._support.errors import FrontLimitWarning, Message, Option
 from morl_envs._support.memory import available_bytes, require_memory
+from morl_envs._support.progress import report_progress
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.fronts.corners import (
     Corners,
@@ -52,14 +52,21 @@ def coverage_set(model: MOMDP, epsilon: float = 0.0, *, max_corners: int | None 
         The policies and their returns, with the `gap` that was proven.
 
     Raises:
+        ValueError: the set needs a reward so large that rounding would hide the others.
         InfiniteReturnError: with no discount and no horizon, a return has no finite value.
         TooLargeError: the policies cannot fit in memory.
     """
     front = search_front(model, epsilon, max_corners)
     if not front.complete:
         warnings.warn(
-            f"the coverage set stopped at its limit with {len(front):,} policies and a proven gap "
-            f"of {front.gap:.3g}; raise epsilon or max_corners, or solve for single preferences",
+            Message(
+                f"the coverage set stopped at its limit with {len(front):,} policies and a proven "
+                f"gap of {front.gap:.3g}; raise ",
+                Option("epsilon"),
+                " or ",
+                Option("max_corners"),
+                ", or solve for single preferences",
+            ),
             FrontLimitWarning,
             stacklevel=2,
         )
@@ -71,7 +78,7 @@ def search_front(model: MOMDP, epsilon: float, max_corners: int | None) -> Front
     search = _Search(model, checks.number("epsilon", epsilon, 0))
     if max_corners is None:
         sweeps = 2 * model.horizon if model.horizon else 30
-        affordable = 40_000_000_000 // (search.problem.sweep_work * sweeps)
+        affordable = 40_000_000_000 // (search.flat.sweep_work * sweeps)
         max_corners = min(max(500, affordable), _MOST_CORNERS)
     return search.run(checks.whole_number("max_corners", max_corners))
 
@@ -82,21 +89,32 @@ class _Candidate(NamedTuple):
     point: Floats
     policy: Ints
     everywhere: Floats | None
+    """Its returns (S, d) from every state, if they are kept for warm starts."""
+
+
+class _Improvement(NamedTuple):
+    """A policy that beats the set at a corner. `gain` is in units of the least that counts."""
+
+    gain: float
+    corner: Floats
+    policy: Ints
 
 
 class _Search:
+    """The policies found so far. It starts with those for each objective alone, and for all."""
+
     def __init__(self, model: MOMDP, epsilon: float) -> None:
         self.model, self.epsilon, self.planner = model, epsilon, planner_for(model)
-        self.problem = self.planner.problem
+        self.flat = self.planner.flat
         # Backward induction and settling by components are as quick from nothing.
-        by_components = model.gamma < 1 and not model.horizon and self.problem.components
+        by_components = model.gamma < 1 and not model.horizon and self.flat.components
         self.starts_warm = not (model.horizon or by_components)
         # There, ties cost far more than values. An exact search overtakes dominated points anyway.
         self.breaks_ties = epsilon > 0 or not by_components
-        self.policy_size = math.prod(self.problem.policy_shape)
+        self.policy_size = math.prod(self.flat.policy_shape)
         require_memory(
             12.0 * self.policy_size * model.n_objectives,
-            f"a coverage set with policies of shape {self.problem.policy_shape}",
+            f"a coverage set with policies of shape {self.flat.policy_shape}",
             "use a shorter horizon",
         )
         self.capacity = max(2, available_bytes() // (24 * self.policy_size))
@@ -106,13 +124,16 @@ class _Search:
         self.settled: dict[bytes, tuple[float, float]] = {}
         self.solved = 0
 
-        balanced = on_simplex(np.abs(self.problem.tie_weights))
+        balanced = on_simplex(np.abs(self.flat.tie_weights))
         seeds = np.vstack([np.eye(model.n_objectives), balanced])
         optima = self._optimize(seeds, np.full(len(seeds), epsilon / 16), None, None)
         candidates = [self._evaluate(policy) for policy in optima.policies]
         extremes = np.array([candidate.point for candidate in candidates])
+        self.flat.require_comparable(extremes)
         self.scale = natural_scale(extremes)
+        # Differences below this count as rounding. Outliers widen the range, so it is finer there.
         self.noise = 1e-9 * self.scale + 1e-11 * np.abs(extremes).max(axis=0)
+        self.noise[self.flat.has_outliers] /= 1000
         self._add(candidates[-1])
         # The extremes alone make 2^d corners.
         if model.n_objectives <= 6:
@@ -120,6 +141,11 @@ class _Search:
                 self._add_if_better(candidate, axis)
 
     def run(self, max_corners: int) -> Front:
+        """Solve at the corners and add the best improvements, in rounds, until there is none.
+
+        Each new point multiplies the corners, so a round adds only as many as the limits on
+        solves and on Qhull's facets have room for.
+        """
         d, corners, growth = self.model.n_objectives, corners_of(self.points), math.log(2.0)
         facets_left = _FACET_COST_PER_CORNER * max(max_corners, _MOST_CORNERS) / d**2
         while True:
@@ -139,8 +165,8 @@ class _Search:
             facets_left -= corners.facets
             growth = math.log(corners.facets / before) / (len(self.candidates) - size)
 
-    def _solve_corners(self, weights: Floats) -> tuple[Floats, list[tuple[float, Floats, Ints]]]:
-        """Upper bounds on V* at the corners, and (gain, corner, policy) where there is a gain."""
+    def _solve_corners(self, weights: Floats) -> tuple[Floats, list[_Improvement]]:
+        """Upper bounds on V* at the corners, and the improvements found there, best first."""
         nearest, current = best_points(self.points, weights)
         threshold = current + self._least_gain(weights)
         keys = [key.tobytes() for key in on_simplex(weights * self.scale).round(13)]
@@ -148,8 +174,8 @@ class _Search:
         upper = known[:, 1]
         promising: dict[bytes, list[tuple[float, int]]] = {}
         for rows, warm in self._batches(np.flatnonzero(known[:, 0] > threshold), nearest):
-            logging.getLogger(__name__).info(
-                f"{len(self.points):,} policies from {self.solved:,} preferences so far"
+            report_progress(
+                0, None, f"{len(self.points):,} policies from {self.solved:,} preferences so far"
             )
             tolerance = np.maximum(self.epsilon / 16, weights[rows] @ self.noise / 100)
             optima = self._optimize(weights[rows], tolerance, warm, threshold[rows])
@@ -161,9 +187,9 @@ class _Search:
                     gain = (value - current[row]) / self._least_gain(weights[row])
                     promising.setdefault(policy.tobytes(), []).append((gain, row))
         best = [(*max(gains), policy) for policy, gains in promising.items()]
-        shape = self.problem.policy_shape
+        shape = self.flat.policy_shape
         return upper, [
-            (gain, weights[row], np.frombuffer(policy, np.int32).reshape(shape))
+            _Improvement(gain, weights[row], np.frombuffer(policy, np.int32).reshape(shape))
             for gain, row, policy in sorted(best, key=lambda entry: -entry[0])
         ]
 
@@ -188,7 +214,8 @@ class _Search:
             returns = np.array([self.candidates[j].everywhere for j in used])
             yield batch, WarmStart(policies, returns, position)
 
-    def _add_best(self, promising: list[tuple[float, Floats, Ints]], quota: int) -> bool:
+    def _add_best(self, promising: list[_Improvement], quota: int) -> bool:
+        """Add up to `quota` of the improvements, and say whether any was added."""
         size = len(self.candidates)
         for gain, weights, policy in promising:
             if len(self.candidates) - size == quota:
@@ -207,7 +234,7 @@ class _Search:
     def _evaluate(self, policy: Ints) -> _Candidate:
         if not self.starts_warm:
             return _Candidate(self.planner.returns(policy) * self.model.signs, policy, None)
-        everywhere = evaluate_policy(self.problem, policy).returns
+        everywhere = evaluate_policy(self.flat, policy).returns
         return _Candidate(self.model.initial @ everywhere * self.model.signs, policy, everywhere)
 
     def _add_if_better(self, candidate: _Candidate, weights: Floats) -> None:
@@ -220,6 +247,7 @@ class _Search:
             candidate = candidate._replace(everywhere=None)
         self.candidates.append(candidate)
         self.points = np.vstack([self.points, candidate.point])
+        self.flat.require_comparable(self.points)
 
     def _front(self, corners: Corners, upper: Floats, complete: bool) -> Front:
         """Keep the points that are strictly best somewhere, and state the gap."""
@@ -231,7 +259,8 @@ class _Search:
         for j in np.flatnonzero(keep):
             values = self.points @ centres[j]
             keep[j] = False
-            keep[j] = values[j] > values[keep].max(initial=-np.inf) + centres[j] @ self.noise / 100
+            best_other = values[keep].max(initial=-np.inf)
+            keep[j] = values[j] > best_other + centres[j] @ self.noise / 100
         returns = self.points * self.model.signs + 0.0
         order = [j for j in np.lexsort(returns.T[::-1]) if keep[j]]
         actions = [self.planner.actions(self.candidates[j].policy) for j in order]

@@ -1,5 +1,6 @@
 """A set of policies with their returns, and the preferences for which each is best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -8,9 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_envs._support import checks
-from morl_envs._support.arrays import Bools, Floats
+from morl_envs._support.arrays import Bools, Floats, Ints, frozen
 from morl_envs.model.preferences import check_preferences
-from morl_envs.planning.fronts.corners import best_points, corners_of
+from morl_envs.planning.fronts.corners import best_points, corners_of, supporting_weights
+
+WorstCases = Callable[[Floats, Ints], Floats]
+"""Takes all points (n, d) and a menu, and finds the m cases in which the menu loses most. Returns
+what each point would lose in each of those, (m, n). A case is a preference, or a point to match."""
+
+_CASES_A_ROUND = 8
+# Limits on the search for a menu: its bisections, the losses that it reads, and the branches of
+# each set cover. They bear only on which menu is found; its gap is exact in any case.
+_MOST_ROUNDS = 80
+_MOST_ENTRIES = 4_000_000
+_MOST_BRANCHES = 200
 
 
 class Increment(NamedTuple):
@@ -26,7 +38,7 @@ class Increment(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Front:
-    """k policies and their returns, in rising order of the first objective.
+    """k policies and their returns, in rising order of the first objective. Arrays are read-only.
 
     Attributes:
         returns: (k, d), each policy's exact return from the start.
@@ -51,6 +63,11 @@ class Front:
     objectives: tuple[str, ...]
     signs: Floats = field(repr=False)
     kind: Literal["coverage", "pareto"] = "coverage"
+
+    def __post_init__(self) -> None:
+        for array in (self.returns, self.policies, self.weights, self.signs):
+            if isinstance(array, np.ndarray):
+                frozen(array)
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -102,19 +119,16 @@ class Front:
         Raises:
             ValueError: `k` is not a whole number of at least 1.
         """
-        # Imported here, so that commands which need no menu do not load SciPy's solvers.
-        from morl_envs.planning.fronts import menus, support
-
         if checks.whole_number("k", k) >= len(self):
             return self
         points, pareto = self.returns * self.signs, self.kind == "pareto"
-        worst_cases = menus.worst_points if pareto else menus.worst_preferences
-        rows, loss = menus.best_menu(points, int(k), worst_cases)
+        worst_cases = _worst_points if pareto else _worst_preferences
+        rows, loss = _best_menu(points, int(k), worst_cases)
         return replace(
             self,
             returns=self.returns[rows],
             policies=tuple(self.policies[i] for i in rows) if pareto else self.policies[rows],
-            weights=self.weights[rows] if pareto else support.supporting_weights(points[rows]),
+            weights=self.weights[rows] if pareto else supporting_weights(points[rows]),
             gap=self.gap + loss,
         )
 
@@ -147,3 +161,84 @@ class Front:
             for i, j in pairwise(rows)
         ]
         return [Increment(i, j, gain, paid, paid / gain) for i, j, gain, paid in steps]
+
+
+def _worst_preferences(points: Floats, menu: Ints) -> Floats:
+    """For weighted sums. The best value is convex, so the loss peaks at a corner of the menu's."""
+    corners = corners_of(points[menu]).weights
+    best = best_points(points, corners)[1]
+    worst = np.argsort(best_points(points[menu], corners)[1] - best)[:_CASES_A_ROUND]
+    return best[worst, None] - corners[worst] @ points.T
+
+
+def _worst_points(points: Floats, menu: Ints) -> Floats:
+    """For a Pareto front. A point's loss against another is its shortfall where that is largest."""
+    losses = np.min([(points - points[j]).max(axis=1) for j in menu], axis=0)
+    # Neighbours would be much the same case, so take the worst in each part of the front.
+    parts = np.array_split(np.arange(len(points)), min(_CASES_A_ROUND, len(points)))
+    worst = [part[losses[part].argmax()] for part in parts]
+    cases: Floats = (points[worst, None] - points).max(axis=2)
+    return cases
+
+
+def _best_menu(points: Floats, k: int, worst_cases: WorstCases) -> tuple[Ints, float]:
+    """At most k rows of `points`, which are to be maximised, and their exact worst loss.
+
+    Whether k points can keep the loss below a target in some listed cases is a set cover problem.
+    The cases in which a cover turns out to lose more join the list, and the target is bisected. So
+    no other k rows lose less, unless a limit on the effort is reached first.
+    """
+    cases, work = worst_cases(points, np.array([points.sum(axis=1).argmax()])), 0
+
+    def loss_of(menu: Ints) -> float:
+        """The menu's exact worst loss. Cases worse than those known for it join the list."""
+        nonlocal cases
+        worst = worst_cases(points, menu)
+        known = cases[:, menu].min(axis=1).max()
+        cases = np.vstack([cases, worst[worst[:, menu].min(axis=1) > known]])
+        return max(float(worst[:, menu].min(axis=1).max()), 0.0)
+
+    def filled(menu: Ints) -> Ints:
+        """Give each spare place to the best point for the worst case."""
+        nonlocal work
+        while len(menu) < k:
+            work += len(menu) * len(points) // 10
+            worst = worst_cases(points, menu)
+            menu = np.append(menu, worst[worst[:, menu].min(axis=1).argmax()].argmin())
+        return np.unique(menu)
+
+    best = filled(np.array([cases.max(axis=0).argmin()]))
+    lower, upper = 0.0, loss_of(best)
+    for _ in range(_MOST_ROUNDS):
+        work += cases.size
+        if lower >= upper * (1 - 1e-9) or work > _MOST_ENTRIES:
+            break
+        target = upper * (1 - 1e-9) if lower > 0.9 * upper else (lower + upper) / 2
+        cover = _cover(cases <= target, k)
+        if cover is None:
+            lower = target
+            continue
+        loss_of(cover)  # For the cases that it adds.
+        menu = filled(cover)
+        if (loss := loss_of(menu)) < upper:
+            best, upper = menu, loss
+    return best, upper
+
+
+def _cover(serves: Bools, k: int) -> Ints | None:
+    """At most k columns that together serve every row, if any are found."""
+    from scipy.optimize import LinearConstraint, milp  # Slow to import, and few commands need it.
+
+    patterns, first = np.unique(np.packbits(serves, axis=0), axis=1, return_index=True)
+    count = patterns.shape[1]
+    result = milp(
+        np.zeros(count),
+        constraints=[
+            LinearConstraint(serves[:, first], lb=1),
+            LinearConstraint(np.ones(count), ub=k),
+        ],
+        integrality=1,
+        bounds=(0, 1),
+        options={"node_limit": _MOST_BRANCHES},
+    )
+    return None if result.x is None else first[result.x > 0.5]

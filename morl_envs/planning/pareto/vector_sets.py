@@ -10,22 +10,22 @@ from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_ea
 _BLOCK = 200_000
 
 
-class Sets(NamedTuple):
-    """Vectors (n, d), the set that each belongs to, and a row of whatever goes with each."""
+class VectorSets(NamedTuple):
+    """Vectors (n, d), the set (a state or a pair) that owns each, and the nodes that earn each."""
 
     points: Floats
     owner: Ints
     tags: Ints
 
-    def take(self, rows: Ints | Bools) -> "Sets":
-        return Sets(self.points[rows], self.owner[rows], self.tags[rows])
+    def take(self, rows: Ints | Bools) -> "VectorSets":
+        return VectorSets(self.points[rows], self.owner[rows], self.tags[rows])
 
-    def by_owner(self) -> "Sets":
+    def by_owner(self) -> "VectorSets":
         return self.take(self.owner.argsort(stable=True))
 
 
-def joined(*parts: Sets) -> Sets:
-    return Sets(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+def joined(*parts: VectorSets) -> VectorSets:
+    return VectorSets(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def undominated(points: Floats, groups: Ints, cell: Floats | float) -> Bools:
@@ -48,15 +48,15 @@ def undominated(points: Floats, groups: Ints, cell: Floats | float) -> Bools:
 
 
 def rows_of(owners: Ints, wanted: Ints) -> tuple[Ints, Ints]:
-    """Each position in `wanted` with each row of that owner, given the `owners` in rising order."""
+    """A join: all (i, row) with `owners[row] == wanted[i]`, given `owners` in rising order."""
     first = owners.searchsorted(wanted)
     offsets = offsets_of(owners.searchsorted(wanted, "right") - first)
     position = row_of_each(offsets)
     return position, np.arange(len(position)) + (first - offsets[:-1])[position]
 
 
-def cross_sums(left: Sets, right: Sets, groups: Ints) -> Sets:
-    """The sums of two points of the same owner, with the tags of both. `right` is by owner.
+def cross_sums(left: VectorSets, right: VectorSets, groups: Ints) -> VectorSets:
+    """The sums of two points of one owner, with the tags of both. `right` is sorted by owner.
 
     Most of the sums that are dominated within `groups[owner]` are left out.
     """
@@ -69,7 +69,9 @@ def cross_sums(left: Sets, right: Sets, groups: Ints) -> Sets:
         sums = part.points.T.take(i, axis=1) + right.points.T.take(j, axis=1)
         keep = np.flatnonzero(_may_be_undominated(sums, groups[part.owner][i]))
         i, j = i[keep], j[keep]
-        blocks.append(Sets(sums.T[keep], part.owner[i], np.hstack([part.tags[i], right.tags[j]])))
+        blocks.append(
+            VectorSets(sums.T[keep], part.owner[i], np.hstack([part.tags[i], right.tags[j]]))
+        )
     return joined(*blocks)
 
 

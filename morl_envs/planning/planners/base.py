@@ -8,8 +8,8 @@ import numpy as np
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.compiled import run_on_threads
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.planners.flat_model import WORK_PER_TASK, FlatModel
 from morl_envs.planning.planners.policy_evaluation import return_from_the_start
-from morl_envs.planning.planners.problem import WORK_PER_TASK, Problem
 
 
 class Optima(NamedTuple):
@@ -34,17 +34,17 @@ class WarmStart(NamedTuple):
 
 
 class Planner(ABC):
-    """Optimal policies and exact returns of one model, in the terms of its `Problem`."""
+    """Optimal policies and exact returns of one model. Policies hold pairs, as in `FlatModel`."""
 
     def __init__(self, model: MOMDP) -> None:
-        self.problem = Problem(model)
+        self.flat = FlatModel(model)
         self.idle_actions = model.allowed.argmax(axis=1).astype(np.int32)
         """What a policy plays in a state where it holds the end pair."""
 
     @property
     def continuation(self) -> Any:
         """The outcomes after which the episode goes on, as a CSR array (S * A + 1, S)."""
-        return self.problem.continuation
+        return self.flat.continuation
 
     @abstractmethod
     def optimize(
@@ -54,19 +54,27 @@ class Planner(ABC):
         warm: WarmStart | None = None,
         threshold: Floats | None = None,
     ) -> Optima:
-        """Solve for each row of `weights`. Below its `threshold`, only a row's value is of use."""
+        """Solve for n preferences.
+
+        Args:
+            weights: (n, d), with the model's signs applied.
+            tolerance: (n,), the error allowed in each value.
+            warm: known policies to start from.
+            threshold: (n,). A preference whose optimum is below this needs only its value, so its
+                policy may be a poor one. The search for a front saves much work by that.
+        """
 
     def returns(self, policy: Ints) -> Floats:
         """The return (d,) from the start."""
-        return return_from_the_start(self.problem, policy)
+        return return_from_the_start(self.flat, policy)
 
     def actions(self, policies: Ints) -> Ints:
         """Policies of pairs as policies of actions."""
-        actions, end = np.empty_like(policies), self.problem.end
+        actions, end = np.empty_like(policies), self.flat.end
 
         def convert(rows: slice) -> None:
             pairs, part = policies[rows], actions[rows]
-            np.subtract(pairs, self.problem.first_pair, out=part)
+            np.subtract(pairs, self.flat.first_pair, out=part)
             if pairs.max() == end:
                 np.copyto(part, self.idle_actions, where=pairs == end, casting="same_kind")
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each
-from morl_envs.planning.kernels.paths import drop_dead_ends
+from morl_envs._support.compiled import compiled
 
 
 def state_graph(continuation: Any, pairs: Bools) -> Any:
@@ -109,5 +109,21 @@ def _without_dead_ends(entering: Any, pairs: Bools, safe: Bools) -> Bools:
     remaining = pairs.copy()
     counts = pairs.sum(axis=1) + safe
     offsets, rows = entering.indptr.astype(np.int64), entering.indices.astype(np.int64)
-    drop_dead_ends(offsets, rows, remaining.ravel(), counts, pairs.shape[1])
+    _drop_dead_ends(offsets, rows, remaining.ravel(), counts, pairs.shape[1])
     return remaining
+
+
+@compiled
+def _drop_dead_ends(
+    offsets: Ints, entering: Ints, pairs: Bools, counts: Ints, n_actions: int
+) -> None:
+    """Unmark the pairs that enter a state whose count of marked pairs is, or falls to, zero."""
+    dead = [state for state in range(len(counts)) if counts[state] == 0]
+    while dead:
+        state = dead.pop()
+        for pair in entering[offsets[state] : offsets[state + 1]]:
+            if pairs[pair]:
+                pairs[pair] = False
+                counts[pair // n_actions] -= 1
+                if counts[pair // n_actions] == 0:
+                    dead.append(pair // n_actions)

@@ -14,6 +14,7 @@ _SMALL_COMPONENT = 32
 # A grid's bandwidth is near the root of its size, and its factors are sparse. A well-connected
 # chain's is near its size: its factors are dense, but Krylov methods converge on it at once.
 _PLANAR_BANDWIDTH = 8.0
+_LARGEST_SHARED_SCALE = 1e6
 
 
 def solve_chain(chain: Any, rewards: Floats) -> Floats:
@@ -94,11 +95,15 @@ def _krylov(system: Any, rewards: Floats) -> Floats | None:
     solution = np.zeros(len(rewards))
     # A start of zero breaks down on sparse rewards, which are common.
     nudge = np.random.default_rng(0).random(len(rewards)) * 1e-3
-    for _ in range(6):
+    for _ in range(10):
         residual = rewards - system @ solution
-        size = np.abs(residual).max()
-        if size <= 1e-14 * np.abs(solution).max():
+        # Each state has its own tolerance, so that one huge value does not blur all the others.
+        usual = min(np.abs(solution).max(), _LARGEST_SHARED_SCALE)
+        tolerance = 1e-14 * np.maximum(abs(system) @ np.abs(solution), usual)
+        if (np.abs(residual) <= tolerance).all():
             return solution
+        residual[np.abs(residual) <= tolerance / 10] = 0.0
+        size = np.abs(residual).max()
         step, _ = linalg.bicgstab(system, residual / size, nudge, rtol=1e-8, maxiter=1000)
         if not np.isfinite(step).all():
             break

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from morl_envs._support.arrays import Floats, Ints, offsets_of, row_of_each
-from morl_envs._support.errors import TooLargeError
+from morl_envs._support.arrays import Floats, Ints, frozen, offsets_of, row_of_each
+from morl_envs._support.errors import Message, Option, TooLargeError
 from morl_envs._support.memory import require_memory
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.memory_policy import Controller, MemoryPolicy
@@ -15,6 +15,8 @@ from morl_envs.planning.utilities.named import Utility
 
 MAX_OUTCOMES = 20_000_000
 _ROUNDING = 1e-12
+# Returns that agree in this many binary digits, or 12 decimal ones, count as one.
+_BITS = 40
 
 
 class _Layer(NamedTuple):
@@ -34,20 +36,27 @@ def solve_esr(
     """The optimal E[u(return)], the optimal policy's expected return, and that policy."""
     if model.horizon is None:
         raise ValueError(
-            "ESR needs a horizon, since it follows every return that an episode can have; use "
-            "model.replace(horizon=...), or criterion='ser'"
+            Message(
+                "ESR needs a horizon, since it follows every return that an episode can have; use ",
+                Option("model.replace(horizon=...)", flag="a run made with --horizon"),
+                ", or ",
+                Option("criterion", "ser"),
+            )
         )
     if model.rewards_are_means:
         raise ValueError(
-            "ESR needs the distribution of rewards, and this model has only their means; give a "
-            "row for each reward with MOMDP.from_outcomes, round the rewards to a few values "
-            "and learn again, or use criterion='ser'"
+            Message(
+                "ESR needs the distribution of rewards, and this model has only their means; give "
+                "a row for each reward with MOMDP.from_outcomes, round the rewards to a few values "
+                "and learn again, or use ",
+                Option("criterion", "ser"),
+            )
         )
     starts = np.flatnonzero((model.initial > 0) & ~model.terminal)
     layers = _unfold(model, utility, starts, max_outcomes)
 
     # Among equally good actions, take the one with the most of all objectives together.
-    ties = planner_for(model).problem.tie_weights
+    ties = planner_for(model).flat.tie_weights
     values, returns = np.zeros(0), np.zeros((0, model.n_objectives))
     firsts = offsets_of(np.array([len(layer.states) for layer in layers], int))
     blocks = []
@@ -68,7 +77,9 @@ def solve_esr(
     if (over_at_once := model.initial[model.terminal].sum()) > 0:
         value += over_at_once * float(utility(np.zeros((1, model.n_objectives)))[0])
     controller = Controller.joined(blocks[::-1])
-    policy = MemoryPolicy(model, "return so far", controller, np.arange(len(starts)))
+    for array in controller:
+        frozen(array)
+    policy = MemoryPolicy(model, "return so far", controller, frozen(np.arange(len(starts))))
     return value, model.initial[starts] @ returns, policy
 
 
@@ -116,16 +127,18 @@ def _unfold(model: MOMDP, utility: Utility, starts: Ints, max_outcomes: int) -> 
 
 def _as_decimals(returns: Floats) -> Floats:
     """Undo the rounding of sums such as 0.1 + 0.7, which would miss a threshold at 0.8."""
-    decimals, noise = returns.round(9), _ROUNDING * np.abs(returns).max(axis=0)
+    decimals, noise = returns.round(9), _ROUNDING * np.abs(returns).max(axis=0, initial=0.0)
     return np.where(np.abs(decimals - returns) <= noise, decimals, returns)
 
 
 def _distinct(states: Ints, returns: Floats) -> tuple[Ints, Ints]:
-    """A row for each distinct state and return, up to rounding; and which of those each row is."""
+    """Group equal (state, return) rows: one row of each group, and each row's group."""
     key = states
-    for column in returns.T:
-        cell = _ROUNDING * np.abs(column).max(initial=0.0) or 1.0
-        levels, level = np.unique(np.rint(column / cell), return_inverse=True)
+    for column in _as_decimals(returns).T:
+        # Each is rounded relative to its own size, so that a huge return merges no small ones.
+        mantissa, exponent = np.frexp(column)
+        rounded = np.ldexp(np.rint(np.ldexp(mantissa, _BITS)), exponent - _BITS)
+        levels, level = np.unique(rounded, return_inverse=True)
         keys, key = np.unique(key * len(levels) + level, return_inverse=True)
     rows = np.zeros(len(keys), np.int64)
     rows[key] = np.arange(len(key))

@@ -19,6 +19,7 @@ class Utility:
 
     function: Callable[[Floats], Any]
     name: str
+    concave: bool
     rank_weights: Floats | None = None
     """Where it is a weighted sum of the signed returns in rising order, those weights."""
 
@@ -36,7 +37,8 @@ class Utility:
     def anywhere(self, returns: Floats) -> Floats:
         """The same for any vectors, with NaN where the utility is not defined."""
         # With as many rows as objectives, a utility that takes the wrong axis would go unseen.
-        given = np.vstack([returns, returns[: int(len(returns) == returns.shape[1])]])
+        square = len(returns) == returns.shape[1]
+        given = np.vstack([returns, returns[0]]) if square else returns.copy()
         try:
             with np.errstate(all="ignore"):
                 values = np.asarray(self.function(given))
@@ -52,11 +54,11 @@ class Utility:
         return values[: len(returns)].astype(np.float64)
 
 
-def utility_of(utility: Any, model: MOMDP) -> Utility:
-    """A user's function, or the one with this name."""
+def utility_of(utility: Any, model: MOMDP, concave: bool = False) -> Utility:
+    """A user's function, which is `concave` on their word, or the one with this name."""
     if callable(utility):
         name = getattr(utility, "__name__", type(utility).__name__)
-        return Utility(utility, f"the utility {name}")
+        return Utility(utility, f"the utility {name}", concave)
     if not isinstance(utility, str) or utility not in NAMES:
         error = ValueError if isinstance(utility, str) else TypeError
         raise error(f"utility must be a function or one of {', '.join(NAMES)}, not {utility!r}")
@@ -66,10 +68,12 @@ def utility_of(utility: Any, model: MOMDP) -> Utility:
                 f"the utility nash multiplies gains, and {model.minimize[0]} is minimised; give a "
                 "function that measures it from a baseline"
             )
-        return Utility(_geometric_mean, "the utility nash")
+        return Utility(_geometric_mean, "the utility nash", True)
     ranks = np.arange(model.n_objectives)
     weights = 1.0 * (ranks == 0) if utility == "maximin" else 0.5**ranks / (0.5**ranks).sum()
-    return Utility(lambda v: np.sort(v * model.signs) @ weights, f"the utility {utility}", weights)
+    return Utility(
+        lambda v: np.sort(v * model.signs) @ weights, f"the utility {utility}", True, weights
+    )
 
 
 def _geometric_mean(returns: Floats) -> Floats:

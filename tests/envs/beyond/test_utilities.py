@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import mo_gymnasium as mo_gym
@@ -75,7 +76,7 @@ def test_maximin_agrees_with_the_occupancy_programme(seed):
     model = me.MOMDP(P, R * signs, start, gamma=gamma, minimize=np.flatnonzero(signs < 0))
     named = me.solve_utility(model, "maximin")
     assert (named.value, named.gap) == (pytest.approx(-expected.fun, abs=1e-9), 0)
-    own = me.solve_utility(model, lambda v: (v * signs).min(axis=-1))
+    own = me.solve_utility(model, lambda v: (v * signs).min(axis=-1), concave=True)
     assert own.value - 1e-9 <= -expected.fun <= own.value + own.gap + 1e-9 < own.value + 1e-6
     for best in (named, own):
         mixture = best.policy
@@ -110,7 +111,7 @@ def best_on_the_hull(model, utility):
 @pytest.mark.parametrize("horizon", [None, 8])
 def test_ser_proves_its_gap(name, horizon):
     model = random_model(3, horizon=horizon)
-    best = me.solve_utility(model, name if name in ("nash", "gini") else CONCAVE[name])
+    best = me.solve_utility(model, name if name in ("nash", "gini") else CONCAVE[name], concave=True)
     assert best.value == pytest.approx(CONCAVE[name](best.returns))
     assert (
         best.value - 1e-7 <= best_on_the_hull(model, CONCAVE[name]) <= best.value + best.gap + 1e-9
@@ -120,12 +121,13 @@ def test_ser_proves_its_gap(name, horizon):
 
 def test_ser_at_the_edge_of_a_domain_inside_the_hull_and_in_any_units():
     corners = one_shot([[1, 0, 0], [0, 1, 0], [0, 0, 0]])
-    best = me.solve_utility(corners, lambda v: np.log(v[..., :2]) @ [1, 3] + np.sqrt(v[..., 2]))
+    solve = functools.partial(me.solve_utility, concave=True)
+    best = solve(corners, lambda v: np.log(v[..., :2]) @ [1, 3] + np.sqrt(v[..., 2]))
     assert np.allclose(best.returns, [0.25, 0.75, 0], atol=1e-3)
     assert best.gap < 1e-5
-    best = me.solve_utility(corners, lambda v: -((v - [0.2, 0.3, 0]) ** 2).sum(axis=-1))
+    best = solve(corners, lambda v: -((v - [0.2, 0.3, 0]) ** 2).sum(axis=-1))
     assert np.allclose(best.returns, [0.2, 0.3, 0], atol=1e-3)
-    best = me.solve_utility(one_shot([[1e8, 0], [0, 1e-6]]), lambda v: np.log(v).sum(axis=-1))
+    best = solve(one_shot([[1e8, 0], [0, 1e-6]]), lambda v: np.log(v).sum(axis=-1))
     assert np.allclose(best.returns / [1e8, 1e-6], 0.5, atol=1e-3)
 
 
@@ -138,7 +140,7 @@ def test_maximin_is_undominated_and_needs_no_discount():
         1, 1
     )
     assert me.solve_utility(treasure, "maximin").value == pytest.approx(-1)
-    best = me.solve_utility(treasure, lambda v: np.sqrt(v[..., 0]) + v[..., 1] / 2)
+    best = me.solve_utility(treasure, lambda v: np.sqrt(v[..., 0]) + v[..., 1] / 2, concave=True)
     assert best.returns[0] == pytest.approx((123 / 18) ** 2, rel=1e-2)
     assert best.gap < 1e-4
 
