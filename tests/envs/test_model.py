@@ -100,7 +100,8 @@ def test_a_setting_keeps_its_source_until_it_is_changed(tmp_path):
     assert model.replace(initial=1).sources == {"gamma": "the file"}
 
 
-def test_a_named_objective_still_answers_to_its_default_name():
-    assert me.MOMDP(P, R, objectives=["a", "b"], minimize=["objective_1"]).minimize == ("b",)
+def test_a_named_objective_answers_only_to_its_own_name():
+    with pytest.raises(ValueError, match="no objective 'objective_1'; choose from a, b"):
+        me.MOMDP(P, R, objectives=["a", "b"], minimize=["objective_1"])
     swapped = me.MOMDP(P, R, objectives=["objective_1", "b"], minimize=["objective_1"])
     assert swapped.signs.tolist() == [-1, 1]

@@ -47,7 +47,7 @@ def describe_points(model: MOMDP, front: Front) -> dict[str, Any]:
 
 def describe_ties(model: MOMDP, front: Front) -> dict[str, Any]:
     """What a page needs to choose among equally good policies as `morl query` does."""
-    tie_weights = planner_for(model).problem.tie_weights.tolist()
+    tie_weights = planner_for(model).flat.tie_weights.tolist()
     return {"tie_weights": tie_weights, "ties": _ties(model, front)}
 
 

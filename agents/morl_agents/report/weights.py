@@ -17,7 +17,7 @@ def typed_weights_of_stored(problem: dict[str, Any]) -> list[str | None]:
     """The same for a study that stored none: one of release 0.1, or one that has no model."""
     returns, signs = np.array(problem["returns"]), np.array(problem["signs"])
     if problem["scored_on"] == "episodes":
-        from morl_envs.planning.fronts.support import supporting_weights  # It is slow to import.
+        from morl_envs.planning.fronts.corners import supporting_weights  # It is slow to import.
 
         weights = supporting_weights(returns * signs)
     else:

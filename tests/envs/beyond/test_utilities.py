@@ -111,7 +111,9 @@ def best_on_the_hull(model, utility):
 @pytest.mark.parametrize("horizon", [None, 8])
 def test_ser_proves_its_gap(name, horizon):
     model = random_model(3, horizon=horizon)
-    best = me.solve_utility(model, name if name in ("nash", "gini") else CONCAVE[name], concave=True)
+    best = me.solve_utility(
+        model, name if name in ("nash", "gini") else CONCAVE[name], concave=True
+    )
     assert best.value == pytest.approx(CONCAVE[name](best.returns))
     assert (
         best.value - 1e-7 <= best_on_the_hull(model, CONCAVE[name]) <= best.value + best.gap + 1e-9
