@@ -13,7 +13,7 @@ from morl_envs._support.arrays import Ints
 from morl_envs._support.text import label_text, quoted
 from morl_envs.tables.scheme import SEPARATOR, plain_label
 from morl_envs.tables.sheet import MISSING, Cells, Sheet, is_numeric, text_of
-from morl_envs.tables.writing import unescaped
+from morl_envs.tables.write import unescaped
 
 _STRAY_END = re.compile(rf"[.\0]+(?={SEPARATOR}|$)")
 

@@ -14,7 +14,7 @@ from morl_envs.tables.matrices import holds_matrices, read_matrices
 from morl_envs.tables.probabilities import outcomes_of_table
 from morl_envs.tables.reading import listed, read_table
 from morl_envs.tables.table import Table
-from morl_envs.tables.writing import write_csv
+from morl_envs.tables.write import write_csv
 
 
 def read_model(

@@ -19,7 +19,7 @@ from morl_envs.tables.sheet import Sheet
 from morl_envs.tables.sources import load_sheet
 from morl_envs.tables.states import read_states, scheme_columns, state_faults
 from morl_envs.tables.table import TableWarning
-from morl_envs.tables.writing import state_columns
+from morl_envs.tables.write import state_columns
 
 _MIXED = re.compile(r"policy \d+ \(probability ([-+.e\d]+)\)")
 _CHANCE = re.compile(r"(.+?) (\d[-+.e\d]*)(?:, |$)")

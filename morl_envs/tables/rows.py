@@ -17,7 +17,7 @@ from morl_envs.tables.scheme import StateScheme, find_labels
 from morl_envs.tables.sheet import Cells, Sheet, text_of
 from morl_envs.tables.sources import load_sheet
 from morl_envs.tables.states import read_states, scheme_columns, state_faults
-from morl_envs.tables.writing import (
+from morl_envs.tables.write import (
     cell_of,
     could_be_formula,
     escaped,

@@ -20,7 +20,7 @@ from morl_envs.tables.columns import REQUIRED, role_of
 from morl_envs.tables.sheet import CHUNK_ROWS, Sheet, check_width, column_of
 from morl_envs.tables.text_files import text_sheet
 from morl_envs.tables.workbooks import SIGNATURES, best_sheet, sheet_titles, workbook_sheets
-from morl_envs.tables.writing import unescaped
+from morl_envs.tables.write import unescaped
 
 MAX_FILE_BYTES = 4_000_000_000
 _BLOCK_BYTES = 1 << 24

@@ -22,7 +22,7 @@ from morl_envs.tables.sheet import (
     check_width,
     chunk_of,
 )
-from morl_envs.tables.writing import unescaped
+from morl_envs.tables.write import unescaped
 
 _SAMPLE_BYTES = 1 << 22
 _HEAD_CHARACTERS = 1 << 18

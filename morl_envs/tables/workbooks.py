@@ -16,7 +16,7 @@ from morl_envs._support.memory import require_memory
 from morl_envs._support.text import listing, quoted
 from morl_envs.tables.columns import REQUIRED, header_score
 from morl_envs.tables.sheet import HEADER_SEARCH_ROWS, Sheet, cell_text, column_of
-from morl_envs.tables.writing import unescaped
+from morl_envs.tables.write import unescaped
 
 MAX_WORKBOOK_BYTES = 500_000_000
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -12,7 +12,7 @@ import morl_envs as me
 from morl_agents.cli.output import note
 from morl_agents.cli.waiting import shown
 from morl_agents.runs.notes import RESULT_FILES, UNFINISHED_FILES
-from morl_envs.tables.writing import require_text_name
+from morl_envs.tables.write import require_text_name
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder, Saved

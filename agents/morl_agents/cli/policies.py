@@ -8,7 +8,7 @@ import numpy as np
 import morl_envs as me
 from morl_agents.cli.output import MOST_ROWS, Answer, named, table_lines
 from morl_envs._support.text import label_text
-from morl_envs.tables.writing import state_columns
+from morl_envs.tables.write import state_columns
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run

@@ -9,7 +9,7 @@ from morl_agents.cli import answers, choices, folders, options, output, policies
 from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.waiting import wait_for
 from morl_agents.runs.notes import UNFINISHED_NOTES
-from morl_envs.tables.writing import write_csv
+from morl_envs.tables.write import write_csv
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run

@@ -24,7 +24,7 @@ from morl_agents.studies.measures import MOST_EXACT_OBJECTIVES, UNIFORM_PREFEREN
 from morl_agents.studies.results import read_results, write_tables
 from morl_agents.studies.store import Store
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs.tables.writing import write_csv
+from morl_envs.tables.write import write_csv
 
 # Of the scored preferences, a page shows the agents at no more than this many.
 _MOST_PREFERENCES = 600

@@ -25,7 +25,7 @@ from morl_agents.runs.transaction import committed
 from morl_envs._support.archive import FORMAT_VERSION
 from morl_envs._support.arrays import Floats
 from morl_envs._support.files import write_atomically
-from morl_envs.tables.writing import write_csv
+from morl_envs.tables.write import write_csv
 
 __all__ = ["Notes", "Run", "open_run"]
 

@@ -10,7 +10,7 @@ from morl_agents.evaluation.indicators import cardinality, igd, non_dominated, s
 from morl_agents.studies.measures import UNIFORM_PREFERENCES, score_against_best
 from morl_agents.studies.store import FORMAT, Store
 from morl_envs._support.arrays import Floats
-from morl_envs.tables.writing import write_csv
+from morl_envs.tables.write import write_csv
 
 COLUMNS = (
     *("environment", "agent", "seed", "checkpoint", "steps", "evaluation_steps", "cpu_seconds"),

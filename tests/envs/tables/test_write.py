@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from morl_envs.tables.writing import escaped, unescaped, write_csv
+from morl_envs.tables.write import escaped, unescaped, write_csv
 
 
 def cells_of(path):
