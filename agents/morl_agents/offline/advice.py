@@ -196,7 +196,22 @@ class Advice:
         Returns:
             What `morl fit --json` gives under "advice".
         """
+        status = "change" if self.interval[0] > 0 else "unconfirmed"
+        decisions = []
+        for decision in self.decisions:
+            state = self._model.states.index(decision.state)
+            mix = [list(share) for share in self._shares(state, changed=False).items()]
+            more = {"label": str(decision.state), "rows": int(self.counts[state].sum()), "mix": mix}
+            decisions.append(decision._asdict() | more)
+        sentences = [f"if {change.state}: {change.action}" for change in self.changes]
         return {
+            **dict.fromkeys(["goal", "reason", "effect_intervals", "returns", "return_intervals"]),
+            **{"unit": None, "period": None, "one_decision": False, "adjusted_for": []},
+            "status": status if self.changes else "keep",
+            "gain_is_for": "each episode",
+            "state_columns": list(self._scheme.columns),
+            "rule": {"sentences": [*sentences, "otherwise: as before"], "trees": []},
+            "decisions": decisions,
             "preference": self.preference.tolist(),
             "gain": self.gain,
             "interval": list(self.interval),
