@@ -25,7 +25,11 @@ from .planning.utilities.solving import UtilitySolution as UtilitySolution
 from .planning.utilities.solving import solve_utility as solve_utility
 from .plots.front import plot_front as plot_front
 from .simulation.generative import GenerativeModel as GenerativeModel
-from .simulation.player import Player as Player
+from .simulation.play import Step as Step
+from .simulation.play import play as play
+from .simulation.policy import Policy as Policy
+from .simulation.policy import as_policy as as_policy
+from .simulation.rollout import Player as Player
 from .simulation.rollout import rollout as rollout
 from .tables.models import read_model as read_model
 from .tables.models import write_model as write_model

@@ -13,6 +13,7 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .continuous.agent import ContinuousExplorer as ContinuousExplorer
 from .core.agent import Agent as Agent
+from .core.counting import CountingAgent as CountingAgent
 from .core.episode import Episode as Episode
 from .core.online import OnlineAgent as OnlineAgent
 from .core.scalarization import ScalarRewards as ScalarRewards
@@ -40,4 +41,5 @@ from .offline.logs import add_log as add_log
 from .offline.logs import fit as fit
 from .offline.scoring import Score as Score
 from .policy import Policy as Policy
+from .policy import TablePolicy as TablePolicy
 from .report.page import write_report as write_report

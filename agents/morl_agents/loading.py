@@ -7,7 +7,6 @@ import morl_agents.offline.agent  # noqa: F401
 from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.core.agent import Agent
 from morl_envs._support.archive import PathLike
-from morl_envs.counts.known_rewards import Rewards
 
 # A class can be loaded once it has been defined, here or by the imports above.
 for _name in AGENTS:
@@ -17,8 +16,6 @@ for _name in AGENTS:
 def load(
     path: PathLike,
     env: Any = None,
-    *,
-    rewards: Rewards | None = None,
     **given: Any,
 ) -> Any:
     """The agent that `save` wrote. It acts at once, and with its `env` it can learn on.
@@ -26,9 +23,8 @@ def load(
     Args:
         path: the file.
         env: the environment that it learned on; for `ModelBasedEVI`, also a `GenerativeModel`.
-        rewards: the function of known rewards again, if new states may turn up.
-        **given: the functions that could not be saved, such as `scalarize` or `bonus`; and
-            `max_states` for `ModelBasedEVI`.
+        **given: the functions that could not be saved, such as `scalarize`, `bonus`, or `rewards`
+            if new states may turn up; and `max_states` for `ModelBasedEVI`.
 
     Returns:
         An agent of the class that was saved.
@@ -37,4 +33,4 @@ def load(
         ValueError: the file is damaged or newer than this release; its class is your own and has
             not been imported; or `env` has other spaces.
     """
-    return Agent.load(path, env, rewards=rewards, **given)
+    return Agent.load(path, env, **given)

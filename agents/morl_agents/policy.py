@@ -1,23 +1,25 @@
-"""A table of actions, as something that can be played and scored."""
+"""An agent's table of actions, as a policy that can be played and scored."""
 
-import warnings
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import gymnasium as gym
 import numpy as np
 
 from morl_envs._support import checks
-from morl_envs._support.arrays import Bools, Ints
+from morl_envs._support.arrays import Bools, Floats, Ints, frozen
 from morl_envs._support.text import listing, quoted
-from morl_envs.counts import steps
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
+from morl_envs.simulation.policy import AlignedPolicy, MarkovPolicy, allowed_or_first
+from morl_envs.simulation.policy import Policy as Policy
+from morl_envs.wrappers.masks import allowed_actions
 
 _last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDictionary()
 
 
-class Policy:
+class TablePolicy(MarkovPolicy):
     """A table of actions. Call it with an observation and a step.
 
     Args:
@@ -26,18 +28,15 @@ class Policy:
         task: anything that has the `gamma`, `horizon` and `objectives` that it was planned for.
 
     Attributes:
-        table: as given.
+        table: as given, but read-only.
         experience: as given.
-        gamma: that of the task, or None; likewise `horizon` and `objectives`.
     """
 
     def __init__(self, table: Ints, experience: Experience, task: Any = None) -> None:
-        self.table, self.experience = table, experience
-        self.gamma, self.horizon, self.objectives = (
-            getattr(task, name, None) for name in ("gamma", "horizon", "objectives")
-        )
+        self.table, self.experience = frozen(table.view()), experience
+        self._take_terms(task)
 
-    def __call__(self, observation: Any, step: int = 0, action_mask: Any = None) -> Any:
+    def __call__(self, observation: Any, step: int | None = None, action_mask: Any = None) -> Any:
         """The action; where the table has none that is allowed, the first that is.
 
         Args:
@@ -51,24 +50,37 @@ class Policy:
         Raises:
             ValueError: the observation is not of its space, or the step is past the horizon.
         """
-        experience, row = self.experience, self.table
-        step = checks.whole_number("step", step, 0, len(row) - 1 if row.ndim == 2 else None)
-        row = row[step] if row.ndim == 2 else row
-        state = experience.states.find(observation)
-        if state < 0 and experience.states.form["kind"] == "label":
-            warnings.warn(
-                f"the logs have no state {quoted(observation)}, only {listing(experience.states)}; "
-                "the action is the first one, and no advice",
-                stacklevel=2,
+        experience, state = self.experience, self.experience.states.find(observation)
+        if state < 0 and self._has_labels:
+            raise ValueError(
+                f"the logs have no state {quoted(observation)}; choose from "
+                f"{listing(experience.states)}"
             )
-        action = int(row[state]) if 0 <= state < len(row) else 0
+        allowed = experience.allowed[state] if state >= 0 else None
         if action_mask is not None:
-            action_mask = steps.action_mask(action_mask, experience.n_actions)
-        elif state >= 0:
-            action_mask = experience.allowed[state]
-        if action_mask is not None and not action_mask[action]:
-            action = int(np.argmax(action_mask))
-        return experience.actions[action]
+            allowed = allowed_actions(action_mask, experience.actions)
+        return experience.actions[allowed_or_first(self._look_up(state, step or 0), allowed)]
+
+    @property
+    def _has_labels(self) -> bool:
+        """Whether it comes from a log, and so knows states and actions by their labels."""
+        return bool(self.experience.states.form["kind"] == "label")
+
+    def _look_up(self, state: int, step: int) -> int:
+        by_step = self.table.ndim == 2
+        step = checks.whole_number("step", step, 0, len(self.table) - 1 if by_step else None)
+        row = self.table[step] if by_step else self.table
+        return int(row[state]) if 0 <= state < len(row) else 0
+
+    def _for_env(self, env: gym.Env[Any, Any]) -> Any:
+        if not self._has_labels:
+            return self
+        states, actions = self.experience.states, self.experience.actions
+
+        def act(state: int, step: int, last_reward: Floats | None) -> int:
+            return actions.find(self(states[state], step)) if state >= 0 else -1
+
+        return AlignedPolicy(env, lambda: act, states, actions, self)
 
     def on(self, model: MOMDP) -> Ints:
         """The same policy in the numbering of `model`, ready for `evaluate`.
@@ -83,17 +95,16 @@ class Policy:
             ValueError: the model has other states or actions, or a longer horizon.
         """
         experience, table = self.experience, self.table
-        labelled = experience.states.form["kind"] == "label"
-        if not labelled and model.n_actions != experience.n_actions:
+        if not self._has_labels and model.n_actions != experience.n_actions:
             raise ValueError(
                 f"the model has {model.n_actions} actions and the agent {experience.n_actions}"
             )
         if not experience.states.fixed:
-            ours = _positions(model, experience.states)
+            ours = positions_in(model, experience.states)
             known = (ours >= 0) & (ours < table.shape[-1])
             table = np.zeros((*table.shape[:-1], model.n_states), np.int64)
             table[..., known] = self.table[..., ours[known]]
-            if labelled:
+            if self._has_labels:
                 theirs = {str(label): i for i, label in enumerate(model.actions)}
                 table = (
                     np.array([theirs.get(str(label), 0) for label in experience.actions])[table]
@@ -113,7 +124,7 @@ class Policy:
         return within(model.allowed, table)
 
 
-def _positions(model: MOMDP, states: Index) -> Ints:
+def positions_in(model: MOMDP, states: Index) -> Ints:
     """Where each of the model's states is in the index, or -1. Scoring asks again and again."""
     cached = _last_positions.get(model)
     if cached is None or cached[0] is not states or cached[1] != len(states):

@@ -13,12 +13,12 @@ from morl_envs._support.errors import TooLargeError
 from morl_envs._support.files import write_atomically
 from morl_envs._support.memory import require_memory
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Arrays = dict[str, NDArray[Any]]
 PathLike = str | os.PathLike[str]
 
 
-class _RefusedError(ValueError):
+class RefusedError(ValueError):
     """A sound file that is not what was asked for."""
 
 
@@ -65,16 +65,14 @@ def read_archive(
                 arrays = _StoredArrays(stored, path)
                 header = json.loads(arrays["header"].tobytes())
                 if header["version"] > FORMAT_VERSION:
-                    raise _RefusedError(
+                    raise RefusedError(
                         f"{path} has format version {header['version']}, newer than the "
                         f"{FORMAT_VERSION} that this release reads; upgrade morl-envs"
                     )
                 if header["kind"] != kind:
-                    raise _RefusedError(
-                        f"{path} holds a saved {header['kind']}, not a saved {kind}"
-                    )
+                    raise RefusedError(f"{path} holds a saved {header['kind']}, not a saved {kind}")
                 yield header, arrays
-        except (_RefusedError, TooLargeError):
+        except (RefusedError, TooLargeError):
             raise
         except MemoryError:
             raise TooLargeError(

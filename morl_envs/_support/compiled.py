@@ -1,7 +1,6 @@
 """How kernels are compiled, cached and spread over cores."""
 
 import ast
-import logging
 import os
 import sys
 import warnings
@@ -15,6 +14,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from morl_envs._support.progress import report_progress
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Task = TypeVar("_Task")
 # No kernel is passed as a C callback, and each wrapper adds to the time of the first run.
@@ -22,11 +23,11 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _CompilingNotice(event.Listener):  # type: ignore[misc]
-    """Logs each kernel that has to be compiled, so that a command can explain the wait."""
+    """Explains the wait on the progress display, when a kernel has to be compiled."""
 
     def on_start(self, happening: Any) -> None:
         if happening.data["dispatcher"].py_func.__module__.startswith("morl_"):
-            logging.getLogger("morl_envs.compiled").info("compiling, once after installing")
+            report_progress(0, None, "compiling, once after installing")
 
     def on_end(self, happening: Any) -> None:
         pass

@@ -3,12 +3,13 @@
 import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs.counts.transitions import UNSEEN, Transitions
+from morl_envs.counts.transitions import Transitions
 
 FEW_REWARDS = 32
 _MOST_ROWS = 2_000_000
 _BATCH = 20_000
-_STEP, _STATE, _ACTION, _NEXT_STATE, _TERMINATED, _REWARD = range(6)
+# The columns of the table are the fields of `Transitions`, and then the count.
+_STEP, _REWARD = 0, 5
 
 
 class RewardDistribution:
@@ -56,13 +57,6 @@ class RewardDistribution:
             if values.max() > self.most_rewards or len(table) - len(values) > _MOST_ROWS:
                 table = None
         self._table, self._waiting, self._n_waiting = table, [], 0
-
-    def forget_outcomes(self, state: int, action: int) -> None:
-        if (table := self.table()) is not None:
-            rows = (table[:, _STATE] == state) & (table[:, _ACTION] == action)
-            table = table.copy()
-            table[rows, _NEXT_STATE], table[rows, _TERMINATED] = UNSEEN, False
-            self._table = _summed(table)
 
 
 def _summed(rows: Floats) -> Floats:

@@ -1,12 +1,13 @@
 """The empirical model: the frequencies of an experience, as a `MOMDP`."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from morl_envs._support.arrays import Floats, Ints, offsets_of, row_of_each
+from morl_envs._support.arrays import Floats, Ints, offsets_of, row_of_each, row_sums
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.transitions import UNSEEN, Transitions
+from morl_envs.counts.transitions import UNSEEN, Counts, Transitions
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import Outcomes
 
@@ -28,11 +29,8 @@ def empirical_model(
     end to the episode in sight, that rest is one step for each state. `rewards` (S, A, steps, d)
     replaces those that were seen. Random rewards keep their distribution where it is known.
     """
-    initial, counts, allowed = (
-        experience.start_distribution,
-        experience.counts,
-        experience.visits > 0,
-    )
+    initial, (counts, visits) = experience.start_distribution, _with_last_steps(experience)
+    allowed = visits > 0
     if not initial.any():
         raise ValueError("there is no experience yet; call learn first")
     entered, left = initial > 0, allowed.any(axis=1)
@@ -44,13 +42,13 @@ def empirical_model(
     seen = None
     if rewards is None:
         rewards = np.where(experience.reward_count[..., None], experience.reward_mean, worst)
-        seen = _with_their_rewards(experience) if experience.rewards_vary else None
+        seen = _with_their_rewards(experience, counts) if experience.rewards_vary else None
     endless = gamma == 1 and horizon is None
     worst = worst * (np.count_nonzero(experience.live) if endless else 1)
     table = np.moveaxis(rewards, 2, 0).copy()
     table[:, stranded, stand_in] = worst
 
-    frequency = counts.count / experience.visits.ravel()[row_of_each(counts.offsets)]
+    frequency = counts.count / visits.ravel()[row_of_each(counts.offsets)]
     rows = seen or Outcomes(counts.offsets, counts.next_state, frequency, counts.terminated, None)
     pairs = stranded * experience.n_actions + stand_in
     places, lengths = rows.offsets[pairs], np.diff(rows.offsets)
@@ -70,7 +68,28 @@ def empirical_model(
     )  # fmt: skip
 
 
-def _with_their_rewards(experience: Experience) -> Outcomes | None:
+def _with_last_steps(experience: Experience) -> tuple[Counts, Ints]:
+    """The counts and visits, with an ending for each pair that was met only at the last step.
+
+    Such an ending is all that was seen of the pair, so the model takes it. It may have been a
+    clock's, so it is not among the counts that bounds and optimistic plans rest on.
+    """
+    counts, visits = experience.counts, experience.visits
+    only_last = experience.ended_on_time & (visits == 0)
+    if not only_last.any():
+        return counts, visits
+    pairs = np.flatnonzero(only_last)
+    places = counts.offsets[pairs]
+    endings = Counts(
+        offsets_of(np.diff(counts.offsets) + only_last.ravel()),
+        np.insert(counts.next_state, places, pairs // experience.n_actions),
+        np.insert(counts.terminated, places, True),
+        np.insert(counts.count, places, 1),
+    )
+    return endings, visits + only_last
+
+
+def _with_their_rewards(experience: Experience, counts: Counts) -> Outcomes | None:
     """An outcome for each transition and each reward that came with it, if those were kept."""
     distinct = experience.distinct_transitions()
     if distinct is None or experience.reward_steps > 1:
@@ -85,7 +104,7 @@ def _with_their_rewards(experience: Experience) -> Outcomes | None:
         np.concatenate([own[whole], shared])
         for own, shared in zip(
             (np.arange(len(pair)), seen.next_state, seen.terminated, times),
-            _shared_out(experience, seen, times, pair),
+            _shared_out(counts, seen, times, pair),
             strict=True,
         )
     )
@@ -100,14 +119,12 @@ def _with_their_rewards(experience: Experience) -> Outcomes | None:
     )
 
 
-def _shared_out(
-    experience: Experience, seen: Transitions, times: Ints, pair: Ints
-) -> tuple[np.ndarray, ...]:
+def _shared_out(counts: Counts, seen: Transitions, times: Ints, pair: Ints) -> tuple[Any, ...]:
     """Share each cut-off step among the successors of its pair, by their frequencies."""
-    counts, cut_off = experience.counts, np.flatnonzero(seen.next_state == UNSEEN)
+    cut_off = np.flatnonzero(seen.next_state == UNSEEN)
     shares = offsets_of(np.diff(counts.offsets)[pair[cut_off]])
     owner = row_of_each(shares)
     row = cut_off[owner]
     entry = counts.offsets[pair[row]] + np.arange(len(row)) - shares[owner]
-    weight = times[row] * counts.count[entry] / experience.visits.ravel()[pair[row]]
+    weight = times[row] * counts.count[entry] / row_sums(counts.offsets, counts.count)[pair[row]]
     return row, counts.next_state[entry], counts.terminated[entry], weight

@@ -73,6 +73,17 @@ class Experience:
         return self._view("visits")
 
     @property
+    def tries(self) -> Ints:
+        """(S, A): the steps taken from each pair, those whose successor is not known included."""
+        by_step = self.reward_count
+        return by_step[..., 0] if self.reward_steps == 1 else by_step.sum(axis=2)
+
+    @property
+    def ended_on_time(self) -> Bools:
+        """(S, A): the pairs that terminated at an episode's last step, perhaps by a clock."""
+        return self._view("ended_on_time")
+
+    @property
     def counts(self) -> Counts:
         """N(s, a, s') as sparse rows. Later transitions leave these arrays as they are."""
         offsets = self._counts.offsets
@@ -222,14 +233,9 @@ class Experience:
         self._arrays["drew_nothing"][states, actions] = True
         self.version += 1
 
-    def forget_outcomes(self, state: int, action: int) -> None:
-        """Drop where a pair has led so far, and keep its rewards."""
-        offsets, *columns = self.counts
-        pair, lengths = state * self.n_actions + action, np.diff(offsets)
-        row, lengths[pair] = slice(offsets[pair], offsets[pair + 1]), 0
-        self._counts = Counts(offsets_of(lengths), *(np.delete(x, row) for x in columns)).frozen()
-        self._arrays["visits"][state, action] = self._arrays["drew_nothing"][state, action] = 0
-        self._distribution.forget_outcomes(state, action)
+    def add_ended_on_time(self, state: int, action: int) -> None:
+        """Note that a pair terminated at an episode's last step, where that was not counted."""
+        self._arrays["ended_on_time"][state, action] = True
         self.version += 1
 
     def __getstate__(self) -> dict[str, Any]:
@@ -296,7 +302,7 @@ class Experience:
     def _blank(self, n_states: int) -> dict[str, NDArray[Any]]:
         pairs = n_states, self.n_actions
         require_memory(
-            n_states * self.n_actions * (18.0 + self.reward_steps * (8 + 16 * self.n_objectives)),
+            n_states * self.n_actions * (19.0 + self.reward_steps * (8 + 16 * self.n_objectives)),
             f"counting for {n_states:,} states and {self.n_actions:,} actions",
             "use an observation space with fewer states (an integer Box holds only those it meets)",
         )
@@ -306,6 +312,7 @@ class Experience:
             "declared_start": np.zeros(n_states),
             "allowed": np.ones(pairs, np.bool_),
             "drew_nothing": np.zeros(pairs, np.bool_),
+            "ended_on_time": np.zeros(pairs, np.bool_),
             "visits": np.zeros(pairs, np.int64),
             "reward_count": np.zeros((*pairs, self.reward_steps), np.int64),
             "reward_mean": np.zeros((*pairs, self.reward_steps, self.n_objectives)),

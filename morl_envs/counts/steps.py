@@ -1,4 +1,4 @@
-"""Checking the reward and the action mask that one step of an environment gives."""
+"""Checking the reward that one step of an environment gives."""
 
 import sys
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray  # Quicker to reach than `np.ndarray`, in code that every step runs.
 
-from morl_envs._support.arrays import FLOAT64, Bools
+from morl_envs._support.arrays import FLOAT64
 
 _TOP_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
 
@@ -37,13 +37,3 @@ def packed_reward(reward: Any, n_objectives: int) -> bytes:
 
 def _is_finite(packed: bytes) -> bool:
     return bool(np.isfinite(np.frombuffer(packed)).all())
-
-
-def action_mask(mask: Any, n_actions: int) -> Bools:
-    """A live state's action mask, checked."""
-    allowed = np.array(mask, dtype=np.bool_)
-    if allowed.shape != (n_actions,) or not allowed.any():
-        raise ValueError(
-            f"the action mask is {mask!r}; it needs {n_actions} entries and an allowed action"
-        )
-    return allowed

@@ -2,15 +2,17 @@
 
 import contextlib
 import math
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from morl_envs.model.index import Index
+from morl_envs.simulation.play import Step, play
+from morl_envs.simulation.policy import FunctionPolicy
 from morl_envs.simulation.sandbox import Sandbox
 from morl_envs.wrappers import stack
-from morl_envs.wrappers.masks import mask_reader
 
 _STEPS_TO_SEE_A_FRACTION = 20
 
@@ -36,7 +38,7 @@ def count_objectives(env: gym.Env[Any, Any], default: int = 1) -> int:
     if stale:
         # An environment that fails here fails again in its first episode, which reports it.
         with contextlib.suppress(Exception):
-            return int(np.size(_play(env, 1)[1][0]))
+            return int(np.size(_random_steps(env, 1)[0].reward))
     return count
 
 
@@ -47,29 +49,23 @@ def require_finite(env: gym.Env[Any, Any]) -> None:
     """
     states = Index.of_observations(env.observation_space)
     if _has_floats(states.form):
-        for observation in _play(env, _STEPS_TO_SEE_A_FRACTION)[0]:
-            states.checked_key(observation)
+        for step in _random_steps(env, _STEPS_TO_SEE_A_FRACTION):
+            states.checked_key(step.observation)
+            states.checked_key(step.next_observation)
 
 
 def _has_floats(form: dict[str, Any]) -> bool:
     return "float" in form.get("dtype", "") or any(map(_has_floats, form.get("parts", ())))
 
 
-def _play(env: gym.Env[Any, Any], steps: int) -> tuple[list[Any], list[Any]]:
-    """The observations and the rewards of up to so many random steps of one episode."""
-    sandbox, read_mask = Sandbox(env, np.random.default_rng(0), None, None), mask_reader(env)
-    with sandbox.entered():
-        observation, info = sandbox.reset()
-        observations, rewards = [observation], []
+def _random_steps(env: gym.Env[Any, Any], n: int) -> list[Step]:
+    """The first n steps of random play."""
+
+    def choose(observation: Any, action_mask: Any) -> Any:
+        if action_mask is None:
+            return env.action_space.sample()
+        return Index.of_actions(env.action_space)[int(action_mask.argmax())]
+
+    with Sandbox(env, np.random.default_rng(0), None, None).entered():
         env.action_space.seed(0)
-        for _ in range(steps):
-            if (mask := read_mask(info)) is None:
-                action = env.action_space.sample()
-            else:
-                action = Index.of_actions(env.action_space)[int(np.argmax(mask))]
-            observation, reward, terminated, truncated, info = env.step(action)
-            observations.append(observation)
-            rewards.append(reward)
-            if terminated or truncated:
-                break
-    return observations, rewards
+        return list(islice(play(env, FunctionPolicy(choose), episodes=1), n))

@@ -9,13 +9,13 @@ import numpy as np
 
 from morl_envs._support.arrays import Bools
 from morl_envs._support.errors import SimulationError
-from morl_envs.counts.steps import action_mask, packed_reward
+from morl_envs.counts.steps import packed_reward
 from morl_envs.model.index import Index
 from morl_envs.model.spaces import bounds
 from morl_envs.simulation.clocks import Clock, ClockFinder, limits_within_repeats
 from morl_envs.simulation.sandbox import Sandbox
 from morl_envs.wrappers import declarations, stack
-from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers.masks import MaskReader
 from morl_envs.wrappers.tabular_env import TabularEnv
 
 # A snapshot of the sandbox, and the steps that its episode had taken.
@@ -38,7 +38,7 @@ class SnapshotEnv:
     """
 
     def __init__(self, env: gym.Env[Any, Any], sandbox: Sandbox) -> None:
-        self.env, self.sandbox, self._read_mask = env, sandbox, mask_reader(env)
+        self.env, self.sandbox, self._read_mask = env, sandbox, MaskReader(env)
         self.states = Index.of_observations(env.observation_space)
         self.actions = Index.of_actions(env.action_space)
         self._moves = list(self.actions)
@@ -66,7 +66,7 @@ class SnapshotEnv:
         observation, info = self.sandbox.reset()
         key, self.elapsed = self.states.key_of(observation), 0
         if key not in self.snapshots:
-            self._note_mask(key, info)
+            self._note_mask(key, observation, info)
             self.snapshots[self.states.checked_key(observation)] = self.snapshot()
         return key
 
@@ -95,9 +95,9 @@ class SnapshotEnv:
             terminated = True
         elif not keep:
             if not (terminated or truncated):
-                self._note_mask(key, info)
+                self._note_mask(key, observation, info)
         elif not terminated and key not in self.snapshots:
-            terminated = not self._keep(key, info, truncated)
+            terminated = not self._keep(key, observation, info, truncated)
         return observation, key, packed, bool(terminated), bool(truncated)
 
     def legal_actions(self, key: Any) -> Sequence[int]:
@@ -156,9 +156,9 @@ class SnapshotEnv:
                 return False
         return ends == [False, True]
 
-    def _keep(self, key: Any, info: dict[str, Any], truncated: bool) -> bool:
+    def _keep(self, key: Any, observation: Any, info: dict[str, Any], truncated: bool) -> bool:
         """Take the snapshot of a new state, unless no episode can go on from it."""
-        self._note_mask(key, info)
+        self._note_mask(key, observation, info)
         for clock in self._stopped:
             clock.set(0)
             self.elapsed = 0
@@ -168,14 +168,13 @@ class SnapshotEnv:
         self.snapshots[key] = snapshot
         return True
 
-    def _note_mask(self, key: Any, info: dict[str, Any]) -> None:
-        if (given := self._read_mask(info)) is not None:
-            mask = action_mask(given, len(self._moves))
-            if self.masks.setdefault(key, mask).tobytes() != mask.tobytes():
-                raise SimulationError(
-                    f"the action mask of observation {key} has changed, so the observation hides "
-                    "part of the state; show what the mask depends on (ShowStep shows a clock)"
-                )
+    def _note_mask(self, key: Any, observation: Any, info: dict[str, Any]) -> None:
+        mask = self._read_mask(observation, info)
+        if mask is not None and self.masks.setdefault(key, mask).tobytes() != mask.tobytes():
+            raise SimulationError(
+                f"the action mask of observation {key} has changed, so the observation hides "
+                "part of the state; show what the mask depends on (ShowStep shows a clock)"
+            )
 
     def _goes_on(self, key: Any) -> bool:
         """Whether a truncated episode can take another step. If not, time is in the state."""

@@ -1,7 +1,6 @@
 """What an environment says of its task. None of it is the dynamics, so learners may read it."""
 
 import math
-import numbers
 import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -12,6 +11,7 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
+from morl_envs._support.errors import Message, Option
 from morl_envs.wrappers import stack
 
 # MO-Gymnasium does not name its objectives.
@@ -21,7 +21,7 @@ _OBJECTIVES = {
     "ResourceGathering": ("enemy", "gold", "gem"),
     "FishWood": ("fish", "wood"),
 }
-_LEAST_LIKELY_DISCOUNT = 0.5
+BY_TIME_LIMIT = "the environment's time limit"
 
 
 class Task(NamedTuple):
@@ -53,28 +53,34 @@ def task_of(
     env: gym.Env[Any, Any],
     n_objectives: int,
     gamma: float | None = None,
-    horizon: int | None = None,
+    horizon: float | None = None,
     *,
     episodic: bool = False,
 ) -> Task:
     """The task, with the environment's own discount and horizon where none is given.
 
-    Failing that, an `episodic` task takes the time limit as its horizon, and gamma is 1 with a
-    horizon and 0.99 without.
+    A time limit is part of the task, unless `horizon` is `math.inf`. The default discount is 0.99.
+    It is 1 where a horizon is given or declared, and for an `episodic` agent, which learns from
+    whole episodes, under a time limit too.
 
     Raises:
         ValueError: the discount or the horizon is not valid for this environment.
     """
-    horizon, horizon_source = horizon_of(env, horizon, episodic)
-    gamma, gamma_source = discount_of(env, gamma, 1.0 if horizon else 0.99)
+    steps, horizon_source = horizon_of(env, horizon, episodic)
+    is_undiscounted = steps is not None and (episodic or horizon_source != BY_TIME_LIMIT)
+    gamma, gamma_source = discount_of(env, gamma, 1.0 if is_undiscounted else 0.99)
     names, names_source = _objectives(env, n_objectives)
     limit = min(stack.time_limits(env), default=math.inf)
     by_step = bool(declared(env, "rewards_depend_on_step"))
-    if by_step and (horizon is None or horizon > math.ceil(min(limit, horizon))):
+    if by_step and steps is None:
         raise ValueError(
-            f"the rewards depend on the step, up to step {limit:g}; give a horizon within that"
+            Message(
+                "the rewards depend on the step, so episodes need an end; give a finite ",
+                Option("horizon"),
+                ", or set declares_task = True beside the environment's attribute horizon",
+            )
         )
-    if horizon is not None and horizon > limit and limit % 1:
+    if steps is not None and steps > limit and limit % 1:
         raise ValueError(
             f"the time limit cuts the repeated action of step {math.ceil(limit)} short, which the "
             "observation does not show; make it a multiple of the repeats, or lower the horizon"
@@ -83,66 +89,71 @@ def task_of(
     if bounds is None or bounds.shape != (2, n_objectives):
         bounds = np.outer([-np.inf, np.inf], np.ones(n_objectives))
     sources = {"gamma": gamma_source, "horizon": horizon_source, "objectives": names_source}
-    return Task(gamma, horizon, names, horizon if by_step and horizon else 1, bounds, sources)
+    return Task(gamma, steps, names, steps if by_step and steps else 1, bounds, sources)
 
 
 def own_horizon(env: gym.Env[Any, Any]) -> int | None:
-    """The attribute `horizon`, in steps of `env`, where it is a number of steps."""
+    """The `horizon` of the outermost layer that declares its task, in steps of `env`."""
     stride = 1
     for layer in stack.layers(env):
-        horizon = getattr(layer, "horizon", None)
-        if isinstance(horizon, numbers.Real) and (steps := float(horizon)) > 0 and steps % 1 == 0:
-            return math.ceil(steps / stride)
+        if horizon := stack.declared_horizon(layer):
+            return math.ceil(horizon / stride)
         stride *= stack.repeats(layer)
     return None
 
 
-def horizon_of(env: gym.Env[Any, Any], given: int | None, episodic: bool) -> tuple[int | None, str]:
-    """The horizon that is given, or the environment's, held to its time limits; and which it is."""
-    limit, by_limit = stack.time_limit(env), "the environment's time limit"
+def checked_horizon(horizon: float | None) -> int | None:
+    """A horizon that the user gave, with None for one that never comes."""
+    if horizon is None or horizon == math.inf:
+        return None
+    return checks.whole_number("horizon", horizon)
+
+
+def horizon_of(
+    env: gym.Env[Any, Any], given: float | None, episodic: bool
+) -> tuple[int | None, str]:
+    """The horizon that is given, or else the step at which episodes end; and which it is."""
+    limit = stack.time_limit(env)
     if given is None:
-        if (own := own_horizon(env)) is None:
-            return (limit, by_limit) if episodic and limit else (None, "the default")
-        if limit is None or own <= limit:
-            return own, "the environment's horizon"
+        if limit is None:
+            return None, "the default"
+        own = own_horizon(env)
+        if own == limit:
+            return limit, "the environment's horizon"
         spec = env.unwrapped.spec and gym.registry.get(env.unwrapped.spec.id)
-        if spec and spec.max_episode_steps == limit:  # The user may not know of this limit.
+        if own and spec and spec.max_episode_steps == limit:  # The user may not know of this limit.
             _warn(
                 f"the time limit of {spec.id} ends episodes after {limit} of horizon={own} steps, "
                 f"so the horizon is {limit}; pass max_episode_steps={own} too"
             )
-        return limit, by_limit
-    given = checks.whole_number("horizon", given)
-    if limit is None or given <= limit:
-        return given, "given"
-    # A simulator can look past a limit on purpose. But where the outermost limit allows the
-    # horizon, the user means the episodes as they are played, and has overlooked an inner one.
-    lowered = episodic or stack.time_limits(env)[0] >= given
-    _warn(
-        f"horizon is {given}, but a time limit ends episodes after {limit} steps, so "
-        + (f"the horizon is {limit}" if lowered else "they earn less than the values say")
-        + "; raise every time limit of the environment, or lower horizon"
+        return limit, BY_TIME_LIMIT
+    horizon = checked_horizon(given)
+    if horizon is None or limit is None or horizon <= limit:
+        return horizon, "given"
+    problem = f"horizon is {horizon}, but a time limit ends episodes after {limit} steps"
+    # An agent that plays episodes cannot pass the limit. A simulator could, so the user must say.
+    if episodic:
+        _warn(f"{problem}, so the horizon is {limit}; raise every time limit to play longer")
+        return limit, BY_TIME_LIMIT
+    raise ValueError(
+        Message(
+            f"{problem}; give ",
+            Option("horizon", limit),
+            ", raise every time limit of the environment, or give ",
+            Option("horizon", math.inf),
+            " if the problem goes on",
+        )
     )
-    return (limit, by_limit) if lowered else (given, "given")
 
 
 def discount_of(env: gym.Env[Any, Any], given: float | None, default: float) -> tuple[float, str]:
-    """The discount that is given, or the environment's, or the default; and which it is."""
+    """The discount that is given, or the one that is declared, or the default; and which it is."""
     if given is not None:
         return checks.number("gamma", given, 0, 1), "given"
-    own = getattr(env.unwrapped, "gamma", None)  # A wrapper's is for its own statistics.
-    if not isinstance(own, numbers.Real):
-        return default, "the default"
-    if getattr(env.unwrapped, "declares_task", False):
-        return checks.number("gamma", own, 0, 1), "the environment's own"
-    # Elsewhere the name may be that of a rate, as in a model of an epidemic.
-    if _LEAST_LIKELY_DISCOUNT <= float(own) <= 1:
-        _warn(f"the environment's attribute gamma = {own} is taken as the discount; give gamma")
-        return float(own), "the environment's attribute gamma"
-    _warn(
-        f"the environment's attribute gamma = {own} does not look like a discount, so the default "
-        f"of {default:g} is used; give gamma"
-    )
+    # Without the declaration `gamma` may be a rate, as in a model of an epidemic.
+    for layer in stack.layers(env):
+        if getattr(layer, "declares_task", False) and getattr(layer, "gamma", None) is not None:
+            return checks.number("gamma", layer.gamma, 0, 1), "the environment's own"
     return default, "the default"
 
 

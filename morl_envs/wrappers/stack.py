@@ -9,12 +9,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.errors import SimulationError
 
 Env = gym.Env[Any, Any]
 
-_PACKAGES = ("gymnasium.", "mo_gymnasium.", "morl_envs.")
+_PACKAGES = ("gymnasium.", "mo_gymnasium.", "morl_envs.", "morl_agents.")
 RENDERERS = {"RenderCollection", "RecordVideo", "HumanRendering"}
 TRANSPARENT = RENDERERS | {
     *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "GenerativeModel"),
@@ -67,6 +68,12 @@ def repeats(layer: Env) -> int:
     return int(getattr(layer, _REPEATS.get(kind_of(layer), ""), 1))
 
 
+def declared_horizon(layer: Env) -> int | None:
+    """A layer's `horizon`, if it declares its task. Elsewhere that may be a forecast's, say."""
+    horizon = getattr(layer, "horizon", None) if getattr(layer, "declares_task", False) else None
+    return None if horizon in (None, math.inf) else checks.whole_number("horizon", horizon)
+
+
 def time_limits(env: Env) -> list[float]:
     """Every limit on an episode, from the outermost in, in steps of `env`.
 
@@ -76,8 +83,8 @@ def time_limits(env: Env) -> list[float]:
     for layer in layers(env):
         if isinstance(layer, gym.wrappers.TimeLimit):
             limits.append(vars(layer)["_max_episode_steps"] / stride)
-        elif getattr(layer, "declares_task", False) and getattr(layer, "horizon", None):
-            limits.append(layer.horizon / stride)
+        elif horizon := declared_horizon(layer):
+            limits.append(horizon / stride)
         stride *= repeats(layer)
     return limits
 

@@ -11,7 +11,6 @@ from morl_envs._support import checks
 from morl_envs._support.arrays import Ints, offsets_of
 from morl_envs._support.memory import require_memory
 from morl_envs.model.spaces import bounds, require_whole
-from morl_envs.wrappers.declarations import own_horizon
 from morl_envs.wrappers.stack import time_limit
 
 
@@ -140,7 +139,6 @@ class ShowStep(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
 def _horizon_within_limits(env: gym.Env[Any, Any], horizon: int | None) -> int:
     limit = time_limit(env)
     if horizon is None:
-        limit = min(filter(None, (limit, own_horizon(env))), default=None)
         if limit is None:
             raise ValueError("horizon is needed, since env has no horizon and no time limit")
         return limit

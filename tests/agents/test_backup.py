@@ -2,10 +2,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
+from morl_agents.algorithms.variance_bonus import variance_q_values
 
 from morl_agents import ScalarRewards
 from morl_agents.algorithms.backup import greedy_policy
-from morl_agents.algorithms.variance_bonus import variance_q_values
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index

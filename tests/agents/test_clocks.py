@@ -5,10 +5,10 @@ import mo_gymnasium as mo_gym
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
+from morl_envs.counts.step_dependence import step_dependence
 
 import morl_agents as ma
 import morl_envs as me
-from morl_envs.counts.step_dependence import step_dependence
 from morl_envs.counts.transitions import Transitions
 
 

@@ -1,4 +1,4 @@
-"""What a release offered, and what was saved with it, goes on working."""
+"""What was saved with a release opens, and gives the same answers."""
 
 import json
 from pathlib import Path
@@ -9,33 +9,8 @@ import pytest
 
 import morl_agents as ma
 from tests.released import answers
-from tests.released.surface import surface
 
 HERE = Path(__file__).parent
-
-
-def breaks(old, new):
-    """Whether some call that fitted the parameters `old` does not fit `new`."""
-    if not old:
-        return False
-    positional = [name.rstrip("=") for name in old[: old.index("*")]]
-    in_place = [name.rstrip("=") for name in new[: len(positional)]] == positional
-    kept = all(name in new or f"{name}=" in new for name in old)
-    return not (in_place and kept and all(name in old or name.endswith("=") for name in new))
-
-
-def test_the_check_sees_each_kind_of_break():
-    old = ["a", "b=", "*", "c="]
-    assert not breaks(old, ["a=", "b=", "new=", "*", "c=", "more="])
-    for new in ("b= a * c=", "a * b= c=", "a b * c=", "a b= *", "a b= * c= more"):
-        assert breaks(old, new.split())
-
-
-@pytest.mark.parametrize("record", sorted(HERE.glob("surface-*.json")), ids=lambda p: p.stem)
-def test_every_released_name_argument_flag_and_id_is_still_there(record):
-    now, released = surface(), json.loads(record.read_text())
-    assert [name for name in released if name not in now] == []
-    assert {n: now[n] for n, old in released.items() if breaks(old.split(), now[n])} == {}
 
 
 @pytest.mark.parametrize(

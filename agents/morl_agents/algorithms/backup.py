@@ -1,4 +1,4 @@
-"""Backward induction on counts: the function UCB-Q-Value of Wu, Braverman and Yang.
+"""Backward induction on counts, which the online agents share.
 
 Rewards are (S, A, steps), with one step where they are the same at all. Q is (H, S, A), and is
 -inf for an action that is not allowed.
@@ -8,18 +8,9 @@ import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.compiled import compiled, internal, lean
-from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Counts
 
 NO_RESTART = np.zeros(0)
-
-
-def optimistic_backup(
-    experience: Experience, rewards: Floats, bonus: Floats, horizon: int, gamma: float, cap: float
-) -> Floats:
-    """Q_h = min(cap, r_h + b + γ P̂ V_{h+1}) for a bonus b (S, A) (Algorithm 2, lines 26 to 36)."""
-    raised = only_allowed(rewards + bonus[..., None], experience.allowed)
-    return backward_induction(experience.counts, raised, horizon, gamma, cap, NO_RESTART)
 
 
 def only_allowed(rewards: Floats, allowed: Bools) -> Floats:
@@ -31,44 +22,43 @@ def only_allowed(rewards: Floats, allowed: Bools) -> Floats:
 
 @compiled
 def backward_induction(
-    counts: Counts, rewards: Floats, horizon: int, gamma: float, cap: float, restart: Floats
+    counts: Counts, rewards: Floats, horizon: int, gamma: float, restart: Floats
 ) -> Floats:
-    """Q_h = min(cap, r_h + γ P̂ V_{h+1}).
+    """Q_h = r_h + γ P̂ V_{h+1}.
 
     Termination is worth 0, unless `restart` gives a distribution (S,) to which it leads back.
     """
     n_states, n_actions, _ = rewards.shape
-    q, values = np.empty((horizon, n_states, n_actions)), np.zeros(n_states)  # line 28
-    for h in range(horizon - 1, -1, -1):  # line 29
+    q, values = np.empty((horizon, n_states, n_actions)), np.zeros(n_states)
+    for h in range(horizon - 1, -1, -1):
         at_end = 0.0
         for s in range(len(restart)):
             at_end += restart[s] * values[s]
         future, _ = moments(counts, values, at_end)
-        backup(rewards, h, gamma, future, cap, q[h], values)
+        backup(rewards, h, gamma, future, q[h], values)
     return q
 
 
 @internal
 def backup(
-    rewards: Floats, h: int, gamma: float, future: Floats, cap: float, q: Floats, values: Floats
+    rewards: Floats, h: int, gamma: float, future: Floats, q: Floats, values: Floats
 ) -> None:
     """Fill one step's `q` (S, A) and `values` (S,), given what each pair leads to."""
     n_states, n_actions, steps = rewards.shape
     step = np.uint64(min(h, steps - 1))
-    for s in range(n_states):  # line 30
+    for s in range(n_states):
         best = -np.inf
         for a in range(n_actions):
-            value = rewards[s, a, step] + gamma * future[s * n_actions + a]  # line 31
-            q[s, a] = value = min(value, cap)  # line 32
+            q[s, a] = value = rewards[s, a, step] + gamma * future[s * n_actions + a]
             best = max(best, value)
-        values[s] = best  # line 33
+        values[s] = best
 
 
 @compiled
 def moments(counts: Counts, values: Floats, at_end: float) -> tuple[Floats, Floats]:
     """P̂V and the variance of V under P̂, for each pair `s * A + a`; 0 for an untried one.
 
-    P̂(y | s, a) = N(s, a, y) / N(s, a), as in lines 14 to 25. Termination is worth `at_end`.
+    P̂(y | s, a) = N(s, a, y) / N(s, a). Termination is worth `at_end`.
     """
     n_pairs = len(counts.offsets) - 1
     mean, variance = np.empty(n_pairs), np.empty(n_pairs)

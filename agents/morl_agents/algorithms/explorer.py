@@ -1,29 +1,35 @@
 """Preference-free exploration (Wu, Braverman and Yang, Algorithms 3 and 4).
 
-`OnlineAgent.learn` is Algorithm 3's loop over episodes (lines 2 and 6 to 12), and `experience` is
-its history, from which P̂ and N come (line 3).
+Algorithm 3 is MO-UCBVI with no reward and a larger bonus:
+
+    for k = 1..K:                                   line 2    `OnlineAgent.learn`
+        N, P̂ = the counts so far                    line 3    `experience`
+        c = H² S ι / 2N + 2b                        line 4    `exploration_q`
+        Q̄ = UCB-Q-Value(P̂, 0, c)                    line 5
+        for h = 1..H: take argmax_a Q̄_h(x_h, a)     line 8    `plan_episode`, `choose_action`
+        add the episode to the history              line 11   `observe`
+
+Algorithm 4, `mixture_policy`, then answers a preference. That is `bonus="paper"`. The default swaps
+lines 4 and 5 for a heuristic in `exploration_rules.py`, and answers by solving the empirical model.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from morl_agents.algorithms.backup import greedy_policy, optimistic_backup
-from morl_agents.algorithms.focus import focused_bonus, stakes
-from morl_agents.algorithms.hoeffding_bonus import HoeffdingBonus, checked_episodes, ucb_q_values
-from morl_agents.algorithms.novelty import ExploringEpisode, novelty_bonus, novelty_q_values
+from morl_agents.algorithms.backup import greedy_policy
+from morl_agents.algorithms.exploration_rules import FocusedRule, NoveltyRule
+from morl_agents.algorithms.ucbvi import PrintedBonus, checked_episodes, ucb_q_value
 from morl_agents.core import scalarization
-from morl_agents.core.budget import callbacks_in
 from morl_agents.core.episode import Episode
 from morl_agents.core.gap_watch import GapWatch
-from morl_agents.core.online import Callback, OnlineAgent
-from morl_agents.core.preferences import Preferences
+from morl_agents.core.online import OnlineAgent, Preferences
 from morl_agents.core.scalarization import Scalarize
-from morl_agents.core.vector import AnyEnv
-from morl_agents.policy import Policy
+from morl_agents.core.training import Callback, Callbacks, callbacks_in
+from morl_agents.policy import TablePolicy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.progress import progress_bar
@@ -31,12 +37,9 @@ from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference
+from morl_envs.simulation.play import AnyEnv
 
 _DEFAULT_STEPS = 2_000_000
-# The focused rule gives every eighth episode to novelty alone, which finds what it has overlooked.
-_NOVELTY_PERIOD = 8
-# It reviews the stakes each time the steps have grown by this factor, and keeps part of the old.
-_REVIEW_GROWTH, _STAKES_KEPT = 1.1, 0.75
 
 
 class PreferenceFreeExplorer(OnlineAgent):
@@ -68,13 +71,11 @@ class PreferenceFreeExplorer(OnlineAgent):
     uses_preferences = False
     transient = ("_watch",)
     _watch: GapWatch | None = None
-    _at_stake: Floats = np.zeros((0, 0))
-    _next_review = 0.0
 
     def __init__(
         self,
         env: AnyEnv,
-        horizon: int | None = None,
+        horizon: float | None = None,
         gamma: float | None = None,
         *,
         bonus: str = "focused",
@@ -97,18 +98,23 @@ class PreferenceFreeExplorer(OnlineAgent):
         self.delta = checks.number("delta", delta, 0, 1, strict=True)
         self._history: list[Floats] = []
         """For Algorithm 4: rows of the episode's number and then the fields of `Transitions`."""
+        self._rule_memory: dict[str, Any] = {}
 
     @property
-    def episode_class(self) -> type[Episode]:
-        return Episode if self.bonus == "paper" else ExploringEpisode
+    def plans_again(self) -> bool:
+        return self.bonus != "paper"
 
     def plan_episode(self, w: Floats | None) -> Ints:
-        """Act greedily on the bonuses (Algorithm 3, line 8)."""
-        if self._is_focusing() and self.steps > self._next_review:
-            fresh = stakes(self.experience, self.scalar_rewards, self.horizon, self.gamma, self.rng)
-            self._at_stake = fresh + _STAKES_KEPT * self._stakes()
-            self._next_review = self.steps * _REVIEW_GROWTH
-        return greedy_policy(self.exploration_q(), self.experience.visits)
+        """Greedy on the values of the bonuses (line 8)."""
+        if self.bonus != "paper":
+            self._rule().review()
+        return greedy_policy(self.exploration_q(), self.experience.tries)
+
+    def choose_action(self, episode: Episode) -> int:
+        """The plan's action. The heuristics also react to what the episode has shown so far."""
+        if self.bonus == "paper":
+            return episode.planned_action()
+        return NoveltyRule.choose_action(episode)
 
     def exploration_q(self) -> Floats:
         """The values of the bonuses, on which the next episode would act (lines 3 to 5).
@@ -116,17 +122,15 @@ class PreferenceFreeExplorer(OnlineAgent):
         Returns:
             Q (H, S, A), with -inf for an action that is not allowed.
         """
-        history, horizon = self.experience, self.horizon
-        if self.bonus == "paper":
-            c = self._hoeffding().for_exploration(history)  # line 4
-            no_rewards = np.zeros((*c.shape, 1))
-            return optimistic_backup(history, no_rewards, c, horizon, self.gamma, horizon)  # line 5
-        bonus = novelty_bonus(history, learns_rewards=self.known_rewards is None)
-        if self._watch is not None:
-            bonus *= self._watch.worth_of_a_sample()[..., None]
-        elif self._is_focusing():
-            bonus = focused_bonus(self._stakes(), history.visits, bonus)
-        return novelty_q_values(history, bonus, horizon)
+        if self.bonus != "paper":
+            return self._rule().q_values()
+        history, horizon, printed = self.experience, self.episode_length, self._printed()
+        width = printed.scale * horizon**2 * history.n_states * printed.iota(history, horizon) / 2
+        b = printed.hoeffding_bonus(history, horizon)
+        c = width / np.maximum(history.visits, 1) + 2 * b  # line 4, as in Theorem 5
+        r = np.zeros((*c.shape, 1))
+        cap = float(horizon)
+        return ucb_q_value(history.counts, history.allowed, r, c, horizon, self.gamma, cap)
 
     def observe(self, transitions: Transitions, w: Floats | None) -> None:
         """Update the history (line 11). Algorithm 4 needs it episode by episode."""
@@ -135,7 +139,7 @@ class PreferenceFreeExplorer(OnlineAgent):
             episode = np.full(len(transitions.step), self.episodes)
             self._history.append(np.column_stack([episode, *transitions]))
 
-    def mixture_policy(self, w: ArrayLike, *, episode: int | None = None) -> Policy:
+    def mixture_policy(self, w: ArrayLike, *, episode: int | None = None) -> TablePolicy:
         """Algorithm 4. Its k is drawn first (line 7), so that only one policy is planned.
 
         The paper's guarantee is for the mixture, not for one draw.
@@ -156,12 +160,11 @@ class PreferenceFreeExplorer(OnlineAgent):
         if episode is None:
             episode = int(self.rng.integers(max(self.episodes, 1)))  # line 7
         history = self._before(checks.whole_number("episode", episode, 0, self.episodes))  # line 2
-        b = self._hoeffding().for_regret(history)  # line 3
         rewards = self.scalar_rewards(weights)
         if self.known_rewards is None:
             rewards = scalarization.linear(history, None, self.assumptions.reward_bounds, weights)
-        q = ucb_q_values(history, rewards, b, self.horizon, self.gamma)  # line 4
-        return Policy(greedy_policy(q, history.visits), self.experience, self.task)  # line 5
+        q = self._printed().q_values(history, rewards, self.episode_length, self.gamma)  # 3 and 4
+        return TablePolicy(greedy_policy(q, history.tries), self.experience, self.task)  # line 5
 
     def learn(
         self,
@@ -174,7 +177,7 @@ class PreferenceFreeExplorer(OnlineAgent):
         reward_bounds: ArrayLike | None = None,
         return_bounds: ArrayLike | None = None,
         preferences: Preferences | None = None,
-        callback: Callback | Iterable[Callback] | None = None,
+        callback: Callbacks = None,
         progress: bool = False,
     ) -> Self:
         """Explore for a budget, or until a gap is certified. An error keeps all that was seen.
@@ -219,21 +222,18 @@ class PreferenceFreeExplorer(OnlineAgent):
             watch.finish()
         return self
 
-    def _is_focusing(self) -> bool:
-        is_due = self.episodes % _NOVELTY_PERIOD > 0
-        return self.bonus == "focused" and self._watch is None and is_due
+    def _printed(self) -> PrintedBonus:
+        return PrintedBonus(self.planned_episodes, self.delta, self.bonus_scale)
 
-    def _stakes(self) -> Floats:
-        """Those of the last review, with 0 for the states that have been met since."""
-        missing = np.subtract(self.experience.visits.shape, self._at_stake.shape)
-        return (
-            np.pad(self._at_stake, [(0, n) for n in missing]) if missing.any() else self._at_stake
-        )
-
-    def _hoeffding(self) -> HoeffdingBonus:
-        return HoeffdingBonus(self.horizon, self.planned_episodes, self.delta, self.bonus_scale)
+    def _rule(self) -> NoveltyRule:
+        if self._watch is not None:  # The aim is a certificate, so seek what narrows its gap.
+            return NoveltyRule(self, self._watch.worth_of_a_sample())
+        if self.bonus == "focused":
+            return FocusedRule(self, self._rule_memory)
+        return NoveltyRule(self)
 
     def _before(self, episode: int) -> Experience:
+        """The counts as they stood when an episode began."""
         now, rows = self.experience, np.concatenate(self._history)
         rows = rows[rows[:, 0] < episode]
         earlier = Experience(now.states, now.actions, now.n_objectives, now.reward_steps)

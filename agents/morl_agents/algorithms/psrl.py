@@ -40,10 +40,10 @@ class PosteriorSampling(OnlineAgent):
         rewards, high = self._draw_rewards(w)
         rewards = only_allowed(rewards, self.experience.allowed)
         if to_ideal.any():  # The ideal state pays at once all that the remaining steps could.
-            most = ceilings(rewards, max(high, 0.0), self.horizon, self.gamma, True)
+            most = ceilings(rewards, max(high, 0.0), self.episode_length, self.gamma, True)
             rewards = rewards + self.gamma * to_ideal[..., None] * most[1:]
-        q = backward_induction(weights, rewards, self.horizon, self.gamma, np.inf, NO_RESTART)
-        return greedy_policy(q, self.experience.visits)
+        q = backward_induction(weights, rewards, self.episode_length, self.gamma, NO_RESTART)
+        return greedy_policy(q, self.experience.tries)
 
     def _draw_transitions(self) -> tuple[Counts, Floats]:
         """Rows of unnormalised probabilities, and each pair's chance of the ideal state."""

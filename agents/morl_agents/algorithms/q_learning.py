@@ -8,11 +8,11 @@ from msgspec import Meta
 
 from morl_agents.core.online import OnlineAgent
 from morl_agents.core.scalarization import Scalarize
-from morl_agents.core.vector import AnyEnv
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import UNSEEN, Transitions
+from morl_envs.simulation.play import AnyEnv
 
 
 class OptimisticQLearning(OnlineAgent):
@@ -40,7 +40,7 @@ class OptimisticQLearning(OnlineAgent):
     def __init__(
         self,
         env: AnyEnv,
-        horizon: int | None = None,
+        horizon: float | None = None,
         gamma: float | None = None,
         *,
         bonus_scale: float = 0.1,
@@ -54,7 +54,7 @@ class OptimisticQLearning(OnlineAgent):
             rewards=rewards, scalarize=scalarize, n_objectives=n_objectives, seed=seed,
         )  # fmt: skip
         self.bonus_scale = checks.number("bonus_scale", bonus_scale, 0)
-        self._q = np.zeros((self.horizon, 0, self.experience.n_actions))
+        self._q = np.zeros((self.episode_length, 0, self.experience.n_actions))
         self._updates = np.zeros(self._q.shape, np.int64)
 
     def plan_episode(self, w: Floats) -> Ints:
@@ -63,7 +63,8 @@ class OptimisticQLearning(OnlineAgent):
 
     def exploit(self, w: Floats) -> Ints:
         """Greedy on the table, untried actions last."""
-        return self._greedy(untried=-1e300)
+        table = self._greedy(untried=-1e300)
+        return table if self.horizon else table[0]
 
     def observe(self, transitions: Transitions, w: Floats | None) -> None:
         """Update the table, from the last step to the first."""
@@ -71,7 +72,8 @@ class OptimisticQLearning(OnlineAgent):
         if w is None:
             return
         self._make_room()
-        scalar, horizon, allowed = self.scalar_rewards(w), self.horizon, self.experience.allowed
+        scalar, horizon = self.scalar_rewards(w), self.episode_length
+        allowed = self.experience.allowed
         high = max(scalar.high, scalar.mean.max(), 0.0)
         width = self.bonus_scale * (high - min(scalar.low, scalar.mean.min()))
         for h, s, a, y, terminated, reward in reversed(list(zip(*transitions, strict=True))):

@@ -17,7 +17,7 @@ from morl_agents.certificates.confidence import ConfidenceSet
 from morl_agents.certificates.corner_gap import corner_gap, width_shares
 from morl_agents.certificates.loss import loss_bound
 from morl_agents.certificates.simulation_gap import simulation_gap
-from morl_agents.policy import Policy, within
+from morl_agents.policy import TablePolicy, within
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.counts.experience import Experience
@@ -133,7 +133,7 @@ class Certificate:
         played = float(evaluate(model, table) @ signed)
         return played, max(played, solve(model, weights, tolerance=0).value)
 
-    def policy(self, w: ArrayLike, *, exact: bool = False) -> Policy:
+    def policy(self, w: ArrayLike, *, exact: bool = False) -> TablePolicy:
         """The policy that is certified for a preference.
 
         Args:
@@ -145,7 +145,7 @@ class Certificate:
         """
         weights = check_preference(w, self._model.n_objectives)
         table = self._plan(weights) if exact else self._table(weights)
-        return Policy(table, self._experience, self._model)
+        return TablePolicy(table, self._experience, self._model)
 
     def act(self, observation: Any, w: ArrayLike, step: int = 0) -> Any:
         """Play `policy(w)`.

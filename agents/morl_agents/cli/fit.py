@@ -83,7 +83,7 @@ def fit(
     with folders.writing(out) as folder:
         if resume:
             earlier = folders.resumed(folder)
-            agent, notes = cast("ma.Agent", earlier.agent), earlier.notes
+            agent, notes = cast("ma.CountingAgent", earlier.agent), earlier.notes
             options.check_resumable(agent, gamma, horizon)
         else:
             notes = Notes(title=logs[0].name)

@@ -134,7 +134,7 @@ def preference(text: str, objectives: Sequence[str]) -> list[float]:
 
 
 def declare(
-    agent: "ma.Agent", deterministic: bool, reward_bounds: Many, return_bounds: Many
+    agent: "ma.CountingAgent", deterministic: bool, reward_bounds: Many, return_bounds: Many
 ) -> None:
     """Add the declarations of the command line to those that the agent has."""
 
@@ -161,7 +161,7 @@ def declare(
     )
 
 
-def check_resumable(agent: "ma.Agent", gamma: float | None, horizon: int | None) -> None:
+def check_resumable(agent: "ma.CountingAgent", gamma: float | None, horizon: int | None) -> None:
     if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon):
         raise ValueError(
             f"the saved agent has gamma {agent.gamma} and horizon {agent.horizon}; "

@@ -1,6 +1,6 @@
 """The agent for continuous observations."""
 
-from collections.abc import Generator
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar, NoReturn, Self
 
@@ -10,27 +10,26 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.continuous.approximation import Approximation
-from morl_agents.continuous.episode import ContinuousEpisode, episodes_in_turn
 from morl_agents.continuous.estimate import CAVEAT, EstimatedFront, front_precision
 from morl_agents.continuous.exploration import Exploration
-from morl_agents.continuous.log import Log, Step
+from morl_agents.continuous.log import Log
+from morl_agents.continuous.log import Step as Row
 from morl_agents.continuous.policy import LookaheadPolicy
 from morl_agents.continuous.spaces import allowed_by, point_of, spaces_of
 from morl_agents.core.agent import Agent
-from morl_agents.core.batches import act_on_each
-from morl_agents.core.budget import Callbacks, spend_budget
-from morl_agents.core.seeding import keeping_generator, last_seed, next_seed
-from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
+from morl_agents.core.training import Callbacks, TrainingEpisode, train
 from morl_envs._support import checks
 from morl_envs._support.archive import PathLike
-from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.arrays import Bools, Floats
 from morl_envs._support.memory import require_memory
-from morl_envs.counts.experience import Experience
-from morl_envs.counts.transitions import UNSEEN, Transitions
+from morl_envs.counts.steps import packed_reward
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference, check_preferences
+from morl_envs.planning.fronts.coverage import coverage_set
 from morl_envs.planning.fronts.front import Front
+from morl_envs.simulation.play import AnyEnv, Step, one_of
+from morl_envs.simulation.policy import FunctionPolicy, MarkovPolicy, Turn
 from morl_envs.simulation.probing import count_objectives
 from morl_envs.simulation.rollout import rollout
 from morl_envs.wrappers import declarations
@@ -50,8 +49,8 @@ class ContinuousExplorer(Agent):
         env: an environment with finite actions, and a Box of at most 8 numbers as observations;
             or a synchronous or asynchronous vector of them.
         gamma: the discount; by default the environment's own, or 0.99, or 1 with a horizon.
-        horizon: the most steps that count. By default there is none, unless gamma is 1: then it is
-            the time limit.
+        horizon: the most steps that count; by default the time limit. `math.inf` says that the
+            problem goes on.
         anchors: the most states of the model, at least 2^n for n axes. More are finer, and slower.
         n_objectives: for vector rewards where the environment has no `reward_space`.
         seed: repeats a run exactly; it seeds the environment's first reset too.
@@ -69,13 +68,12 @@ class ContinuousExplorer(Agent):
     caveat: ClassVar[str] = CAVEAT
     episodes: Annotated[int, Meta(ge=0)]
     _most_anchors: Annotated[int, Meta(ge=2)]
-    _env_seed: str | None = None
 
     def __init__(
         self,
         env: AnyEnv,
         gamma: float | None = None,
-        horizon: int | None = None,
+        horizon: float | None = None,
         *,
         anchors: int = 7000,
         n_objectives: int | None = None,
@@ -85,11 +83,8 @@ class ContinuousExplorer(Agent):
         d = count_objectives(one) if n_objectives is None else n_objectives
         d = checks.whole_number("n_objectives", d)
         task = declarations.task_of(one, d, gamma, horizon)
-        if task.gamma == 1 and task.horizon is None:
-            task = declarations.task_of(one, d, gamma, episodic=True)
-        # The counts see a single state. They tally the steps and rewards, and date the caches.
-        one_state = Index.of_observations(gym.spaces.Discrete(1))
-        super().__init__(Experience(one_state, actions, d, most_rewards=0), task, seed=seed)
+        super().__init__(task, seed=seed)
+        self._actions = actions
         self._require_an_end()
         self.env, self.episodes = env, 0
         self._most_anchors = checks.whole_number("anchors", anchors, 2**space.low.size)
@@ -100,8 +95,13 @@ class ContinuousExplorer(Agent):
         )
         self._bounds = np.array([space.low, space.high], np.float64)
         self._columns: tuple[Any, ...] = tuple(Log.empty(space.low.size, len(actions), d))
-        self._latest: list[Step] = []
+        self._latest: list[Row] = []
         self._plans = 0
+
+    @property
+    def steps(self) -> int:
+        """Every step that it has learned from."""
+        return len(self._columns[0]) + len(self._latest)
 
     @property
     def log(self) -> Log:
@@ -135,7 +135,19 @@ class ContinuousExplorer(Agent):
             ValueError: there is no budget or no environment, or an observation or a reward is not
                 finite numbers of the right shape.
         """
-        spend_budget(self._episodes, episodes, steps, callback, progress)
+        env = self._require_env()
+        exploration = Exploration(self.task, self._actions, self.rng, self._survey)
+
+        def choose(point: Floats, allowed: Bools) -> int:
+            return exploration.choose(point, allowed, self.steps)
+
+        def begin(turn: Turn) -> TrainingEpisode:
+            return ContinuousEpisode(self, self._actions, choose, self._record)
+
+        train(
+            self, env, begin, horizon=self.horizon or time_limit(one_of(env)) or _LONGEST_EPISODE,
+            episodes=episodes, steps=steps, callback=callback, progress=progress,
+        )  # fmt: skip
         return self
 
     def model(self) -> MOMDP:
@@ -148,8 +160,7 @@ class ContinuousExplorer(Agent):
             ValueError: there is no experience yet.
         """
         self._require_an_end()
-        actions = self.experience.actions
-        return self.cached("model", lambda: self._approximation().model(self.task, actions))
+        return self.cached("model", lambda: self._approximation().model(self.task, self._actions))
 
     def front(self, epsilon: float | None = None, *, max_corners: int | None = None) -> Front:
         """The coverage set of the model. Its returns are estimates: see `played_returns`.
@@ -167,9 +178,12 @@ class ContinuousExplorer(Agent):
         """
         if epsilon is None:
             epsilon = self.cached("precision", lambda: front_precision(self.model()))
-        return EstimatedFront.of(super().front(epsilon, max_corners=max_corners))
+        return self.cached(
+            ("front", epsilon, max_corners),
+            lambda: EstimatedFront.of(coverage_set(self.model(), epsilon, max_corners=max_corners)),
+        )
 
-    def policy(self, w: ArrayLike) -> LookaheadPolicy:  # type: ignore[override]
+    def policy(self, w: ArrayLike) -> MarkovPolicy:
         """The best known policy for a preference.
 
         Args:
@@ -179,37 +193,14 @@ class ContinuousExplorer(Agent):
             A function of the observation and the step, whose `table` holds the anchors' actions.
 
         Raises:
-            ValueError: there is no experience yet, or `w` is not d finite numbers.
+            ValueError: `w` is not d finite numbers.
         """
+        if not self.steps:
+            check_preference(w, len(self.objectives))
+            return FunctionPolicy(self._first_allowed, task=self.task)
         kept = max(4, _POLICY_ENTRIES_KEPT // (self._most_anchors * (self.horizon or 1)))
         plan = self.cached("policies", lambda: lru_cache(kept)(self._plan))
         return plan(*check_preference(w, len(self.objectives)).tolist())
-
-    def exploit(self, w: Floats) -> Ints:
-        return self.policy(w).table
-
-    def act(  # type: ignore[override]
-        self, observation: Any, w: ArrayLike, step: Any = 0, *, action_mask: Any = None
-    ) -> Any:
-        """The best known action that is allowed; where nothing is known, the first allowed one.
-
-        Each argument may be a batch, with a row for each.
-
-        Args:
-            observation: as the environment gives it.
-            w: (d,), a weight for each objective.
-            step: the steps taken in this episode so far. It matters where there is a horizon.
-            action_mask: (A,), true for each action that may be taken.
-
-        Returns:
-            An action, as the environment takes it. For a batch, an array of them.
-
-        Raises:
-            ValueError: the observation is not of its space, or the step is past the horizon.
-        """
-        rows = list(observation) if np.ndim(observation) == self._bounds.ndim else None
-        actions = act_on_each(self._act_once, observation, rows, w, step, action_mask)
-        return np.array(actions, np.int64) if type(actions) is list else actions
 
     def played_returns(
         self,
@@ -238,8 +229,7 @@ class ContinuousExplorer(Agent):
         env = one_of(self._require_env() if env is None else env, new=True)
         declarations.check_env(env)
         play = partial(rollout, env, self, episodes, seed)
-        with keeping_generator(env):
-            returns = [play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)]
+        returns = [play(preference=row).mean(axis=0) for row in np.atleast_2d(weights)]
         return np.reshape(returns, weights.shape)
 
     def certificate(self, *_: Any, **__: Any) -> NoReturn:
@@ -274,14 +264,12 @@ class ContinuousExplorer(Agent):
     def attach(self, env: AnyEnv) -> None:
         space, actions = spaces_of(one := one_of(env))
         same_box = np.array_equal([space.low, space.high], self._bounds)
-        if not same_box or actions.form != self.experience.actions.form:
+        if not same_box or actions.form != self._actions.form:
             raise ValueError(
                 f"env has the spaces {space} and {one.action_space}, which are not those that the "
                 "agent learned on; give it the same environment"
             )
         self.env = env
-        if last_seed(one) == "None":  # It is fresh, or does not say.
-            self._env_seed = None
 
     def _require_an_end(self) -> None:
         if self.gamma == 1 and self.horizon is None:
@@ -308,39 +296,48 @@ class ContinuousExplorer(Agent):
         return self._approximation(), self._plans % 2 == 0
 
     def _plan(self, *w: float) -> LookaheadPolicy:
-        actions = self.experience.actions
-        return LookaheadPolicy(self._approximation(), self.model(), np.array(w), actions)
+        return LookaheadPolicy(self._approximation(), self.model(), np.array(w), self._actions)
 
-    def _act_once(self, observation: Any, w: Any, step: int, mask: Any) -> Any:
-        if self.steps:
-            return self.policy(w)(observation, step, mask)
+    def _first_allowed(self, observation: Any, action_mask: Any = None) -> Any:
         point_of(observation, self._bounds.shape[1:])
-        check_preference(w, len(self.objectives))
-        actions = self.experience.actions
-        return actions[int(allowed_by(mask, len(actions)).argmax())]
+        return self._actions[int(allowed_by(action_mask, self._actions).argmax())]
 
-    def _episodes(self, steps: float) -> Generator[ContinuousEpisode, None, None]:
-        """Explore, one episode after another, until so many steps have been taken."""
-        env = self._require_env()
-        exploration = Exploration(self.task, self.experience.actions, self.rng, self._survey)
-        longest = self.horizon or time_limit(one_of(env)) or _LONGEST_EPISODE
+    def _rows(self, observation: Any) -> list[Any] | None:
+        return list(observation) if np.ndim(observation) == self._bounds.ndim else None
 
-        def choose(point: Floats, allowed: Bools) -> int:
-            return exploration.choose(point, allowed, self.steps)
+    def _record(self, row: Row) -> None:
+        self._latest.append(row)
 
-        def begin(observation: Any, _: Any, mask: Any) -> ContinuousEpisode:
-            start = point_of(observation, self._bounds.shape[1:])
-            return ContinuousEpisode(self, choose, self._record, longest, start, mask)
 
-        def reset() -> Any:
-            result = env.reset(seed=next_seed(env, self.rng, self._env_seed))
-            self._env_seed = last_seed(env)
-            return result
+class ContinuousEpisode(TrainingEpisode):
+    """An episode among continuous observations.
 
-        if isinstance(env, gym.vector.VectorEnv):
-            return vector_episodes(env, self.rng, len(self.objectives), steps, begin)
-        return episodes_in_turn(env, reset, steps, begin)
+    Attributes:
+        returns: (d,), the discounted sum of the rewards so far.
+    """
 
-    def _record(self, step: Step) -> None:
-        self._latest.append(step)
-        self.experience.add(Transitions.of(0, 0, step.action, UNSEEN, False, [step.reward]))
+    def __init__(
+        self,
+        agent: ContinuousExplorer,
+        actions: Index,
+        choose: Callable[[Floats, Bools], int],
+        record: Callable[[Row], None],
+    ) -> None:
+        super().__init__(agent)
+        self.returns = np.zeros(len(agent.objectives))
+        self._actions, self._choose, self._record = actions, choose, record
+        self._shape = agent._bounds.shape[1:]
+
+    def __call__(self, observation: Any, last_reward: Any = None, action_mask: Any = None) -> Any:
+        self._point = point_of(observation, self._shape)
+        self._allowed = allowed_by(action_mask, self._actions)
+        self._action = self._choose(self._point, self._allowed)
+        return self._actions[self._action]
+
+    def record(self, step: Step) -> None:
+        reached = point_of(step.next_observation, self._shape)
+        paid = np.frombuffer(packed_reward(step.reward, len(self.returns)))
+        ended, first = bool(step.terminated), self.steps == 0
+        self._record(Row(self._point, self._action, paid, reached, ended, first, self._allowed))
+        self.returns += self.agent.gamma**self.steps * paid
+        self.steps += 1

@@ -12,9 +12,10 @@ from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import state_returns
 from morl_envs.planning.solving import planner_for, solve
+from morl_envs.simulation.policy import MarkovPolicy
 
 
-class LookaheadPolicy:
+class LookaheadPolicy(MarkovPolicy):
     """Looks one step ahead from the true observation. Call it with an observation and a step.
 
     Args:
@@ -32,11 +33,11 @@ class LookaheadPolicy:
         self, approximation: Approximation, model: MOMDP, w: Floats, actions: Index
     ) -> None:
         self._approximation, self._w, self._actions = approximation, w, actions
-        self.gamma, self.horizon, self.objectives = model.gamma, model.horizon, model.objectives
+        self._take_terms(model)
         self.table = solve(model, w).policy
         self._next_values = model.gamma * next_values(model, self.table, w)
 
-    def __call__(self, observation: Any, step: int = 0, action_mask: Any = None) -> Any:
+    def __call__(self, observation: Any, step: int | None = 0, action_mask: Any = None) -> Any:
         """The best action that is allowed; the first allowed one if none of them was ever tried.
 
         Args:
@@ -50,11 +51,11 @@ class LookaheadPolicy:
         Raises:
             ValueError: the observation is not of its space, or the step is past the horizon.
         """
-        step = checks.whole_number("step", step, 0, self.horizon and self.horizon - 1)
+        step = checks.whole_number("step", step or 0, 0, self.horizon and self.horizon - 1)
         point = point_of(observation, self._approximation.scale.low.shape)
         later = self._next_values[step if self.horizon else 0]
         values = self._approximation.look_ahead(point, self._w, later)
-        allowed = allowed_by(action_mask, len(values))
+        allowed = allowed_by(action_mask, self._actions)
         return self._actions[int(np.flatnonzero(allowed)[values[allowed].argmax()])]
 
 

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats
-from morl_envs.counts import steps
 from morl_envs.model.index import Index
 from morl_envs.wrappers import declarations, stack
+from morl_envs.wrappers.masks import allowed_actions
 
 MOST_AXES = 8
 """Past this, the anchors that can be planned on leave about two cells along each axis."""
@@ -48,8 +48,8 @@ def point_of(observation: Any, shape: tuple[int, ...]) -> Floats:
     return point.ravel()
 
 
-def allowed_by(action_mask: Any, n_actions: int) -> Bools:
+def allowed_by(action_mask: Any, actions: Index) -> Bools:
     """A checked action mask, which allows everything if there is none."""
     if action_mask is None:
-        return np.ones(n_actions, np.bool_)
-    return steps.action_mask(action_mask, n_actions)
+        return np.ones(len(actions), np.bool_)
+    return allowed_actions(action_mask, actions)

@@ -1,26 +1,26 @@
-"""What all agents share. An agent is a way of collecting counts; the rest follows from them."""
+"""`CountingAgent`: an agent that is a way of collecting counts, from which the rest follows."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_agents.certificates.assumptions import Assumptions
+from morl_agents.certificates.assumptions import AssumptionError, Assumptions
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.certificates.estimate import LossEstimate, estimate_loss
-from morl_agents.core import saving, scalarization
-from morl_agents.core.batches import act_on_each, rows_of
-from morl_agents.policy import Policy
+from morl_agents.core import scalarization
+from morl_agents.core.agent import Agent, act_on_each
+from morl_agents.policy import TablePolicy
 from morl_envs._support import checks
-from morl_envs._support.archive import PathLike
-from morl_envs._support.arrays import Bools, Floats, Ints, frozen
+from morl_envs._support.archive import Arrays
+from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs.counts.distribution import FEW_REWARDS
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards, Rewards
-from morl_envs.counts.steps import action_mask as checked_mask
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference
@@ -28,103 +28,46 @@ from morl_envs.planning.fronts.coverage import coverage_set
 from morl_envs.planning.fronts.front import Front
 from morl_envs.planning.solving import solve
 from morl_envs.wrappers import declarations
-from morl_envs.wrappers.declarations import Task
-
-_Derived = TypeVar("_Derived")
-_CACHED_ENTRIES = 20_000_000
+from morl_envs.wrappers.declarations import Task, task_of
+from morl_envs.wrappers.masks import allowed_actions
 
 
-class CountingAgent:
-    """Plans on the empirical model of its experience, for any preference.
-
-    To write an agent, subclass `OnlineAgent`. The attributes that a subclass adds are saved with
-    it: numbers, text, arrays, generators, and lists, tuples, sets and dicts of these.
+class CountingAgent(Agent):
+    """Plans on the empirical model of its counts, for any preference, and certifies the answer.
 
     Args:
         experience: the counts that it starts with, usually none.
-        terms: the discount, the horizon and the objectives.
+        task: the discount, the horizon and the objectives.
         minimize: objectives of which less is better.
         known: rewards that need not be learned.
         seed: of `rng`.
 
     Attributes:
-        env: the environment; None for a log, and for an agent that was loaded without one.
-        rng: the generator for all of the agent's own draws.
-        signs: (d,): +1 for each objective to maximise and -1 for each to minimise.
         known_rewards: the rewards that were given, or None.
         assumptions: what `assume` was told.
-        transient: the names of attributes that a class does not want saved.
     """
 
-    env: Any = None
-    # A subclass may set `gamma` or `horizon` before it calls the constructor, which replaces these.
-    known_rewards: KnownRewards | None = None
-    _task = Task(1.0, None, (), 1, np.zeros((2, 0)))
     scalarize: Callable[[Floats, Floats], float] | None = None
-    transient: ClassVar[tuple[str, ...]] = (
-        *("env", "signs", "known_rewards", "assumptions"),
-        *("_experience", "_task", "_cache", "_cache_version"),
-    )
+    transient: ClassVar[tuple[str, ...]] = ("known_rewards", "assumptions", "_experience")
 
     def __init__(
         self,
         experience: Experience,
-        terms: Task,
+        task: Task,
         *,
         minimize: Iterable[int | str] = (),
         known: KnownRewards | None = None,
         seed: int | None = None,
     ) -> None:
-        self._experience, self._task, self.known_rewards = experience, terms, known
-        self.signs = frozen(checks.objective_signs(minimize, terms.objectives))
-        self.assumptions = Assumptions(terms.reward_bounds)
-        self.rng = np.random.default_rng(
-            None if seed is None else checks.whole_number("seed", seed, 0)
-        )
+        super().__init__(task, minimize=minimize, seed=seed)
+        self._experience, self.known_rewards = experience, known
+        self.assumptions = Assumptions(task.reward_bounds)
         self._unrecorded_steps = 0
-        self._cache: dict[Hashable, Any] = {}
-        self._cache_version = -1
 
     @property
     def experience(self) -> Experience:
         """All that the agent has seen, as read-only arrays."""
         return self._experience
-
-    @property
-    def task(self) -> Task:
-        """The discount, the horizon and the objectives, and in `sources` where each came from."""
-        return self._task
-
-    @property
-    def gamma(self) -> float:
-        """The discount. Setting it answers for the new one, from the same counts."""
-        return self._task.gamma
-
-    @gamma.setter
-    def gamma(self, gamma: float) -> None:
-        self._change_task("gamma", checks.number("gamma", gamma, 0, 1))
-
-    @property
-    def horizon(self) -> Any:
-        """The most steps in an episode, or None. It can be set unless rewards depend on it."""
-        return self._task.horizon
-
-    @horizon.setter
-    def horizon(self, horizon: int | None) -> None:
-        known = self.known_rewards
-        by_step = self._task.reward_steps > 1 or (known is not None and known.table.shape[2] > 1)
-        if by_step and horizon != self.horizon:
-            raise AttributeError("the rewards depend on the step; make an agent with that horizon")
-        self._change_horizon(None if horizon is None else checks.whole_number("horizon", horizon))
-
-    @property
-    def objectives(self) -> tuple[str, ...]:
-        """The objectives' names."""
-        return self._task.objectives
-
-    @objectives.setter
-    def objectives(self, names: Iterable[str]) -> None:
-        self._change_task("objectives", checks.objective_names(names, len(self.signs)))
 
     @property
     def steps(self) -> int:
@@ -159,6 +102,7 @@ class CountingAgent:
         Raises:
             ValueError: there is no experience yet.
         """
+        self._require_no_objection()
         return self.cached(
             ("front", epsilon, max_corners),
             lambda: coverage_set(self.model(), epsilon, max_corners=max_corners),
@@ -179,12 +123,13 @@ class CountingAgent:
         """
         from morl_envs.planning.pareto.search import pareto_front  # It is slow to import.
 
+        self._require_no_objection()
         return self.cached(
             ("pareto", epsilon, max_points),
             lambda: pareto_front(self.model(), epsilon, max_points=max_points),
         )
 
-    def policy(self, w: ArrayLike, *, rewards: Rewards | None = None) -> Policy:
+    def policy(self, w: ArrayLike, *, rewards: Rewards | None = None) -> TablePolicy:
         """The best known policy for a preference.
 
         Args:
@@ -192,26 +137,27 @@ class CountingAgent:
             rewards: answer for this table or function instead of the task's own rewards.
 
         Returns:
-            A function of the observation and the step, whose `table` holds its actions. `act`
-            shares that table, so copy it before you change it.
+            A function of the observation and the step, whose `table` holds its actions.
 
         Raises:
             ValueError: `w` or `rewards` has the wrong shape, or is not finite.
         """
         experience = self._experience
         if rewards is not None:
-            return Policy(solve(self._model_paying(rewards, w), w).policy, experience, self._task)
+            return TablePolicy(
+                solve(self._model_paying(rewards, w), w).policy, experience, self._task
+            )
         weights = check_preference(w, len(self.objectives))
         if not self.cached("has a start", lambda: experience.start_distribution.any()):
             shape = (*filter(None, [self.horizon]), experience.n_states)
-            return Policy(np.zeros(shape, np.int64), experience, self._task)
+            return TablePolicy(np.zeros(shape, np.int64), experience, self._task)
         return self.cached(weights.tobytes(), lambda: self._exploiting(weights))
 
     def act(
         self,
         observation: Any,
         w: ArrayLike,
-        step: Any = 0,
+        step: Any = None,
         *,
         rewards: Rewards | None = None,
         action_mask: Any = None,
@@ -235,23 +181,10 @@ class CountingAgent:
         Raises:
             ValueError: the observation is not of its space, or the step is past the horizon.
         """
-        rows = rows_of(observation, self._experience.states)
         one = partial(self._act, rewards)
-        actions = act_on_each(one, observation, rows, w, step, action_mask)
+        actions = act_on_each(one, observation, self._rows(observation), w, step, action_mask)
         numbers = type(actions) is list and self._experience.actions.fixed
         return np.array(actions, np.int64) if numbers else actions
-
-    def eval(self, obs: Any, w: ArrayLike) -> Any:
-        """`act` at step 0, under the name that morl-baselines uses.
-
-        Args:
-            obs: the observation.
-            w: the preference.
-
-        Returns:
-            The action.
-        """
-        return self.act(obs, w)
 
     def exploit(self, w: Floats) -> Ints:
         """The hook behind `policy` and `act`. By default it solves the empirical model.
@@ -318,6 +251,7 @@ class CountingAgent:
             raise ValueError(
                 "certificates cover linear preferences only, and this agent has scalarize="
             )
+        self._require_no_objection()
         return Certificate(self._experience, self.model(), self.known_rewards, assumed, delta)
 
     def estimated_loss(self, w: ArrayLike | None = None) -> LossEstimate:
@@ -334,6 +268,7 @@ class CountingAgent:
         Raises:
             ValueError: there is no experience yet, or `w` is not d finite numbers.
         """
+        self._require_no_objection()
         model, known, utility = self.model(), self.known_rewards, None
         if self.scalarize is not None:
             table = None if known is None else known.table_for(self._experience)
@@ -343,84 +278,13 @@ class CountingAgent:
             lambda w: self.policy(w).table, w, utility,
         )  # fmt: skip
 
-    def cached(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
-        """`make()`, remembered under `key` until the experience or the task changes.
-
-        Args:
-            key: names what is derived.
-            make: derives it.
+    def objection(self) -> str | None:
+        """Why the data rule out any value or certificate, with the cure; None if they do not.
 
         Returns:
-            What `make` returned.
+            What shows that the observation hides a clock or other state.
         """
-        size = len(self._cache) * (100 + self._experience.n_states * (self.horizon or 1))
-        if self._cache_version != self._experience.version or (
-            size > _CACHED_ENTRIES and len(self._cache) > 8
-        ):
-            self._cache, self._cache_version = {}, self._experience.version
-        if key not in self._cache:
-            self._cache[key] = make()
-        found: _Derived = self._cache[key]
-        return found
-
-    def save(self, path: PathLike) -> None:
-        """Write the agent to one file, atomically. Functions are left out; `load` takes them again.
-
-        Args:
-            path: the file, by convention `agent.npz`.
-
-        Raises:
-            OSError: it cannot be written. An earlier file stays whole.
-        """
-        left_out = {name for cls in type(self).__mro__ for name in vars(cls).get("transient", ())}
-        own = {name: value for name, value in vars(self).items() if name not in left_out}
-        parts = self._experience, self._task, self.signs, self.known_rewards, self.assumptions
-        saving.write(path, type(self), saving.Saved(*parts, own))
-
-    @classmethod
-    def load(
-        cls,
-        path: PathLike,
-        env: Any = None,
-        *,
-        rewards: Rewards | None = None,
-        **given: Any,
-    ) -> Self:
-        """The agent that `save` wrote. It acts at once, and with its `env` it can learn on.
-
-        The constructor does not run, and nothing that the file names is imported.
-
-        Args:
-            path: the file.
-            env: the environment that it learned on.
-            rewards: the function of known rewards again, if new states may turn up.
-            **given: the attributes that could not be saved, such as a `scalarize` or a `bonus`
-                function; and the options of `attach`.
-
-        Returns:
-            An agent of the class that was saved, which is this one or a subclass of it.
-
-        Raises:
-            ValueError: the file is damaged, newer than this release, or of another class; or
-                `env` has other spaces.
-        """
-        kind, saved = saving.read(path, cls)
-        agent: Self = object.__new__(kind)
-        minimize = np.flatnonzero(saved.signs < 0).tolist()
-        CountingAgent.__init__(
-            agent, saved.experience, saved.task, minimize=minimize, known=saved.known
-        )
-        agent.assumptions = saved.assumptions
-        options = saving.set_attributes(agent, saved.attributes, given, path)
-        if rewards is not None:
-            if saved.known is None or not callable(rewards):
-                raise ValueError("rewards is only for an agent whose known rewards were a function")
-            saved.known.function = rewards
-        if env is not None:
-            agent.attach(env, **options)
-        elif options:
-            raise TypeError(f"{next(iter(options))} needs env as well")
-        return agent
+        return None
 
     def attach(self, env: gym.Env[Any, Any]) -> None:
         """Give a loaded agent its environment. `load` calls this.
@@ -442,15 +306,16 @@ class CountingAgent:
             )
         self.env = env
 
-    def _act(self, rewards: Rewards | None, observation: Any, w: Any, step: int, mask: Any) -> Any:
+    def _act(self, rewards: Rewards | None, observation: Any, w: Any, step: Any, mask: Any) -> Any:
         policy, experience = self.policy(w, rewards=rewards), self._experience
         if mask is not None and (state := experience.states.find(observation)) >= 0:
-            left = checked_mask(mask, experience.n_actions) & (experience.visits[state] > 0)
-            if left.any() and not mask[experience.actions.find(policy(observation, step))]:
+            allowed = allowed_actions(mask, experience.actions)
+            left = allowed & (experience.visits[state] > 0)
+            if left.any() and not allowed[experience.actions.find(policy(observation, step))]:
                 policy = self._policy_within(state, left, w, rewards)
         return policy(observation, step, mask)
 
-    def _exploiting(self, w: Floats) -> Policy:
+    def _exploiting(self, w: Floats) -> TablePolicy:
         table, n_states = np.asarray(self.exploit(w)), self._experience.n_states
         if table.dtype.kind not in "iu" or table.shape not in (
             (n_states,),
@@ -460,27 +325,93 @@ class CountingAgent:
                 f"exploit must return integer actions of shape (S,) or (H, S), with S={n_states} "
                 f"and H={self.horizon}; it returned {table.dtype} of shape {table.shape}"
             )
-        return Policy(table, self._experience, self._task)
+        return TablePolicy(table, self._experience, self._task)
 
-    def _policy_within(self, state: int, actions: Bools, w: Any, rewards: Rewards | None) -> Policy:
+    def _policy_within(
+        self, state: int, actions: Bools, w: Any, rewards: Rewards | None
+    ) -> TablePolicy:
         """The best policy if a state allowed only these actions."""
         model = self.model() if rewards is None else self._model_paying(rewards, w)
         allowed = model.allowed.copy()
         allowed[state] = actions
-        return Policy(solve(model.replace(allowed=allowed), w).policy, self._experience, self._task)
+        return TablePolicy(
+            solve(model.replace(allowed=allowed), w).policy, self._experience, self._task
+        )
 
-    def _require_env(self) -> Any:
-        if self.env is None:
-            raise ValueError("this agent has no environment to learn in; use load(path, env=env)")
-        return self.env
+    def _require_no_objection(self) -> None:
+        if objection := self.objection():
+            raise AssumptionError(objection)
+
+    def _rows(self, observation: Any) -> list[Any] | None:
+        """A batch is a list, an array or a column, or is laid out as a vector environment's."""
+        states = self._experience.states
+        if states.form["kind"] == "label":
+            is_column = isinstance(observation, list) or getattr(observation, "ndim", 0) > 0
+            return list(observation) if is_column and observation not in states else None
+        try:
+            states.find(observation)
+        except ValueError as error:
+            try:
+                rows = _unstacked(observation, states.form)
+                if rows:
+                    states.checked_key(rows[0])
+            except (TypeError, ValueError, KeyError):
+                raise error from None
+            return rows
+        return None
+
+    def _version(self) -> int:
+        return self._experience.version
+
+    def _policy_size(self) -> int:
+        return 100 + self._experience.n_states * (self._task.horizon or 1)
+
+    def _stored_parts(self) -> tuple[dict[str, Any], Arrays]:
+        experience, known, assumed = self._experience, self.known_rewards, self.assumptions
+        arrays = experience.to_arrays() | {"reward_bounds": assumed.reward_bounds}
+        if assumed.return_bounds is not None:
+            arrays["return_bounds"] = assumed.return_bounds
+        if known is not None:
+            arrays["known_rewards"] = known.table_for(experience)
+        header: dict[str, Any] = {
+            "deterministic": sorted(assumed.deterministic),
+            "rewards_complete": known is not None and known.complete,
+        }
+        header["states"], arrays["states"] = experience.states.to_data()
+        header["actions"], arrays["actions"] = experience.actions.to_data()
+        return header, arrays
+
+    def _restore_parts(self, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+        d = len(self.objectives)
+        states = Index.from_data(header["states"], arrays["states"])
+        actions = Index.from_data(header["actions"], arrays["actions"])
+        self._experience = Experience(states, actions, d, self._task.reward_steps)
+        self._experience.restore(arrays)
+        self.known_rewards = None
+        if (table := arrays.get("known_rewards")) is not None:
+            if table.shape[:2] != (len(states), len(actions)) or (
+                len(table) and table.shape[3] != d
+            ):
+                raise ValueError("known_rewards has the wrong shape")
+            is_complete = bool(header.get("rewards_complete"))
+            self.known_rewards = KnownRewards(table.astype(float, order="C"), None, is_complete)
+        self.assumptions = Assumptions(np.zeros((2, d))).updated(
+            header["deterministic"], arrays["reward_bounds"], arrays.get("return_bounds")
+        )
+
+    def _take_again(self, given: dict[str, Any]) -> dict[str, Any]:
+        if (rewards := given.pop("rewards", None)) is not None:
+            if self.known_rewards is None or not callable(rewards):
+                raise ValueError("rewards is only for an agent whose known rewards were a function")
+            self.known_rewards.function = rewards
+        return super()._take_again(given)
 
     def _change_horizon(self, horizon: int | None) -> None:
-        """An agent that has an environment also checks the new horizon against it."""
-        self._change_task("horizon", horizon)
-
-    def _change_task(self, name: str, value: Any) -> None:
-        sources = {**self._task.sources, name: "given"}
-        self._task, self._cache = self._task._replace(**{name: value, "sources": sources}), {}
+        known = self.known_rewards
+        by_step = self._task.reward_steps > 1 or (known is not None and known.table.shape[2] > 1)
+        if by_step and horizon != self.horizon:
+            raise AttributeError("the rewards depend on the step; make an agent with that horizon")
+        super()._change_horizon(horizon)
 
     def _model(self, wanted: Floats) -> MOMDP:
         """The empirical model whose stand-in rewards are worst for these signs of preference."""
@@ -515,3 +446,41 @@ class CountingAgent:
             table,
             self._task.sources,
         )
+
+
+def prepare(
+    env: gym.Env[Any, Any],
+    n_objectives: int,
+    gamma: float | None,
+    horizon: float | None,
+    rewards: Rewards | None,
+    *,
+    episodic: bool,
+    every_reward: bool = False,
+) -> tuple[Experience, Task, KnownRewards | None]:
+    """The empty experience, the task and the known rewards of an agent on `env`."""
+    states = Index.of_observations(env.observation_space)
+    actions = Index.of_actions(env.action_space)
+    task = task_of(env, n_objectives, gamma, horizon, episodic=episodic)
+    if rewards is None:
+        # A model cannot hold the distribution of rewards that depend on the step.
+        most = np.inf if every_reward else FEW_REWARDS * (task.reward_steps == 1)
+        return Experience(states, actions, n_objectives, task.reward_steps, most), task, None
+    if task.horizon is None and not callable(rewards) and np.ndim(rewards) == 4:
+        task = task_of(env, n_objectives, gamma, np.shape(rewards)[0])
+        task = task._replace(sources={**task.sources, "horizon": "the table of rewards"})
+    known = KnownRewards.given(rewards, states, len(actions), task.horizon)
+    if known.complete and known.table.shape[-1] != n_objectives:
+        raise ValueError(
+            f"rewards has {known.table.shape[-1]} objectives, and env pays {n_objectives}"
+        )
+    return Experience(states, actions, n_objectives, most_rewards=0), task, known
+
+
+def _unstacked(batch: Any, form: dict[str, Any]) -> list[Any]:
+    """The rows of a batch, which for a Tuple or a Dict space may have a column for each part."""
+    if "parts" not in form or not isinstance(batch, tuple | Mapping):
+        return list(batch)
+    names = form.get("names", range(len(batch)))
+    columns = [_unstacked(batch[n], part) for n, part in zip(names, form["parts"], strict=True)]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

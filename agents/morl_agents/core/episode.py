@@ -1,37 +1,29 @@
-"""One episode of an online agent, whoever runs the loop."""
+"""One episode of an online agent, whether `learn` plays it or a loop of the user's own."""
 
-from typing import Any, Protocol
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from morl_agents.core.clock import Clock
-from morl_agents.core.watched_env import WatchedEnv
-from morl_agents.policy import Policy
-from morl_envs._support.arrays import Floats, Ints
+from morl_agents.core.training import TrainingEpisode
+from morl_agents.policy import TablePolicy
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.steps import action_mask, packed_reward
+from morl_envs.counts.steps import packed_reward
 from morl_envs.counts.transitions import Transitions
+from morl_envs.simulation.draws import DrawWatcher
+from morl_envs.simulation.play import Step
+from morl_envs.simulation.policy import allowed_or_first
+from morl_envs.wrappers.masks import allowed_actions
+
+# Each step pays for this many operations of planning, or a large model would plan at every step.
+_PLANNING_PER_STEP = 200_000
+# Watching a step for draws costs many steps, so it goes on only while it finds pairs that draw
+# nothing. After that a pair is watched once it has shown one outcome this many times.
+_WATCHING_CREDIT, _VISITS_TO_LOOK_SURE = 8, 16
 
 
-class Learner(Protocol):
-    """What an episode needs of its agent."""
-
-    episodes: int
-    horizon: int
-    gamma: float
-
-    @property
-    def experience(self) -> Experience: ...
-
-    @property
-    def hidden_clock(self) -> Clock: ...
-
-    def plan_episode(self, w: Any) -> Ints: ...
-
-    def observe(self, transitions: Transitions, w: Floats | None) -> None: ...
-
-
-class Episode:
+class Episode(TrainingEpisode):
     """Ask `act` for each action and `report` what followed. Callbacks get it once it is over.
 
     `OnlineAgent.begin_episode` makes one. It ends by itself on termination, on truncation and at
@@ -44,40 +36,45 @@ class Episode:
         action_mask: that of the first observation, or None.
 
     Attributes:
-        agent: as given.
-        preference: as given.
-        steps: how many have been taken.
-        over: whether it has ended.
+        state: the index of the current state.
+        action: the index of the action that was last chosen.
+        uses: how often each pair (state, action) has been taken since the last plan.
+        has_doubled_a_count: whether those uses have, for some pair, reached its earlier visits.
     """
 
     def __init__(
-        self, agent: Learner, observation: Any, preference: Floats | None, action_mask: Any
+        self, agent: Any, observation: Any, preference: Floats | None, action_mask: Any
     ) -> None:
-        self.agent: Any = agent
-        self.preference = preference
-        self.steps = 0
-        self.over = False
-        self._experience = agent.experience
-        self._n_actions = agent.experience.n_actions
-        self._masked = False
-        self._state = self._add_state(observation, True, action_mask)
-        self._plan()
-        self._experience.add_starts(self._state)
-        self._states = [self._state]
+        super().__init__(agent, preference)
+        self._experience: Experience = agent.experience
+        actions = self._experience.actions
+        self._moves, self._n_actions = actions.keys if actions.fixed else actions, len(actions)
+        self._choose, self._length = agent.choose_action, agent.episode_length
+        self._is_masked = False
+        self.state, self.action = self._add_state(observation, True, action_mask), 0
+        self.uses: dict[tuple[int, int], int] = {}
+        self._states = [self.state]
         self._actions: list[int] = []
         self._terminated: list[bool] = []
         self._rewards: list[bytes] = []
-        self._observed = 0
+        self._n_flushed = 0
+        self._plan()
+        self._experience.add_starts(self.state)
 
     @property
-    def policy(self) -> Policy:
-        """The policy that the agent chose for this episode; the explorer's latest."""
-        return Policy(self._table, self._experience, self.agent)
+    def policy(self) -> TablePolicy:
+        """The policy that the agent last planned for this episode."""
+        return TablePolicy(self._table, self._experience, self.agent)
+
+    @property
+    def transitions(self) -> Transitions:
+        """The steps so far."""
+        return self._steps_from(0)
 
     @property
     def returns(self) -> Floats:
         """The discounted sum (d,) of the rewards so far."""
-        total: Floats = self.agent.gamma ** np.arange(self.steps) @ self._transitions(0).reward
+        total: Floats = self.agent.gamma ** np.arange(self.steps) @ self.transitions.reward
         return total
 
     def act(self) -> Any:
@@ -90,7 +87,7 @@ class Episode:
             ValueError: the episode is over.
         """
         self._require_open()
-        return self._experience.actions[self._choose()]
+        return self(None)
 
     def report(
         self,
@@ -101,7 +98,7 @@ class Episode:
         truncated: bool = False,
         action_mask: Any = None,
     ) -> None:
-        """Say what followed an action.
+        """Say what followed an action. To stop an episode for reasons of your own, call `end`.
 
         Args:
             action: the one that was taken, which need not be the one that `act` advised.
@@ -116,85 +113,91 @@ class Episode:
                 finite numbers.
         """
         self._require_open()
-        index = self._experience.actions.find(action)
-        if index < 0 or not self._experience.allowed[self._state, index]:
-            state = self._experience.states[self._state]
+        self.action = self._experience.actions.find(action)
+        if self.action < 0 or not self._experience.allowed[self.state, self.action]:
+            state = self._experience.states[self.state]
             raise ValueError(f"action {action!r} is not allowed in state {state!r}")
-        self._add_step(index, observation, reward, terminated, action_mask)
-        self._end_if_over(terminated, truncated)
+        self._add_step(observation, reward, terminated, truncated, action_mask)
+        if terminated or truncated or self.steps == self._length:
+            self.end()
 
-    def play(self, env: WatchedEnv, steps: float) -> None:
-        """Step `env` until the episode ends, or has had so many `steps`.
+    def planned_action(self) -> int:
+        """The index of the plan's action for the current state and step.
 
-        An error leaves the episode open, and what came before it learned.
+        Returns:
+            The first allowed action, where the plan lacks the state or its action is not allowed.
         """
-        steps, terminated, truncated = min(steps, self.agent.horizon), False, False
-        try:
-            while self.steps < steps and not (terminated or truncated):
-                action = self._choose()
-                observation, reward, terminated, truncated, info = env.step(self._state, action)
-                mask = None if terminated else env.read_mask(info)
-                self._add_step(action, observation, reward, terminated, mask)
-        except BaseException:
-            self.hand_over()
-            raise
-        self._end_if_over(terminated, truncated)
-        self.end()
+        action = self._table.item(self.steps, self.state) if self.state < self._n_planned else 0
+        if self._is_masked and 0 <= action < self._n_actions:
+            return allowed_or_first(action, self._experience.allowed[self.state])
+        return int(action)
 
-    def hand_over(self, last: bool = False) -> None:
-        """Let the agent observe the steps that it has not yet; `last` if time has run out."""
-        first, self._observed = self._observed, self.steps
+    def is_planned(self) -> bool:
+        """Whether the plan knows the current state."""
+        return self.state < self._n_planned
+
+    def can_afford_a_plan(self) -> bool:
+        """Whether the steps since the last plan have paid for another, at the model's size."""
+        work = (len(self._experience.counts.count) + self._experience.visits.size) * self._length
+        return bool(work <= (self.steps - self._n_flushed) * _PLANNING_PER_STEP)
+
+    def plan_again(self) -> None:
+        """Let the agent observe the steps so far, and ask its `plan_episode` anew."""
+        self.flush()
+        self._plan()
+
+    def __call__(self, observation: Any, last_reward: Any = None, action_mask: Any = None) -> Any:
+        action = self._choose(self)
+        if not 0 <= action < self._n_actions:
+            raise ValueError(f"the agent chose the action {action}; use 0 to {self._n_actions - 1}")
+        if self._is_masked:
+            action = allowed_or_first(action, self._experience.allowed[self.state])
+        self.action = action
+        return self._moves[action]
+
+    def record(self, step: Step) -> None:
+        self._add_step(
+            step.next_observation, step.reward, step.terminated, step.truncated,
+            step.next_action_mask,
+        )  # fmt: skip
+
+    def flush(self) -> None:
+        first, self._n_flushed = self._n_flushed, self.steps
         if first < self.steps:
-            transitions = self._transitions(first)
-            self.agent.hidden_clock.screen(transitions, last)
-            self.agent.observe(transitions, self.preference)
-
-    def end(self) -> None:
-        """Stop here and learn from the episode. Ending twice is harmless."""
-        if not self.over:
-            self.hand_over()
-            self.over = True
-            self.agent.episodes += 1
+            steps = self._steps_from(first)
+            self.agent.evidence.screen(steps, is_at_limit=self.steps == self._length)
+            self.agent.observe(steps, self.preference)
 
     def _plan(self) -> None:
         self._table = checked_plan(self.agent, self.preference)
-        self._n_planned = self._table.shape[1]
-
-    def _choose(self) -> int:
-        """The planned action; the first allowed one where the plan has none that is allowed."""
-        state = self._state
-        action: int = self._table.item(self.steps, state) if state < self._n_planned else 0
-        if not 0 <= action < self._n_actions:
-            raise ValueError(
-                f"plan_episode chose the action {action}; use 0 to {self._n_actions - 1}"
-            )
-        if self._masked and not (allowed := self._experience.allowed[state])[action]:
-            return int(allowed.argmax())
-        return action
+        self._n_planned: int = self._table.shape[1]
+        self.uses, self.has_doubled_a_count = {}, False
 
     def _add_step(
-        self, action: int, observation: Any, reward: Any, terminated: bool, mask: Any
+        self, observation: Any, reward: Any, terminated: bool, truncated: bool, mask: Any
     ) -> None:
         packed = packed_reward(reward, self._experience.n_objectives)
-        self._state = self._add_state(observation, not terminated, mask)
-        self._states.append(self._state)
-        self._actions.append(action)
+        pair = self.state, self.action
+        self.state = self._add_state(observation, not terminated, mask)
+        self.uses[pair] = uses = self.uses.get(pair, 0) + 1
+        if not self.has_doubled_a_count:
+            self.has_doubled_a_count = uses >= self._experience.visits.item(pair)
+        self._states.append(self.state)
+        self._actions.append(self.action)
         self._terminated.append(terminated)
         self._rewards.append(packed)
         self.steps += 1
+        if truncated and not terminated and self.steps < self._length:
+            self.agent.evidence.add_cut_off(self.steps)
 
-    def _add_state(self, observation: Any, live: bool, mask: Any) -> int:
-        if mask is not None and live:
-            self._masked, mask = True, action_mask(mask, self._n_actions)
-        return self._experience.add_state(self._experience.states.key_of(observation), live, mask)
+    def _add_state(self, observation: Any, is_live: bool, mask: Any) -> int:
+        experience = self._experience
+        allowed: Bools | None = None
+        if mask is not None and is_live:
+            self._is_masked, allowed = True, allowed_actions(mask, experience.actions)
+        return experience.add_state(experience.states.key_of(observation), is_live, allowed)
 
-    def _end_if_over(self, terminated: bool, truncated: bool) -> None:
-        last = truncated or self.steps == self.agent.horizon
-        if last or terminated:
-            self.hand_over(last)
-            self.end()
-
-    def _transitions(self, first: int) -> Transitions:
+    def _steps_from(self, first: int) -> Transitions:
         rewards = np.frombuffer(bytearray().join(self._rewards[first:]))
         return Transitions(
             np.arange(first, self.steps),
@@ -210,12 +213,59 @@ class Episode:
             raise ValueError("this episode is over; call begin_episode for the next")
 
 
-def checked_plan(agent: Learner, w: Floats | None) -> Ints:
+def checked_plan(agent: Any, w: Floats | None) -> Ints:
     """What the agent's `plan_episode` gives, as actions (H, S)."""
-    table, shape = np.asarray(agent.plan_episode(w)), (agent.horizon, agent.experience.n_states)
+    table = np.asarray(agent.plan_episode(w))
+    shape = agent.episode_length, agent.experience.n_states
     if table.dtype.kind not in "iu" or table.shape not in (shape, shape[1:]):
         raise ValueError(
             f"plan_episode must return integer actions of shape (H, S) = {shape}, or (S,) for "
             f"every step alike; it returned {table.dtype} of shape {table.shape}"
         )
     return table if table.ndim == 2 else np.broadcast_to(table, shape)
+
+
+class WatchedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Notes in an experience the pairs, and the reset, that are seen to draw no random number.
+
+    Attributes:
+        episode: the open one, which says what pair a step is of.
+    """
+
+    episode: Episode
+
+    def __init__(self, env: gym.Env[Any, Any], experience: Experience) -> None:
+        super().__init__(env)
+        self._experience, self._watcher = experience, DrawWatcher(env)
+        self._settled: set[tuple[int, int]] = set()
+        self._credit, self._reset_is_settled = _WATCHING_CREDIT, experience.start_drew_nothing
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self._reset_is_settled or seed is not None:
+            return self.env.reset(seed=seed, options=options)
+        result, drew = self._watcher.reset(options=options)
+        self._reset_is_settled = True
+        self._experience.start_drew_nothing |= not drew
+        return result
+
+    def step(self, action: Any) -> Any:
+        pair = self.episode.state, self.episode.action
+        if pair in self._settled or not self._is_worth_watching(pair):
+            return self.env.step(action)
+        result, drew = self._watcher.step(action)
+        self._settled.add(pair)
+        self._credit += -1 if drew else 4
+        if not drew:
+            self._experience.add_drew_nothing(*pair)
+        return result
+
+    def _is_worth_watching(self, pair: tuple[int, int]) -> bool:
+        experience = self._experience
+        if self._credit <= 0 and experience.visits.item(pair) < _VISITS_TO_LOOK_SURE:
+            return False
+        offsets, row = experience.counts.offsets, pair[0] * experience.n_actions + pair[1]
+        has_varied = offsets[row + 1] - offsets[row] > 1
+        # One step's draws say nothing of the others' where rewards depend on the step.
+        if has_varied or experience.drew_nothing[pair] or experience.reward_steps > 1:
+            self._settled.add(pair)
+        return pair not in self._settled

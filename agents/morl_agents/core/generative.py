@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import OBSERVED
-from morl_agents.core.counting import CountingAgent
-from morl_agents.core.preparing import prepare
+from morl_agents.core.counting import CountingAgent, prepare
 from morl_agents.core.stopping import BudgetWarning, Target
 from morl_envs._support import checks
 from morl_envs._support.progress import Report, progress_bar

@@ -1,13 +1,14 @@
 """Reading the saved agents of earlier format versions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from morl_agents.core.attributes import encode
+from morl_agents.core.evidence import Evidence
 from morl_envs._support.archive import Arrays
+from morl_envs._support.arrays import offsets_of
 from morl_envs.counts.transitions import UNSEEN
 
 _CLASSES_IN_1 = {
@@ -27,9 +28,66 @@ _KEPT_FROM_1 = ("states", "actions", "offsets", "count", "allowed", "live", "rew
 # Version 1 stored a declared start as this many episodes.
 _DECLARED_EPISODES = 1 << 44
 
+Encode = Callable[[Any, Arrays], Any]
 
-def from_version_1(
-    header: dict[str, Any], old: Mapping[str, NDArray[Any]]
+
+def upgraded(
+    header: dict[str, Any], arrays: Mapping[str, NDArray[Any]], encode: Encode
+) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
+    """A file's contents in today's format. `header["version"]` stays what it was."""
+    if header["version"] < 2:
+        header, arrays = _from_version_1(header, arrays, encode)
+    if header["version"] < 3:
+        header, arrays = _from_version_2(header, dict(arrays), encode)
+    return header, arrays
+
+
+def _from_version_2(
+    header: dict[str, Any], arrays: Arrays, encode: Encode
+) -> tuple[dict[str, Any], Arrays]:
+    """Version 2 gave every agent counts, and counted endings that may have been a clock's."""
+    own = dict(header["attributes"])
+    if "_most_anchors" in own:  # A `ContinuousExplorer`, whose actions were those of its counts.
+        own["_actions"] = {"index": [header["actions"], encode(arrays["actions"], arrays)]}
+        own.pop("_unrecorded_steps", None)
+        return header | {"attributes": own}, arrays
+    clock = dict(own.pop("_clock_notes", {"dict": []})["dict"])
+    only_last = [pair["tuple"] for pair in clock.get("only_last", {"set": []})["set"]]
+    arrays |= _without_outcomes(arrays, only_last)
+    if "episodes" in own:
+        notes = Evidence.blank_notes(clock.get("may_terminate", True))
+        notes["withheld"] = bool(only_last or clock.get("withheld"))
+        own["_evidence_notes"] = encode(notes, arrays)
+        own["_episode_length"] = header["horizon"]
+    if "_history" in own:  # A `PreferenceFreeExplorer`, which kept its rule's memory itself.
+        memory = [
+            [name[1:], own.pop(name)] for name in ("_at_stake", "_next_review") if name in own
+        ]
+        own["_rule_memory"] = {"dict": memory}
+    return header | {"attributes": own}, arrays
+
+
+def _without_outcomes(arrays: Arrays, pairs: list[list[int]]) -> Arrays:
+    """The counts, with these pairs marked as having ended on time in place of their outcomes."""
+    ended = np.zeros_like(arrays["allowed"])
+    for state, action in pairs:
+        ended[state, action] = True
+    lengths = np.diff(arrays["offsets"])
+    is_kept = ~np.repeat(ended.ravel(), lengths)
+    changed = {name: arrays[name][is_kept] for name in ("next_state", "terminated", "count")}
+    changed |= {
+        "ended_on_time": ended,
+        "offsets": offsets_of(lengths * ~ended.ravel()),
+        "visits": arrays["visits"] * ~ended,
+    }
+    if "distribution" in arrays:  # Its columns begin: step, state, action, next state, terminated.
+        table = changed["distribution"] = arrays["distribution"].copy()
+        table[ended[table[:, 1].astype(int), table[:, 2].astype(int)], 3:5] = UNSEEN, False
+    return changed
+
+
+def _from_version_1(
+    header: dict[str, Any], old: Mapping[str, NDArray[Any]], encode: Encode
 ) -> tuple[dict[str, Any], Arrays]:
     """Version 1 had arrays by pair, and `2 * next_state + terminated` for an outcome."""
     names = (*_KEPT_FROM_1, "reward_bounds", "return_bounds")

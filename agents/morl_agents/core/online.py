@@ -1,7 +1,10 @@
 """The base of the agents that learn through `reset` and `step` alone."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import cached_property, partial
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 import gymnasium as gym
@@ -10,29 +13,29 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.core import scalarization
-from morl_agents.core.budget import spend_budget
-from morl_agents.core.clock import Clock
-from morl_agents.core.counting import CountingAgent
-from morl_agents.core.episode import Episode, checked_plan
-from morl_agents.core.preferences import Preferences, preference_stream
-from morl_agents.core.preparing import prepare
+from morl_agents.core.counting import CountingAgent, prepare
+from morl_agents.core.episode import Episode, WatchedEnv, checked_plan
+from morl_agents.core.evidence import Evidence
 from morl_agents.core.scalarization import Scalarize, ScalarRewards
-from morl_agents.core.seeding import last_seed, next_seed
-from morl_agents.core.vector import AnyEnv, one_of, vector_episodes
-from morl_agents.core.watched_env import WatchedEnv
-from morl_agents.policy import Policy
+from morl_agents.core.training import Callbacks, train
+from morl_agents.policy import TablePolicy
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.errors import Message, Option
 from morl_envs._support.memory import require_memory
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
 from morl_envs.planning.solving import solve
+from morl_envs.simulation.draws import shows_its_draws
+from morl_envs.simulation.play import AnyEnv, one_of
+from morl_envs.simulation.policy import Turn
 from morl_envs.simulation.probing import count_objectives, require_finite
-from morl_envs.wrappers import declarations
-from morl_envs.wrappers.stack import require_markov
+from morl_envs.wrappers import declarations, stack
+from morl_envs.wrappers.tabular_env import TabularEnv
+from morl_envs.wrappers.views import ShowStep
 
-Callback = Callable[[Episode], bool | None]
+Preferences = ArrayLike | Iterable[ArrayLike] | Callable[[Any], ArrayLike]
 
 
 class OnlineAgent(CountingAgent):
@@ -43,6 +46,7 @@ class OnlineAgent(CountingAgent):
     Args:
         env: any finite environment, or a synchronous or asynchronous vector of them.
         horizon: the most steps in an episode; by default the environment's horizon or time limit.
+            With `math.inf` it learns in episodes of that limit, and answers as if there were none.
         gamma: the discount within it; by default the environment's own, or 1.
         rewards: known rewards, as a table or a function; without them they are learned.
         scalarize: `function(reward, w) -> float` to value each step, instead of `w @ reward`.
@@ -59,14 +63,14 @@ class OnlineAgent(CountingAgent):
 
     episodes: Annotated[int, Meta(ge=0)]
     uses_preferences: ClassVar[bool] = True
-    transient: ClassVar[tuple[str, ...]] = ("hidden_clock", "_watched_env")
-    _watched_env: WatchedEnv | None = None
-    _env_seed: str | None = None
+    transient: ClassVar[tuple[str, ...]] = ("evidence", "_watched", "_has_warned")
+    _watched: WatchedEnv | None = None
+    _has_warned = False
 
     def __init__(
         self,
         env: AnyEnv,
-        horizon: int | None = None,
+        horizon: float | None = None,
         gamma: float | None = None,
         *,
         rewards: Rewards | None = None,
@@ -76,7 +80,7 @@ class OnlineAgent(CountingAgent):
     ) -> None:
         one = one_of(env)
         declarations.check_env(one)
-        require_markov(one)
+        stack.require_markov(one)
         require_finite(one)
         if scalarize is not None and not callable(scalarize):
             raise TypeError("scalarize must be a function (reward, w) -> float")
@@ -87,29 +91,42 @@ class OnlineAgent(CountingAgent):
         experience, task, known = prepare(
             one, d, gamma, horizon, rewards, episodic=True, every_reward=scalarize is not None
         )
-        if task.horizon is None:
+        length = task.horizon or stack.time_limit(one)
+        if length is None:
             raise ValueError(
-                "the environment has no horizon and no time limit, and this agent learns from "
-                "episodes; give a horizon"
+                Message(
+                    "the environment has no time limit, and this agent learns from episodes; give "
+                    "a finite ",
+                    Option("horizon"),
+                )
             )
         require_memory(
-            task.horizon * max(experience.n_states, 1) * (16.0 + 16 * experience.n_actions),
-            f"a policy for {task.horizon:,} steps",
+            length * max(experience.n_states, 1) * (16.0 + 16 * experience.n_actions),
+            f"a policy for {length:,} steps",
             "use a shorter horizon",
         )
         super().__init__(experience, task, known=known, seed=seed)
         self.env, self.scalarize, self.episodes = env, scalarize, 0
+        self._episode_length = length
         self._env_brings_preferences: bool | None = declarations.declared(one, "brings_preferences")
+        self._evidence_notes = Evidence.blank_notes(_limit_may_terminate(one))
 
     @property
-    def episode_class(self) -> type[Episode]:
-        """The hook for an algorithm that also decides within an episode."""
-        return Episode
+    def episode_length(self) -> int:
+        """H, the most steps in an episode of learning: the horizon, or else the time limit."""
+        return self._task.horizon or self._episode_length
 
     @cached_property
-    def hidden_clock(self) -> Clock:
-        """Watches the episodes for signs that the step matters."""
-        return Clock(self.experience, vars(self).setdefault("_clock_notes", {}))
+    def evidence(self) -> Evidence:
+        """What the episodes show of a clock, or of other hidden state."""
+        pools_rewards = self.known_rewards is None and self.experience.reward_steps == 1
+        tested = self.objectives if pools_rewards else ()
+        return Evidence(self.experience, tested, self._evidence_notes)
+
+    @property
+    def plans_again(self) -> bool:
+        """Whether `choose_action` may depart from the plan that an episode began with."""
+        return type(self).choose_action is not OnlineAgent.choose_action
 
     def plan_episode(self, w: Any) -> Ints:
         """The hook that makes an algorithm: what to play in the next episode.
@@ -124,6 +141,17 @@ class OnlineAgent(CountingAgent):
         """
         raise NotImplementedError(f"{type(self).__name__} must define plan_episode(self, w)")
 
+    def choose_action(self, episode: Episode) -> int:
+        """The hook for an algorithm that also decides within an episode. By default, the plan.
+
+        Args:
+            episode: has the `state`, the `planned_action()`, and can `plan_again()`.
+
+        Returns:
+            The index of the next action.
+        """
+        return episode.planned_action()
+
     def observe(self, transitions: Transitions, w: Floats | None) -> None:
         """The hook for what followed. It adds to `experience`, so an override calls it first.
 
@@ -132,8 +160,11 @@ class OnlineAgent(CountingAgent):
             w: that episode's preference; None for a log.
         """
         self.experience.add(transitions)
-        if self.hidden_clock.has_enough:
-            self._warn_of_a_clock()
+        if self.evidence.shows_hidden_state:
+            self._warn_of_an_objection()
+
+    def objection(self) -> str | None:
+        return self.evidence.objection(self.horizon)
 
     def scalar_rewards(self, w: Floats) -> ScalarRewards:
         """Each pair's reward for a preference, known or as learned so far.
@@ -161,7 +192,7 @@ class OnlineAgent(CountingAgent):
         *,
         steps: int | None = None,
         preferences: Preferences | None = None,
-        callback: Callback | Iterable[Callback] | None = None,
+        callback: Callbacks = None,
         progress: bool = False,
     ) -> Self:
         """Play until either budget is spent. An error or an interrupt keeps all that was seen.
@@ -185,9 +216,22 @@ class OnlineAgent(CountingAgent):
         d = len(self.objectives)
         if (episodes, steps) == (None, None) and isinstance(preferences, np.ndarray | list | tuple):
             episodes = len(np.atleast_2d(check_preferences(preferences, d)))
-        play = partial(self._episodes, preference_stream(preferences, self, d))
-        spend_budget(play, episodes, steps, callback, progress)
-        self._warn_of_a_clock()
+        env, stream = self._require_env(), self._preference_stream(preferences)
+        if isinstance(env, gym.Env):
+            env = _ServingEnv(self._watching(env), self, stream)
+
+        def begin(turn: Turn) -> Episode:
+            w = env.preference if isinstance(env, _ServingEnv) else self._joined(stream, turn.info)
+            episode = Episode(self, turn.observation, w, turn.action_mask)
+            if self._watched is not None:
+                self._watched.episode = episode
+            return episode
+
+        train(
+            self, env, begin, horizon=self.episode_length,
+            episodes=episodes, steps=steps, callback=callback, progress=progress,
+        )  # fmt: skip
+        self._warn_of_an_objection()
         return self
 
     def begin_episode(
@@ -209,9 +253,9 @@ class OnlineAgent(CountingAgent):
         if w is None and self.uses_preferences:
             raise ValueError("this agent serves a preference in each episode; give w")
         preference = None if w is None else check_preference(w, len(self.objectives))
-        return self.episode_class(self, observation, preference, action_mask)
+        return Episode(self, observation, preference, action_mask)
 
-    def episode_policy(self, w: ArrayLike) -> Policy:
+    def episode_policy(self, w: ArrayLike) -> TablePolicy:
         """The exploring policy that an episode would get now.
 
         Args:
@@ -221,7 +265,7 @@ class OnlineAgent(CountingAgent):
             What `plan_episode` gives, as a policy.
         """
         table = checked_plan(self, check_preference(w, len(self.objectives)))
-        return Policy(table, self.experience, self.task)
+        return TablePolicy(table, self.experience, self.task)
 
     def exploit(self, w: Floats) -> Ints:
         if self.scalarize is None:
@@ -233,71 +277,91 @@ class OnlineAgent(CountingAgent):
     def attach(self, env: AnyEnv) -> None:
         one = one_of(env)
         super().attach(one)
-        require_markov(one)
+        stack.require_markov(one)
         self.env = env
-        if last_seed(one) == "None":  # It is fresh, or does not say.
-            self._env_seed = None
 
-    def _episodes(
-        self, preferences: Iterator[Floats] | None, steps: float
-    ) -> Generator[Episode, None, None]:
-        """Play one episode after another, until so many steps have been taken."""
-        env = self._require_env()
-        if isinstance(env, gym.vector.VectorEnv):
-            join = partial(self._join, preferences)
-            yield from vector_episodes(env, self.rng, len(self.objectives), steps, join)
-            return
-        if self._watched_env is None or self._watched_env.env is not env:
-            self._watched_env = WatchedEnv(env, self.experience)
-        while steps > 0:
-            episode = None
-            try:
-                seed = next_seed(env, self.rng, self._env_seed)
-                episode = self._start(self._watched_env, preferences, seed)
-                if seed is not None:
-                    self._env_seed = last_seed(env)
-                episode.play(self._watched_env, steps)
-            except BaseException as error:
-                place = f"step {episode.steps}" if episode else "the start"
-                error.add_note(f"at {place} of episode {self.episodes + 1}; all before it is kept")
-                raise
-            steps -= episode.steps
-            yield episode
+    def _watching(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+        """`env`, watched for random draws if `deterministic="observed"` could rest on that."""
+        if "observed" not in self.assumptions.deterministic and not shows_its_draws(env):
+            return env
+        if self._watched is None or self._watched.env is not env:
+            self._watched = WatchedEnv(env, self.experience)
+        return self._watched
 
-    def _start(
-        self, env: WatchedEnv, preferences: Iterator[Floats] | None, seed: int | None
-    ) -> Episode:
-        """Reset, with the agent's own preference unless the environment brings one."""
-        if preferences is None and (
-            self._env_brings_preferences is not False or not self.uses_preferences
-        ):
-            observation, info = env.reset(seed=seed)
-            brought = info.get("preference") if env.shares_objectives else None
-            if brought is not None or not self.uses_preferences:
-                return self.begin_episode(observation, brought, action_mask=env.read_mask(info))
-            self._env_brings_preferences = False
-        w = next(preferences) if preferences else draw_preference(len(self.objectives), self.rng)
-        options = {"preference": w.copy()} if env.shares_objectives else None
-        observation, info = env.reset(seed=seed, options=options)
-        return self.episode_class(self, observation, w, env.read_mask(info))
+    def _preference_stream(self, preferences: Any) -> Iterator[Floats] | None:
+        """Checked preferences without end, or None if none were given."""
+        d = len(self.objectives)
+        if preferences is None:
+            return None
+        if callable(preferences):
+            return (check_preference(preferences(self), d) for _ in itertools.count())
+        if isinstance(preferences, np.ndarray | list | tuple):
+            rows = np.atleast_2d(check_preferences(preferences, d))
+            return map(np.ndarray.copy, itertools.cycle(rows))
+        if not isinstance(preferences, Iterable):
+            raise TypeError(
+                f"preferences must be an array, an iterable or a function, not {preferences!r}"
+            )
+        return _checked_until_spent(preferences, d)
 
-    def _join(
-        self, preferences: Iterator[Floats] | None, observation: Any, w: Any, mask: Any
-    ) -> Episode:
-        """Begin an episode that an autoreset has started, and so could not be told a preference."""
-        if preferences is not None:
-            w = next(preferences)
-        elif np.shape(w) != (d := len(self.objectives),):
-            w = draw_preference(d, self.rng) if self.uses_preferences else None
-        return self.begin_episode(observation, w, action_mask=mask)
+    def _joined(self, stream: Iterator[Floats] | None, info: dict[str, Any]) -> Floats | None:
+        """The preference of an episode in a vector environment, whose resets take no options."""
+        d = len(self.objectives)
+        if stream is not None:
+            return next(stream)
+        if np.shape(info.get("preference", ())) == (d,):
+            return check_preference(info["preference"], d)
+        return draw_preference(d, self.rng) if self.uses_preferences else None
 
     def _change_horizon(self, horizon: int | None) -> None:
-        if self.env is not None and horizon is not None:
-            horizon = declarations.horizon_of(one_of(self.env), horizon, episodic=True)[0]
+        if self.env is not None:
+            horizon, _ = declarations.horizon_of(one_of(self.env), horizon or math.inf, True)
         super()._change_horizon(horizon)
-        if horizon is not None and vars(self).get("episodes"):
-            self._warn_of_a_clock()
 
-    def _warn_of_a_clock(self) -> None:
-        pools_rewards = self.known_rewards is None and self.experience.reward_steps == 1
-        self.hidden_clock.warn(self.horizon, self.objectives if pools_rewards else ())
+    def _warn_of_an_objection(self) -> None:
+        """Say early that no value will be given, so that a long run can be stopped."""
+        if (objection := self.objection()) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(Message("no front or certificate can follow: ", objection), stacklevel=3)
+
+
+class _ServingEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Settles each episode's `preference`: the environment's own, or else one that it is told."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], agent: OnlineAgent, stream: Iterator[Floats] | None
+    ) -> None:
+        super().__init__(env)
+        self.step = env.step  # type: ignore[method-assign]  # This saves a call in every step.
+        self.preference: Floats | None = None
+        self._agent, self._stream, self._d = agent, stream, len(agent.objectives)
+        # Where a wrapper has changed the objectives, the preferences inside it are others.
+        self._shares_objectives = getattr(env.unwrapped, "reward_dim", self._d) == self._d
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        agent = self._agent
+        may_bring_one = agent._env_brings_preferences is not False
+        if self._stream is None and (may_bring_one or not agent.uses_preferences):
+            observation, info = self.env.reset(seed=seed)
+            brought = info.get("preference") if self._shares_objectives else None
+            if brought is not None or not agent.uses_preferences:
+                self.preference = None if brought is None else check_preference(brought, self._d)
+                return observation, info
+            agent._env_brings_preferences = False
+        w = next(self._stream) if self._stream else draw_preference(self._d, agent.rng)
+        self.preference = w
+        options = {"preference": w.copy()} if self._shares_objectives else None
+        return self.env.reset(seed=seed, options=options)
+
+
+def _checked_until_spent(preferences: Iterable[Any], d: int) -> Iterator[Floats]:
+    for preference in preferences:
+        yield check_preference(preference, d)
+    raise ValueError("preferences ran out before the budget did; give more, or a smaller budget")
+
+
+def _limit_may_terminate(env: gym.Env[Any, Any]) -> bool:
+    """Whether termination at the horizon could be the work of a clock that is not observed."""
+    if any(isinstance(layer, ShowStep) for layer in stack.layers(env)):
+        return False
+    return not (isinstance(env.unwrapped, TabularEnv) and shows_its_draws(env))

@@ -1,27 +1,36 @@
-"""An agent's file. docs/agents.md describes the format."""
+"""An agent's file: its class's name, its task and its attributes, as plain data and no code.
 
+docs/agents.md describes the format.
+"""
+
+import typing
 import warnings
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from morl_agents.certificates.assumptions import Assumptions
-from morl_agents.core.attributes import NotSaved, check_settings, decode, encode
-from morl_agents.core.migration import from_version_1
-from morl_envs._support import checks
-from morl_envs._support.archive import Arrays, PathLike, read_archive, write_archive
+from morl_agents.core.migration import upgraded
+from morl_envs._support.archive import Arrays, PathLike, RefusedError, read_archive, write_archive
 from morl_envs._support.arrays import Floats
-from morl_envs.counts.experience import Experience
-from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.index import Index
 from morl_envs.wrappers.declarations import Task
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "Counter": Counter}
+_GENERATORS = {
+    name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+}
 
 
 class Header(msgspec.Struct):
+    """The fields that every agent's file has."""
+
     agent: str
     """The name of its class."""
     module: str
@@ -32,27 +41,30 @@ class Header(msgspec.Struct):
     minimize: tuple[int, ...]
     reward_steps: Positive
     sources: dict[str, str]
-    deterministic: list[str]
-    states: dict[str, Any]
-    actions: dict[str, Any]
     attributes: dict[str, Any]
     not_saved: tuple[str, ...]
-    rewards_complete: bool = False
 
 
-class Saved(NamedTuple):
-    """All that makes an agent, but for its class and its environment."""
+class SavedAgent(NamedTuple):
+    """What a file holds. `header` and `arrays` are all of it, for a class's own parts."""
 
-    experience: Experience
+    kind: type
     task: Task
-    signs: Floats
-    known: KnownRewards | None
-    assumptions: Assumptions
+    minimize: tuple[int, ...]
     attributes: dict[str, Any]
+    header: dict[str, Any]
+    arrays: Mapping[str, NDArray[Any]]
 
 
-def write(path: PathLike, kind: type, saved: Saved) -> None:
-    experience, task, signs, known, assumed, attributes = saved
+def write(
+    path: PathLike,
+    kind: type,
+    task: Task,
+    signs: Floats,
+    attributes: dict[str, Any],
+    own_fields: dict[str, Any],
+    own_arrays: Arrays,
+) -> None:
     arrays: Arrays = {}
     plain = {}
     for name, value in attributes.items():
@@ -65,13 +77,6 @@ def write(path: PathLike, kind: type, saved: Saved) -> None:
                     f"load(path, {name}=...), or list it in the class's `transient`",
                     stacklevel=3,
                 )
-    arrays |= experience.to_arrays() | {"reward_bounds": assumed.reward_bounds}
-    if assumed.return_bounds is not None:
-        arrays["return_bounds"] = assumed.return_bounds
-    if known is not None:
-        arrays["known_rewards"] = known.table_for(experience)
-    states, arrays["states"] = experience.states.to_data()
-    actions, arrays["actions"] = experience.actions.to_data()
     header = Header(
         agent=kind.__name__,
         module=kind.__module__,
@@ -79,60 +84,27 @@ def write(path: PathLike, kind: type, saved: Saved) -> None:
         horizon=task.horizon,
         objectives=task.objectives,
         minimize=tuple(np.flatnonzero(signs < 0).tolist()),
-        reward_steps=experience.reward_steps,
+        reward_steps=task.reward_steps,
         sources=dict(task.sources),
-        deterministic=sorted(assumed.deterministic),
-        states=states,
-        actions=actions,
         attributes=plain,
         not_saved=tuple(name for name in attributes if name not in plain),
-        rewards_complete=known is not None and known.complete,
     )
-    write_archive(path, "agent", msgspec.structs.asdict(header), arrays)
+    arrays |= {"reward_bounds": task.reward_bounds} | own_arrays
+    write_archive(path, "agent", msgspec.structs.asdict(header) | own_fields, arrays)
 
 
-def read(path: PathLike, asked: type) -> tuple[type, Saved]:
-    """The saved class, which must be `asked` or derive from it, and the file's contents."""
-    with read_archive(path, "agent") as (fields, arrays):
-        if fields["version"] == 1:
-            fields, arrays = from_version_1(fields, arrays)
+@contextmanager
+def reading(path: PathLike, asked: type) -> Iterator[SavedAgent]:
+    """A file whose class is `asked` or derives from it. An error in the block is the file's."""
+    with read_archive(path, "agent") as stored:
+        fields, arrays = upgraded(*stored, encode)
         header = msgspec.convert(fields, Header)
-        names, d = header.objectives, len(header.objectives)
-        states = Index.from_data(header.states, arrays["states"])
-        actions = Index.from_data(header.actions, arrays["actions"])
-        experience = Experience(states, actions, d, header.reward_steps)
-        experience.restore(arrays)
-        known = None
-        if (table := arrays.get("known_rewards")) is not None:
-            if table.shape[:2] != experience.visits.shape or (len(table) and table.shape[3] != d):
-                raise ValueError("known_rewards has the wrong shape")
-            known = KnownRewards(table.astype(np.float64, order="C"), None, header.rewards_complete)
-        assumed = Assumptions(np.zeros((2, d))).updated(
-            header.deterministic, arrays["reward_bounds"], arrays.get("return_bounds")
-        )
-        terms = header.gamma, header.horizon, names, header.reward_steps, assumed.reward_bounds
+        bounds = arrays["reward_bounds"].reshape(2, len(header.objectives))
+        terms = header.gamma, header.horizon, header.objectives, header.reward_steps
         attributes = {name: decode(data, arrays) for name, data in header.attributes.items()}
         attributes |= {name: NotSaved(name) for name in header.not_saved}
-        signs = checks.objective_signs(header.minimize, names)
-    saved = Saved(experience, Task(*terms, header.sources), signs, known, assumed, attributes)
-    return _saved_class(path, header, asked), saved
-
-
-def set_attributes(
-    agent: object, attributes: dict[str, Any], given: dict[str, Any], path: PathLike
-) -> dict[str, Any]:
-    """Give an agent its saved attributes, and those given again. Returns the rest of `given`."""
-    given = {name: value for name, value in given.items() if value is not None}
-    again = [name for name in given if isinstance(attributes.get(name), NotSaved)]
-    vars(agent).update(attributes | {name: given.pop(name) for name in again})
-    for name in given:
-        if hasattr(agent, name):
-            raise ValueError(f"{name} is only for an agent that learned with one that is not saved")
-    try:
-        check_settings(agent)
-    except (ValueError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged ({error}); restore it from a copy") from None
-    return given
+        kind, task = _saved_class(path, header, asked), Task(*terms, bounds, header.sources)
+        yield SavedAgent(kind, task, header.minimize, attributes, fields, arrays)
 
 
 def _saved_class(path: PathLike, header: Header, asked: type) -> type:
@@ -150,7 +122,7 @@ def _saved_class(path: PathLike, header: Header, asked: type) -> type:
     found = {kind.__module__: kind for kind in _descendants(asked) if fits(kind)}
     if header.module in found or len(found) == 1:
         return found.get(header.module) or found.popitem()[1]
-    raise ValueError(
+    raise RefusedError(
         f"{path} holds a {header.agent} (from {header.module}), which is not a known kind of "
         f"{asked.__name__}; import that class, and call {header.agent}.load(path)"
     )
@@ -160,3 +132,73 @@ def _descendants(kind: type[object]) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
+
+
+class NotSaved:
+    """Stands in a loaded agent for a function, or for another object that a file cannot hold."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(
+            f"this agent's {self._name} could not be saved; give it again, as "
+            f"load(path, {self._name}=...)"
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self()
+
+    __getitem__ = __setitem__ = __iter__ = __contains__ = __call__
+
+
+def encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    """`value` as JSON data, with its arrays moved to `arrays`. TypeError if it is not plain."""
+    kind = type(value).__name__
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        arrays[name := f"agent.{len(arrays)}"] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    if isinstance(value, np.random.Generator):
+        return {"generator": encode(value.bit_generator.state, arrays)}
+    if isinstance(value, Index):
+        form, keys = value.to_data()
+        return {"index": [form, encode(keys, arrays)]}
+    if _SEQUENCES.get(kind) is type(value):
+        return {kind: [encode(item, arrays) for item in value]}
+    if _MAPPINGS.get(kind) is type(value):
+        return {kind: [[encode(part, arrays) for part in item] for item in value.items()]}
+    raise TypeError(f"a {kind} is not plain data")
+
+
+def decode(data: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
+    """The value that `encode` was given."""
+    if not isinstance(data, dict):
+        return data
+    ((kind, content),) = data.items()
+    if kind in ("array", "scalar"):
+        return arrays[content] if kind == "array" else arrays[content][()]
+    if kind == "generator":
+        state = decode(content, arrays)
+        source = _GENERATORS[state["bit_generator"]]()
+        source.state = state
+        return np.random.Generator(source)
+    if kind == "index":
+        return Index.from_data(content[0], decode(content[1], arrays))
+    if kind in _MAPPINGS:
+        return _MAPPINGS[kind]({decode(k, arrays): decode(v, arrays) for k, v in content})
+    return _SEQUENCES[kind](decode(item, arrays) for item in content)
+
+
+def check_settings(agent: object) -> None:
+    """Hold the attributes that an agent's classes declare with `msgspec.Meta` to their schema."""
+    for cls in type(agent).__mro__:
+        for name, hint in vars(cls).get("__annotations__", {}).items():
+            if typing.get_origin(hint) is Annotated:
+                try:
+                    msgspec.convert(getattr(agent, name), hint)
+                except msgspec.ValidationError as error:
+                    raise ValueError(f"{name}: {error}") from None

@@ -6,7 +6,7 @@ import gymnasium as gym
 from numpy.typing import ArrayLike
 
 from morl_agents.core.agent import Agent
-from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers.masks import MaskReader
 
 
 class EvaluationAdapter(gym.Wrapper[Any, Any, Any, Any]):
@@ -24,7 +24,8 @@ class EvaluationAdapter(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, agent: Agent, env: gym.Env[Any, Any]) -> None:
         super().__init__(gym.wrappers.TimeLimit(env, agent.horizon) if agent.horizon else env)
         self.agent, self.gamma = agent, agent.gamma
-        self._read_mask, self._mask, self._step = mask_reader(env), None, 0
+        self._read_mask, self._step = MaskReader(env), 0
+        self._mask: Any = None
 
     def eval(self, obs: Any, w: ArrayLike) -> Any:
         """The agent's action at the step that the environment has reached.
@@ -42,10 +43,11 @@ class EvaluationAdapter(gym.Wrapper[Any, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._mask, self._step = self._read_mask(info), 0
+        self._mask, self._step = self._read_mask(observation, info), 0
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._mask, self._step = None if terminated else self._read_mask(info), self._step + 1
+        self._mask = None if terminated else self._read_mask(observation, info)
+        self._step += 1
         return observation, reward, terminated, truncated, info

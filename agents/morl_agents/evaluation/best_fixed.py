@@ -55,7 +55,9 @@ class BestFixedPolicy(OnlineAgent):
                 "env must have the model's states and actions, as TabularEnv(model) does"
             )
         mean = np.atleast_2d(check_preferences(preferences, model.n_objectives)).mean(axis=0)
-        self._table = solve(model.replace(horizon=self.horizon, gamma=self.gamma), mean).policy
+        self._table = solve(
+            model.replace(horizon=self.episode_length, gamma=self.gamma), mean
+        ).policy
 
     def plan_episode(self, w: Floats) -> Ints:
         """The same policy, whatever the preference."""

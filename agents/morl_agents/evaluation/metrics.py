@@ -1,14 +1,14 @@
 """Exact scores of agents on a true model. Agents never import this."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import moocore
 import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.core.episode import Episode
-from morl_agents.policy import Policy
+from morl_agents.policy import TablePolicy, positions_in
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
@@ -16,7 +16,7 @@ from morl_envs.model.preferences import check_preferences, sample_preferences
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.fronts.corners import corners_of
 from morl_envs.planning.fronts.coverage import search_front
-from morl_envs.planning.solving import solve
+from morl_envs.planning.solving import planner_for, solve
 
 _MOST_CORNERS = 4_000
 _MOST_PROBES = 5_000
@@ -25,7 +25,7 @@ _MOST_PROBES = 5_000
 class Player(Protocol):
     """An agent or a certificate."""
 
-    def policy(self, w: ArrayLike) -> Policy: ...
+    def policy(self, w: ArrayLike) -> TablePolicy: ...
 
 
 class UtilityLoss(NamedTuple):
@@ -45,6 +45,9 @@ class UtilityLoss(NamedTuple):
 class RegretMeter:
     """A callback that scores each episode's policy exactly: V*(w) less its value, from the start.
 
+    An agent that plans again within an episode has no one policy to score. Its regret is the sum of
+    V* - Q* along the path that it took, whose expectation is the same quantity.
+
     Args:
         model: the true model. It is given the agent's horizon and discount.
 
@@ -60,8 +63,11 @@ class RegretMeter:
         agent, w = episode.agent, episode.preference
         if w is None or agent.scalarize is not None:
             raise ValueError("regret needs a linear preference in each episode; give preferences=")
-        if (self.model.horizon, self.model.gamma) != (agent.horizon, agent.gamma):
-            self.model = self.model.replace(horizon=agent.horizon, gamma=agent.gamma)
+        if (self.model.horizon, self.model.gamma) != (agent.episode_length, agent.gamma):
+            self.model = self.model.replace(horizon=agent.episode_length, gamma=agent.gamma)
+        if agent.plans_again:
+            self._regrets.append(_regret_along(episode, self.model))
+            return
         played = evaluate(self.model, episode.policy.on(self.model)) * self.model.signs @ w
         self._regrets.append(max(solve(self.model, w).value - played, 0.0))
 
@@ -76,7 +82,32 @@ class RegretMeter:
         return sum(self._regrets)
 
 
-def policy_returns(policies: Iterable[Policy], model: MOMDP) -> Floats:
+def _regret_along(episode: Episode, model: MOMDP) -> float:
+    """Σ γ^h (V*_h(s_h) - Q*_h(s_h, a_h)) over the steps of an episode."""
+    steps, states = episode.transitions, episode.agent.experience.states
+    state = steps.state
+    if not states.fixed:
+        theirs = np.full(len(states) + 1, -1)
+        theirs[positions_in(model, states)] = np.arange(model.n_states)
+        state = theirs[state]
+    q = _optimal_q(model, episode.preference)[steps.step, state]
+    gaps = q.max(axis=1) - q[np.arange(len(q)), steps.action]
+    return float(model.gamma**steps.step @ gaps)
+
+
+def _optimal_q(model: MOMDP, w: Any) -> Floats:
+    """Q* (H, S, A) of a model with a horizon."""
+    shape = model.horizon or 1, *model.allowed.shape
+    rewards = np.where(model.allowed, model.rewards @ (w * model.signs), -np.inf)
+    q, values = np.array(np.broadcast_to(rewards, shape)), np.zeros(model.n_states)
+    continuation = planner_for(model).continuation
+    for q_h in q[::-1]:
+        q_h += model.gamma * (continuation @ values)[:-1].reshape(q_h.shape)
+        values = np.where(model.terminal, 0.0, q_h.max(axis=1))
+    return q
+
+
+def policy_returns(policies: Iterable[TablePolicy], model: MOMDP) -> Floats:
     """Each policy's true return, (n, d)."""
     found: dict[bytes, Floats] = {}
     rows = []

@@ -98,7 +98,7 @@ def _policies(run: Run, first: Floats) -> dict[str, Any]:
     """The policies' tables and bounds. Row j of the front has those of number `table_of[j]`."""
     model, coverage, front = run.model, run.coverage, run.front
     policies = queried_policies(model, coverage)
-    visits = None if run.agent is None else run.agent.experience.visits
+    visits = None if run.agent is None or run.heuristic else run.agent.experience.visits
     found: dict[str, Any] = {"decisions": state_tables(model, policies, visits)}
     if front.kind == "pareto":
         nearest = coverage.best(np.nan_to_num(front.weights, nan=1.0))

@@ -37,7 +37,7 @@ class Run:
     Each answer is computed, and its code imported, only when it is first asked for.
     """
 
-    source: "ma.Agent | me.MOMDP"
+    source: "ma.CountingAgent | me.MOMDP"
     notes: Notes
 
     @property
@@ -45,7 +45,7 @@ class Run:
         return self.notes.title
 
     @property
-    def agent(self) -> "ma.Agent | None":
+    def agent(self) -> "ma.CountingAgent | None":
         return None if isinstance(self.source, me.MOMDP) else self.source
 
     @property
@@ -74,7 +74,11 @@ class Run:
         """The discount, horizon, start and objectives, each with where it came from."""
         agent = self.agent
         known = dict(self.model.sources if agent is None else agent.task.sources)
-        if agent is not None and not self.log and not agent.experience.start_is_declared:
+        if (
+            agent is not None
+            and not (self.log or self.heuristic)
+            and not agent.experience.start_is_declared
+        ):
             known["start"] = "the environment's resets"
         return terms_of(self.model, known | self.notes.sources)
 
@@ -194,7 +198,7 @@ class Run:
         return buffer.getvalue()
 
 
-def _load(file: Path) -> "ma.Agent | me.MOMDP":
+def _load(file: Path) -> "ma.CountingAgent | me.MOMDP":
     return me.load_model(file) if file.name == MODEL_FILE else ma.load(file)
 
 

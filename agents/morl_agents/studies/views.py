@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from morl_agents.studies.baselines.base import View
-from morl_envs.wrappers.masks import mask_reader
+from morl_envs.wrappers.masks import MaskReader
 from morl_envs.wrappers.stack import reward_bounds
 from morl_envs.wrappers.views import IntegerBoxView, OneHotView, ShowStep
 
@@ -29,7 +29,7 @@ class PlainEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._shares_preferences = (
             getattr(env.unwrapped, "reward_dim", n_objectives) == n_objectives
         )
-        self._read_mask = mask_reader(env)
+        self._read_mask = MaskReader(env)
         self._mask: Any = None
 
     def reset(
@@ -39,14 +39,14 @@ class PlainEnv(gym.Wrapper[Any, Any, Any, Any]):
             options = _without_preference(options or {}) or None
         observation, info = self.env.reset(seed=seed, options=options)
         info = info if self._shares_preferences else _without_preference(info)
-        self._mask = self._read_mask(info)
+        self._mask = self._read_mask(observation, info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._mask is not None and not self._mask[action]:
             action = np.argmax(self._mask)
         observation, reward, terminated, truncated, info = self.env.step(int(action))
-        self._mask = None if terminated else self._read_mask(info)
+        self._mask = None if terminated else self._read_mask(observation, info)
         return observation, np.array(reward, np.float64, ndmin=1), terminated, truncated, info
 
 

@@ -142,8 +142,8 @@ def test_functions_get_what_they_ask_for():
 def test_episodes_that_never_end():
     model = me.MOMDP(np.ones((1, 1, 1)), [[[1]]], gamma=0.9)
     assert me.rollout(me.TabularEnv(model), [0])[0, 0] == pytest.approx(10, abs=1e-8)
-    with pytest.warns(RuntimeWarning, match="horizon="):
-        assert me.rollout(me.TabularEnv(model), [0], gamma=1).tolist() == [[10_000]]
+    with pytest.raises(ValueError, match=r"has not ended.*give a horizon"):
+        me.rollout(me.TabularEnv(model), [0], gamma=1)
 
 
 def test_a_memory_policy_keeps_its_aim_after_a_surprise():

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each
+from morl_envs._support.errors import Message, Option
 from morl_envs.counts.transitions import UNSEEN, Transitions
 
 # Chance must be this many times less likely than the number of groups would explain.
@@ -23,6 +24,7 @@ _STEPS_KEPT = 50_000
 _MOST_COMBINATIONS = 200_000
 # A test is repeated once the steps have grown by this share of those that it saw.
 _GROWTH = 0.25
+_ENDING = "the end of an episode"
 
 
 class Witness:
@@ -39,8 +41,8 @@ class Witness:
         self._kept = self._untested = self._total = 0
         self._next_test = _STEPS_KEPT
 
-    def add(self, steps: Transitions) -> None:
-        """Note consecutive steps of one episode."""
+    def add(self, steps: Transitions) -> str:
+        """Note consecutive steps of one episode, and give the finding of the tests so far."""
         n = len(steps.step)
         self._parts.append(steps)
         self._kept += n
@@ -51,6 +53,7 @@ class Witness:
             self.finding()
         while self._kept - len(self._parts[0].step) >= _STEPS_KEPT:
             self._kept -= len(self._parts.popleft().step)
+        return self._finding
 
     def finding(self) -> str:
         """What the steps have shown to be hidden, with the cure; "" if nothing."""
@@ -78,6 +81,14 @@ def hidden_state(steps: Transitions, objectives: Sequence[str]) -> str:
                 f"{name} depends on what happened earlier in the episode, so the observation "
                 "hides part of the state; add what it hides to the observation"
             )
+        is_last = steps.step == steps.step.max()
+        if by_step and name == _ENDING and steps.terminated[is_last].all():
+            limit = int(steps.step.max()) + 1
+            return Message(
+                f"every episode that reached step {limit} ended there, by a clock that the "
+                "observation does not show; learn again with ",
+                Option("horizon", limit),
+            )
         if by_step:
             return (
                 f"{name} depends on the step, so the observation hides a clock; wrap the "
@@ -91,7 +102,7 @@ def _facts(
 ) -> Iterator[tuple[str, Bools, Bools]]:
     """For each part of an outcome that varies: where it is known, and above its pair's mean."""
     whole = steps.next_state != UNSEEN
-    parts = [("the end of an episode", whole, steps.terminated.astype(np.float64))]
+    parts = [(_ENDING, whole, steps.terminated.astype(np.float64))]
     parts.append(("the next state", whole, steps.next_state.astype(np.float64)))
     # A step that was cut off still paid, and a final payoff shows nowhere else.
     for i, objective in enumerate(objectives):
