@@ -8,7 +8,7 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.run import open_run
+from morl_agents.runs.files import open_result, open_run
 from tests.models import random_model
 
 SAVED = Path(__file__).parent / "saved"
@@ -72,9 +72,11 @@ def test_a_model_loads_bit_for_bit(tmp_path):
 def test_runs_saved_by_every_format_version_open_whole(folder):
     run = open_run(folder)
     expected = np.genfromtxt(folder / "front.csv", delimiter=",", skip_header=1, ndmin=2)
-    np.testing.assert_allclose(run.front.returns, expected[:, : run.model.n_objectives], atol=1e-9)
+    np.testing.assert_allclose(
+        open_result(folder).front.returns, expected[:, : len(run.objectives)], atol=1e-9
+    )
     if folder.name not in ("model", "log"):
-        agent = ma.load(folder / "agent.npz", env=mo_gym.make(run.title))
+        agent = ma.load(folder / "agent.npz", env=mo_gym.make(run.notes.title))
         assert agent.learn(1).steps > run.agent.steps
 
 

@@ -23,6 +23,7 @@ from morl_agents.cli.query import query
 from morl_agents.cli.solve import solve
 from morl_agents.cli.studies import compare, report
 from morl_agents.cli.train import train
+from morl_envs._support.errors import worded
 
 
 class _Command(TyperCommand):
@@ -84,7 +85,7 @@ def _run(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may not fit the terminal.
     with warnings.catch_warnings(), waiting.handling_signals():
-        warnings.showwarning = lambda message, *_, **__: note(str(message))
+        warnings.showwarning = lambda message, *_, **__: note(message)
         warnings.filterwarnings(
             "ignore", ".*(precision lowered by casting|pkg_resources|missing from font)"
         )
@@ -118,7 +119,7 @@ def _cause(error: Exception) -> str:
             f"out of memory ({str(error) or 'MemoryError'}); use a smaller problem or more memory"
         )
     if isinstance(error, ValueError | TypeError | ImportError):
-        return str(error)
+        return worded(error)
     return f"{type(error).__name__}: {error}"
 
 

@@ -1,21 +1,41 @@
-"""The questions of `morl query` that one plan answers: a preference, limits or a utility."""
+"""The answers of `morl query`. Each kind of run has a class, which says how it answers."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import morl_envs as me
-from morl_agents.cli import advice, options, played, quality
-from morl_agents.cli.options import Many
-from morl_agents.cli.output import Answer, named, return_line, text_of
-from morl_agents.cli.policies import policy_answer
+from morl_agents.cli.advice import advice_lines
+from morl_agents.cli.output import table_lines
+from morl_agents.cli.policies import Table, policy_table
+from morl_agents.cli.summary import front_lines
+from morl_agents.cli.waiting import wait_for
+from morl_agents.runs import wording
+from morl_agents.runs.compute import Findings, advice_for
+from morl_agents.runs.files import open_findings
+from morl_agents.runs.quality import certificates_of, loss_of
+from morl_agents.runs.run import Run
 from morl_agents.runs.weights import cost_of
+from morl_agents.runs.wording import named, text_of
 from morl_envs._support import checks
-from morl_envs._support.arrays import Floats
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.errors import worded
+from morl_envs._support.text import counted
 from morl_envs.model.preferences import check_preference
 
-if TYPE_CHECKING:
-    from morl_agents.runs.run import Run
+
+class Answer(NamedTuple):
+    """What `query` prints: facts for JSON, lines for people, and a policy's table, header first."""
+
+    facts: dict[str, Any]
+    lines: list[str]
+    table: Table | None = None
+    shows_table: bool = True
+    """False where the table is only for JSON and `--out`."""
 
 
 class Weights(NamedTuple):
@@ -28,118 +48,207 @@ class Weights(NamedTuple):
     value_name: str
 
 
-def weights_of(run: "Run", preference: str | None, willingness_to_pay: float | None) -> Weights:
-    model = run.model
-    if preference is not None:
-        w = check_preference(options.preference(preference, model.objectives), model.n_objectives)
-        share = w / np.abs(w).sum()
-        return Weights(w, share, f"Preference: {named(run, share)}", "Value")
-    if model.n_objectives != 2:
+class Limits(NamedTuple):
+    """The arguments of `solve_constrained`, with objectives by position."""
+
+    maximize: int | None
+    minimize: int | None
+    at_least: dict[Any, float]
+    at_most: dict[Any, float]
+
+
+def preference_weights(run: Run, weights: list[float]) -> Weights:
+    w = check_preference(weights, len(run.objectives))
+    share = w / np.abs(w).sum()
+    return Weights(w, share, f"Preference: {named(run.objectives, share)}", "Value")
+
+
+def paying_weights(run: Run, willingness_to_pay: float) -> Weights:
+    """The weights under which a unit gained is worth so much of the cost."""
+    if len(run.objectives) != 2:
         raise ValueError(
-            f"--willingness-to-pay is for two objectives, and this run has {model.n_objectives}; "
+            f"--willingness-to-pay is for two objectives, and this run has {len(run.objectives)}; "
             "give --preference with the price of each"
         )
-    w, cost = np.ones(2), cost_of(model.signs)
+    w, cost = np.ones(2), cost_of(run.signs)
     w[1 - cost] = price = checks.number("--willingness-to-pay", willingness_to_pay, 0)
-    gain_name, cost_name = (text_of(model.objectives[i]) for i in (1 - cost, cost))
+    gain_name, cost_name = (text_of(run.objectives[i]) for i in (1 - cost, cost))
     line = f"Willingness to pay: {text_of(price)} {cost_name} per {gain_name}"
     return Weights(w, w, line, f"Net benefit, in units of {cost_name}")
 
 
-def by_preference(run: "Run", weights: Weights) -> Answer:
-    model, w = run.model, weights.used
-    try:
-        best = me.solve(model, w, tolerance=0)
-    except me.InfiniteReturnError as reason:
-        advised = advice.advise(run, weights.given.tolist())
-        if advised is None or not advised.table:
-            raise
-        lines = [*advised.lines, "", f"No plan: on the logged frequencies, {reason}."]
-        return Answer({"preference": w} | advised.facts, lines, [])
-    facts = {"preference": w, "returns": best.returns, "value": best.value}
-    lines = [weights.line, return_line(run, best.returns)]
-    lines.append(f"{weights.value_name}: {text_of(best.value)}")
-    for i in np.flatnonzero((w < 0) & (model.signs < 0))[:1]:
-        name = text_of(model.objectives[i])
-        lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
-    if run.agent is not None and not run.heuristic:
-        bounds, claims = quality.of_preference(run, w, best.policy)
-        facts, lines = facts | bounds, lines + claims
-    plan = played.beside(run, policy_answer(run, best.policy, facts, lines), best.policy, w)
-    return plan if run.log is None else _after_advice(run, weights, plan)
+class ModelAnswers:
+    """Answers from a known model, by planning on it."""
 
+    def __init__(self, run: Run, folder: Path) -> None:
+        self.run, self.folder = run, folder
 
-def _after_advice(run: "Run", weights: Weights, plan: Answer) -> Answer:
-    """On a log the cautious advice comes first, and the plan is shown beside it."""
-    advised = advice.advise(run, weights.given.tolist())
-    assert advised is not None
-    heading = "The plan on the logged frequencies, which favours actions that were lucky:"
-    lines = [*advised.lines, "", heading, *(f"  {line}" for line in plan.lines)]
-    (*place, _), *rows = plan.table
-    actions = {
-        str(state): action if reason.startswith("change") else "as logged"
-        for state, action, *_, reason in advised.table[1:]
-    }
-    shown = [[*where, actions.get(where[-1], "none"), action] for *where, action in rows]
-    table = [[*place, "advice", "plan"], *shown] if advised.table else None
-    return Answer(plan.facts | advised.facts, lines, plan.table, table)
+    @cached_property
+    def findings(self) -> Findings:
+        """The saved result. Only questions about its list need it."""
+        findings = open_findings(self.folder, self.run)
+        if findings.front is None:
+            raise ValueError(f"the run has no list of trade-offs: {findings.result.no_front}")
+        return findings
 
+    @property
+    def front(self) -> "me.Front":
+        assert self.findings.front is not None
+        return self.findings.front
 
-def within_limits(
-    run: "Run", maximize: str | None, minimize: str | None, at_least: Many, at_most: Many
-) -> Answer:
-    def find(option: str, name: str | None) -> int | None:
-        return None if name is None else options.objective(option, name, run.model.objectives)
+    def for_preference(self, weights: Weights) -> Answer:
+        """The policy that is best for these weights from every state."""
+        run, w = self.run, weights.used
+        best = me.solve(run.model, w, tolerance=0)
+        facts = {"preference": w, "returns": best.returns, "value": best.value}
+        lines = [weights.line, self._return_line(best.returns)]
+        lines.append(f"{weights.value_name}: {text_of(best.value)}")
+        sought_costs = np.flatnonzero((w < 0) & (run.signs < 0))
+        if len(sought_costs):
+            name = text_of(run.objectives[sought_costs[0]])
+            lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
+        quality = self._quality(w, best.policy)
+        return self._with_policy(best.policy, facts | quality.facts, lines + quality.lines)
 
-    def limits(option: str, given: Many, tightest: Any) -> dict[Any, float]:
-        found: dict[Any, float] = {}
-        for name, text in options.assignments(option, given):
-            index, value = find(option, name), options.numbers(option, text, 1)[0]
-            found[index] = tightest(value, found.get(index, value))
-        return found
+    def within_limits(self, limits: Limits) -> Answer:
+        """The best mixture of policies within the limits, and what each limit costs."""
+        mixture = me.solve_constrained(self.run.model, **limits._asdict())
+        goal = text_of(self.run.objectives[limits.maximize or limits.minimize or 0])
+        lines = [self._return_line(mixture.returns)]
+        for name, price in mixture.prices.items():
+            effect = "0, so its limit holds nothing back"
+            if price:
+                effect = f"{goal} changes by {text_of(price)} for each unit that the limit rises"
+            lines.append(f"Price of {text_of(name)}: {effect}")
+        facts = {"returns": mixture.returns, "prices": mixture.prices}
+        return self._with_policy(mixture, facts, lines)
 
-    most, least = find("--maximize", maximize), find("--minimize", minimize)
-    mixture = me.solve_constrained(
-        run.model,
-        most,
-        minimize=least,
-        at_least=limits("--at-least", at_least, max),
-        at_most=limits("--at-most", at_most, min),
-    )
-    lines, goal = [return_line(run, mixture.returns)], run.model.objectives[most or least or 0]
-    lines += [
-        f"Price of {text_of(name)}: {text_of(goal)} changes by {text_of(price)} "
-        "for each unit that the limit rises"
-        if price
-        else f"Price of {text_of(name)}: 0, so its limit holds nothing back"
-        for name, price in mixture.prices.items()
-    ]
-    facts = {"returns": mixture.returns, "prices": mixture.prices}
-    return played.beside(run, policy_answer(run, mixture, facts, lines), mixture)
+    def for_utility(
+        self, name: str, criterion: str, thresholds: Mapping[Any, float | None] | None
+    ) -> Answer:
+        best = me.solve_utility(self.run.model, name, criterion, thresholds=thresholds)
+        facts = {key: getattr(best, key) for key in ("value", "returns", "gap", "criterion")}
+        of = "the expected return" if criterion == "ser" else "each episode's return, on average"
+        lines = [f"Utility: {text_of(best.value)} ({name}, of {of})"]
+        lines.append(self._return_line(best.returns))
+        if best.gap > 1e-9 * abs(best.value):
+            lines.append(f"Proven gap: no policy has more than {best.gap:.3g} more, on the model.")
+        return self._with_policy(best.policy, {"utility": name} | facts, lines)
 
+    def trade_off(self, row: int) -> Answer:
+        front = self.front
+        j = checks.whole_number("--trade-off", row, 0, len(front) - 1)
+        lines = [f"Trade-off {j} of 0 to {len(front) - 1}", self._return_line(front.returns[j])]
+        facts = {"trade_off": j, "returns": front.returns[j]}
+        return self._with_policy(front.policies[j], facts, lines)
 
-def by_utility(run: "Run", name: str, criterion: str, thresholds: Many) -> Answer:
-    best = me.solve_utility(run.model, name, criterion, thresholds=_levels(run, name, thresholds))
-    facts = {key: getattr(best, key) for key in ("value", "returns", "gap", "criterion")}
-    of = "the expected return" if criterion == "ser" else "each episode's return, on average"
-    lines = [f"Utility: {text_of(best.value)} ({name}, of {of})", return_line(run, best.returns)]
-    if best.gap > 1e-9 * abs(best.value):
-        lines.append(f"Proven gap: no policy has more than {best.gap:.3g} more, on the model.")
-    answer = policy_answer(run, best.policy, {"utility": name} | facts, lines)
-    return played.beside(run, answer, best.policy)
+    def menu(self, size: int) -> Answer:
+        front, result = self.front, self.findings.result
+        few = front.menu(checks.whole_number("--menu", size))
+        rows = [int((front.returns == returns).all(axis=1).argmax()) for returns in few.returns]
+        claim = f"With only these, no weights that sum to 1 lose more than {few.gap:.4g}."
+        if front.kind == "pareto":
+            claim = f"One of these is within {few.gap:.4g} of any policy, in every objective."
+        lines = [f"A menu of {len(rows)} from {wording.front_heading(result)}:", ""]
+        lines += [*front_lines(result, only=rows), "", claim, "--trade-off N gives a row's policy."]
+        return Answer({"trade_offs": rows, "front": few.returns, "gap": few.gap}, lines)
 
-
-def _levels(run: "Run", utility: str, thresholds: Many) -> dict[Any, float | None] | None:
-    """The objectives in their order of priority, each with the level that is enough."""
-    if (utility == "lexicographic") != bool(thresholds):
-        raise ValueError(
-            "--utility lexicographic and --threshold go together: give --threshold NAME=X for "
-            "each objective in order of priority, and a bare NAME for one that is never enough"
+    def ask(self) -> Answer:
+        """Put pairs of returns to the user, until their best row is known."""
+        found = me.elicit(wait_for("Planning", lambda: self.front), self._user_prefers)
+        print(file=sys.stderr)
+        row = self.trade_off(found.index)
+        count = counted(found.questions, "answer")
+        claim = f"loses at most {found.regret:.4g}" if found.regret > 0 else "is the best"
+        return row._replace(
+            facts=row.facts | {"regret": found.regret, "questions": found.questions},
+            lines=[f"For every weighted sum that fits your {count}, this {claim}.", *row.lines],
         )
-    levels: dict[Any, float | None] = {}
-    for text in thresholds or []:
-        name, given, level = (part.strip() for part in text.partition("="))
-        if (i := options.objective("--threshold", name, run.model.objectives)) in levels:
-            raise ValueError(f"--threshold gives {name} twice")
-        levels[i] = options.numbers("--threshold", level, 1)[0] if given else None
-    return levels or None
+
+    def _user_prefers(self, first: Floats, second: Floats) -> bool:
+        """The dialogue is on standard error, to allow --json."""
+        rows = [["", *self.run.objectives], ["1", *first.tolist()], ["2", *second.tolist()]]
+        print("", *table_lines(rows), sep="\n", file=sys.stderr)
+        while True:
+            print("Which do you prefer? 1, 2, or q to stop: ", end="", file=sys.stderr, flush=True)
+            reply = (sys.stdin.readline() or "q").strip().lower()
+            if reply in ("1", "2", "a", "b"):
+                return reply in ("1", "a")
+            if reply == "q":
+                raise StopIteration
+
+    def _quality(self, w: Floats, policy: Ints) -> Answer:
+        """How much the policy may lose in truth. On a known model it loses nothing."""
+        return Answer({}, [])
+
+    def _return_line(self, returns: Floats) -> str:
+        kind = wording.RETURNS_ARE[self.run.kind].capitalize()
+        return f"{kind} return: {named(self.run.objectives, returns)}"
+
+    def _with_policy(self, policy: Any, facts: dict[str, Any], lines: list[str]) -> Answer:
+        """An answer that ends in a table of actions, a mixture of them, or a policy with memory."""
+        model = self.run.model
+        if isinstance(policy, np.ndarray):
+            return Answer(facts, lines, policy_table(model, {"action": policy}))
+        if not isinstance(policy, me.Mixture):
+            how = "This policy has memory: start at the first node for your state, and follow next."
+            return Answer(facts, [*lines, how], policy.table())
+        facts = facts | {"weights": policy.weights, "policy_returns": policy.policy_returns}
+        if len(policy.weights) == 1:
+            return Answer(facts, lines, policy_table(model, {"action": policy.policies[0]}))
+        parts = {f"policy {j}": table for j, table in enumerate(policy.policies)}
+        lines = [*lines, "Draw one policy at the start of each episode, and follow it to the end:"]
+        for name, chance, returns in zip(parts, policy.weights, policy.policy_returns, strict=True):
+            earns = named(model.objectives, returns)
+            lines.append(f"  {name}, with probability {chance:.6g}: {earns}")
+        return Answer(facts, lines, policy_table(model, parts))
+
+
+class CountAnswers(ModelAnswers):
+    """Answers from the empirical model of an agent's counts, with what they may lose in truth."""
+
+    def _quality(self, w: Floats, policy: Ints) -> Answer:
+        declared, observed, refusal = certificates_of(self.run)
+        estimate = float(self.run.agent.estimated_loss(w))
+        facts: dict[str, Any] = {"estimated_loss": estimate}
+        bounds = []
+        for prefix, certificate in (("", declared), ("observed_", observed)):
+            if certificate is not None:
+                bounds.append(bound := loss_of(certificate, w, policy))
+                facts |= {f"{prefix}loss": bound.loss, f"{prefix}interval": bound.interval}
+        lines = [f"No certificate: {refusal}."]
+        if bounds:
+            best = min(bounds, key=lambda bound: bound.loss)
+            assumed = [f"  assumes {text_of(text)}" for text in best.assumptions]
+            if best is not bounds[0]:
+                assumed[0] += f"; without that, at most {bounds[0].loss:.4g}"
+            lines = [wording.certified_loss(best), *assumed, wording.certified_interval(best)]
+        return Answer(facts, [*lines, wording.estimated_loss(estimate, "this preference")])
+
+
+class LogAnswers(CountAnswers):
+    """Answers from a log: the cautious advice, and only if asked the plan on its frequencies."""
+
+    def for_preference(self, weights: Weights) -> Answer:
+        advice, no_advice = advice_for(self.run, weights.given.tolist())
+        lines = [f"No advice: {no_advice}."]
+        if advice is not None:
+            lines = advice_lines(advice, self.run.objectives)
+        try:
+            plan = super().for_preference(weights)
+        except me.InfiniteReturnError as reason:
+            if advice is None:
+                raise
+            if self.run.notes.plan:
+                lines += ["", f"No plan: on the logged frequencies, {worded(reason)}."]
+            return Answer({"preference": weights.used, "advice": advice}, lines)
+        shows_plan = self.run.notes.plan or advice is None
+        if shows_plan:
+            heading = "The plan on the logged frequencies, which favours actions that were lucky:"
+            lines += ["", heading, *(f"  {line}" for line in plan.lines)]
+        return Answer(plan.facts | {"advice": advice}, lines, plan.table, shows_plan)
+
+
+def answers_for(run: Run, folder: Path) -> ModelAnswers:
+    by_kind = {"model": ModelAnswers, "counts": CountAnswers, "log": LogAnswers}
+    return by_kind.get(run.kind, ModelAnswers)(run, folder)

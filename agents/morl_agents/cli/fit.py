@@ -62,6 +62,7 @@ def fit(
     ] = False,
     front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
     pareto: options.Pareto = False,
+    plan: options.Plan = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Add the logs to the agent in --out.")
     ] = False,
@@ -100,6 +101,8 @@ def fit(
         if front_epsilon is not None:
             notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
         notes.pareto |= pareto
+        declared = deterministic or reward_bounds or return_bounds or logged_actions_only
+        notes.plan |= bool(plan or pareto or declared or front_epsilon is not None)
         notes.logged_actions_only |= logged_actions_only
         finish(Run(agent, notes), folder, json)
 

@@ -11,13 +11,10 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.output import note
 from morl_agents.cli.waiting import shown
-from morl_agents.runs.notes import RESULT_FILES, UNFINISHED_FILES
-from morl_envs.tables.write import require_text_name
+from morl_agents.runs.run import AGENT_FILE, Notes, Run
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder, Saved
-    from morl_agents.runs.notes import Notes
-    from morl_agents.runs.run import Run
 
 CHECKPOINT_SECONDS = 5.0, 60.0
 """The least and the most time between checkpoints."""
@@ -54,11 +51,8 @@ def saved_agents(folder: "RunFolder | None") -> list["Saved"]:
     return found
 
 
-def resumed(folder: "RunFolder | None") -> "Run":
+def resumed(folder: "RunFolder | None") -> Run:
     """The folder's result, with any samples that were added to it since. Its source is an agent."""
-    from morl_agents.runs.notes import AGENT_FILE
-    from morl_agents.runs.run import Run
-
     found = saved_agents(folder)
     saved = next((saved for saved in found if AGENT_FILE in saved.includes), found[0])
     assert folder is not None
@@ -70,7 +64,7 @@ def resumed(folder: "RunFolder | None") -> "Run":
 class Checkpoints:
     """Saves an agent's samples now and then, and when anything ends the command early."""
 
-    def __init__(self, folder: "RunFolder | None", agent: "ma.Agent", notes: "Notes") -> None:
+    def __init__(self, folder: "RunFolder | None", agent: "ma.Agent", notes: Notes) -> None:
         self._folder, self._agent, self._notes = folder, agent, notes
         self._saved_steps = agent.steps
         self._began = time.monotonic()
@@ -119,11 +113,3 @@ class Checkpoints:
         if self._path is not None:
             count = f"{self._saved_steps:,}"
             error.add_note(f"the {count} samples so far are in {self._path}; --resume adds to them")
-
-
-def check_table_name(out: Path, folder: Path) -> None:
-    """Refuse to write a table over a file of its run, or under the name of another format."""
-    require_text_name(out)
-    own = [(folder / name).resolve() for name in (*RESULT_FILES, *UNFINISHED_FILES)]
-    if out.resolve() in own:
-        raise ValueError(f"--out: {out} is one of the run's own files; choose another name")

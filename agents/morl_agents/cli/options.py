@@ -55,6 +55,10 @@ EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the enviro
 Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]
 FrontEpsilon = Annotated[float, option("E", FRONT_EPSILON_HELP)]
 Pareto = Annotated[bool, typer.Option("--pareto", help=PARETO_HELP)]
+Plan = Annotated[
+    bool,
+    typer.Option("--plan", help="Of a log: also show the optimistic plan on its frequencies."),
+]
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="Declare that nothing is left to chance.")
 ]

@@ -5,12 +5,13 @@ import math
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from morl_agents.runs.run import Run
+from morl_agents.runs.result import Terms
+from morl_agents.runs.wording import text_of
+from morl_envs._support.errors import worded
 
 MOST_ROWS = 64
 # The library's messages give their cures in Python.
@@ -20,16 +21,6 @@ _CURES = {
     "terminal_states: ": "--terminal-states: ",
     "raise max_states": "raise --max-states",
 }
-
-
-class Answer(NamedTuple):
-    """What `query` prints: facts for JSON, lines for people, and a policy's table, header first."""
-
-    facts: dict[str, Any]
-    lines: list[str]
-    table: list[list[Any]]
-    shown: list[list[Any]] | None = None
-    """The table for people, where it differs."""
 
 
 def table_lines(rows: Sequence[Sequence[Any]], *, left: bool = False) -> list[str]:
@@ -44,37 +35,17 @@ def print_table(rows: Sequence[Sequence[Any]], *, left: bool = False) -> None:
     print(*table_lines(rows, left=left), sep="\n")
 
 
-def text_of(cell: Any) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.0f}" if 1e7 <= abs(cell) < 1e13 else f"{cell + 0.0:.7g}"
-    # Control characters in a label are escaped, so that the terminal does not act on them.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
-
-
-def named(run: "Run", values: Any) -> str:
-    """A number for each objective, after its name."""
-    pairs = zip(run.model.objectives, values, strict=True)
-    return ", ".join(f"{text_of(name)} {text_of(float(value))}" for name, value in pairs)
-
-
-def return_line(run: "Run", returns: Any) -> str:
-    kind = "Expected" if run.agent is None else "Optimistic" if run.log else "Estimated"
-    return f"{kind} return: {named(run, returns)}"
-
-
-def term_lines(run: "Run") -> list[str]:
+def term_lines(terms: Terms) -> list[str]:
     """What every result ends with: what it takes for granted, and why."""
-    rows = [
-        [term.label, f"{term.text}  [{with_flags(term.source)}]"] for term in run.terms.values()
-    ]
+    rows = [[term.label, f"{term.text}  [{term.source}]"] for term in terms.described.values()]
     return ["This is for:", *table_lines(rows, left=True)]
 
 
-def term_facts(run: "Run") -> dict[str, Any]:
+def term_facts(terms: Terms) -> dict[str, Any]:
     """The same for JSON."""
-    facts = {key: getattr(run.model, key) for key in ("objectives", "minimize", "gamma", "horizon")}
-    sources = {key: with_flags(term.source) for key, term in run.terms.items()}
-    return facts | {"start": run.start, "sources": sources}
+    keys = ("objectives", "minimize", "gamma", "horizon", "start")
+    sources = {key: term.source for key, term in terms.described.items()}
+    return {key: getattr(terms, key) for key in keys} | {"sources": sources}
 
 
 def with_flags(text: str) -> str:
@@ -87,7 +58,9 @@ def with_flags(text: str) -> str:
     return re.sub(pattern, lambda match: "--" + match[1].replace("_", "-"), text)
 
 
-def note(text: str) -> None:
+def note(message: object) -> None:
+    """Tell the user something on standard error: text, a `Message` or a warning."""
+    text = worded(message)
     print(f"morl: note: {text_of(with_flags(' '.join(text.split())))}", file=sys.stderr)
 
 

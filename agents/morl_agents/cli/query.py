@@ -1,18 +1,21 @@
-"""The command `morl query`."""
+"""The command `morl query`: reading the question, and printing its answer."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from morl_agents.cli import answers, choices, folders, options, output, policies, scores
+from morl_agents.cli import options, output, policies
 from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.waiting import wait_for
-from morl_agents.runs.notes import UNFINISHED_NOTES
+from morl_agents.runs.outputs import check_table
+from morl_agents.runs.run import UNFINISHED_NOTES, Run
+from morl_agents.runs.terms import terms_of
 from morl_envs.tables.write import write_csv
 
 if TYPE_CHECKING:
-    from morl_agents.runs.run import Run
+    from morl_agents.cli.answers import Answer
 
 
 def query(
@@ -42,12 +45,16 @@ def query(
     ] = False,
     policy: Annotated[Many, repeated("FILE", "Score this table of states and actions.")] = None,
     always: Annotated[Many, repeated("ACTION", "Score taking this action everywhere.")] = None,
+    plan: options.Plan = False,
     out: Annotated[Path | None, option("FILE", "Write the policy as CSV.")] = None,
     json: options.Json = False,
 ) -> None:
     """Find the best policy for a preference, within limits or for a utility; or score your own."""
+    from morl_agents.cli.answers import Limits, answers_for, paying_weights, preference_weights
+    from morl_agents.cli.scores import score
+    from morl_agents.runs.files import open_run
+
     scoring = bool(policy or always)
-    weighted = (preference, willingness_to_pay) != (None, None)
     asked = {
         "--preference": preference is not None and not scoring,
         "--willingness-to-pay": willingness_to_pay is not None and not scoring,
@@ -66,58 +73,102 @@ def query(
         raise ValueError("--criterion and --threshold go with --utility")
     if out is not None and (scoring or menu is not None):
         raise ValueError("--out writes one policy; choose it with --preference or --trade-off")
-    run = _open(folder, out)
-    weights = answers.weights_of(run, preference, willingness_to_pay) if weighted else None
-
-    def find_answer() -> output.Answer:
-        if scoring:
-            return scores.score(run, policy or [], always or [], weights)
-        if weights is not None:
-            return answers.by_preference(run, weights)
-        if utility is not None:
-            return answers.by_utility(run, utility, criterion or "ser", threshold)
-        if menu is not None:
-            return choices.menu(run, menu)
-        if trade_off is not None:
-            return choices.trade_off(run, trade_off)
-        return answers.within_limits(run, maximize, minimize, at_least, at_most)
-
-    answer = choices.ask(run) if ask else wait_for("Planning", find_answer)
-    if out is not None and not answer.table:
-        raise ValueError(
-            "--out: this log has no finite plan to write; morl apply writes its advice"
-        )
     if out is not None:
-        header, *rows = policies.csv_table(run, answer)
-        write_csv(out, header, rows)
-    _print(run, answer, out, json)
+        check_table(out, policies.is_policy_header)
 
-
-def _open(folder: Path, out: Path | None) -> "Run":
-    from morl_agents.runs.run import open_run
-
-    if out is not None:
-        folders.check_table_name(out, folder)
     run = wait_for("Loading", lambda: open_run(folder))
     if (folder / UNFINISHED_NOTES).exists():
         output.note(f"{folder} also holds unfinished samples, which morl train --resume completes")
-    return run
+    run.notes.plan |= plan
+    answers, names = answers_for(run, folder), run.objectives
+    weights = None
+    if preference is not None:
+        weights = preference_weights(run, options.preference(preference, names))
+    elif willingness_to_pay is not None:
+        weights = paying_weights(run, willingness_to_pay)
+
+    def find_answer() -> "Answer":
+        if scoring:
+            return score(answers, policy or [], always or [], weights)
+        if weights is not None:
+            return answers.for_preference(weights)
+        if utility is not None:
+            levels = _levels(utility, threshold, names)
+            return answers.for_utility(utility, criterion or "ser", levels)
+        if menu is not None:
+            return answers.menu(menu)
+        if trade_off is not None:
+            return answers.trade_off(trade_off)
+        limits = Limits(
+            maximize=None if maximize is None else options.objective("--maximize", maximize, names),
+            minimize=None if minimize is None else options.objective("--minimize", minimize, names),
+            at_least=_limits("--at-least", at_least, names, max),
+            at_most=_limits("--at-most", at_most, names, min),
+        )
+        return answers.within_limits(limits)
+
+    answer = answers.ask() if ask else wait_for("Planning", find_answer)
+    if out is not None:
+        _write(run, answer, out)
+    if json:
+        _print_json(run, answer)
+    else:
+        _print_text(run, answer, out)
 
 
-def _print(run: "Run", answer: output.Answer, out: Path | None, as_json: bool) -> None:
-    facts: dict[str, Any] = output.term_facts(run) | answer.facts
-    if as_json:
-        if answer.table:
-            header, *rows = answer.table
-            facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
-        output.print_json(facts)
-        return
-    table = []
-    if answer.table and run.heuristic:
-        table = ["The policy has an action for each anchor of the model; --out FILE writes them."]
-        table.append(run.heuristic.caveat)
-    elif answer.table:
-        table = ["", *policies.policy_lines(run, answer.shown or answer.table)]
-    what = "the plan, and not the advice (morl apply writes that)," if run.log else "the policy"
-    written = [] if out is None else [f"Wrote {what} to {out}"]
-    print(*answer.lines, *table, "", *output.term_lines(run), *written, sep="\n")
+def _limits(
+    option: str, given: Many, objectives: Sequence[str], tightest: Callable[[float, float], float]
+) -> dict[Any, float]:
+    """The limits by the position of their objective. Of two on one objective the tighter holds."""
+    found: dict[Any, float] = {}
+    for name, text in options.assignments(option, given):
+        i, (value,) = options.objective(option, name, objectives), options.numbers(option, text, 1)
+        found[i] = tightest(value, found.get(i, value))
+    return found
+
+
+def _levels(utility: str, given: Many, objectives: Sequence[str]) -> dict[Any, float | None] | None:
+    """The objectives in their order of priority, each with the level that is enough."""
+    if (utility == "lexicographic") != bool(given):
+        raise ValueError(
+            "--utility lexicographic and --threshold go together: give --threshold NAME=X for "
+            "each objective in order of priority, and a bare NAME for one that is never enough"
+        )
+    levels: dict[Any, float | None] = {}
+    for text in given or []:
+        name, has_level, level = (part.strip() for part in text.partition("="))
+        if (i := options.objective("--threshold", name, objectives)) in levels:
+            raise ValueError(f"--threshold gives {name} twice")
+        levels[i] = options.numbers("--threshold", level, 1)[0] if has_level else None
+    return levels or None
+
+
+def _write(run: Run, answer: "Answer", out: Path) -> None:
+    if answer.table is None:
+        raise ValueError(
+            "--out: this log has no finite plan to write; morl apply writes its advice"
+        )
+    header, *rows = policies.csv_table(run.model, answer.table, answer.facts.get("weights", ()))
+    write_csv(out, header, rows)
+
+
+def _print_json(run: Run, answer: "Answer") -> None:
+    facts = output.term_facts(terms_of(run)) | answer.facts
+    if answer.table is not None:
+        header, *rows = answer.table
+        facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
+    output.print_json(facts)
+
+
+def _print_text(run: Run, answer: "Answer", out: Path | None) -> None:
+    lines = list(answer.lines)
+    if answer.table is not None and answer.shows_table:
+        lines += ["", *policies.policy_lines(run, answer.table)]
+    lines += ["", *output.term_lines(terms_of(run))]
+    if out is not None:
+        is_advised = answer.facts.get("advice") is not None
+        what = (
+            "the plan, and not the advice (morl apply writes that)," if is_advised else "the policy"
+        )
+        lines.append(f"Wrote {what} to {out}")
+    print(*lines, sep="\n")

@@ -42,7 +42,7 @@ def solve(
     json: options.Json = False,
 ) -> None:
     """Find every optimal trade-off of a known model, exactly."""
-    from morl_agents.runs.run import Notes, Run
+    from morl_agents.runs.run import Environment, Notes, Run
 
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
     reading |= {"rewards": rewards, "terminal_states": tables.names(terminal_states) or None}
@@ -61,7 +61,9 @@ def solve(
             flag = next(iter(reading)).replace("_", "-")
             raise ValueError(f"--{flag} is for a table, and there is no file {model}")
         else:
-            known = _carried_model(model, options.mapping("--env-arg", env_arg), horizon)
+            arguments = options.mapping("--env-arg", env_arg)
+            known = _carried_model(model, arguments, horizon)
+            notes.environment = Environment(model, arguments, horizon)
             known, source = known.replace(**task), "the environment"
             notes.sources = {"start": source, "objectives": source}
         notes.sources |= {key: "given" if key in task else source for key in ("gamma", "horizon")}

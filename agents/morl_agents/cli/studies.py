@@ -9,7 +9,7 @@ import morl_agents as ma
 from morl_agents.cli import options
 from morl_agents.cli.options import option
 from morl_agents.cli.waiting import shown
-from morl_agents.runs.notes import NOTES_FILE
+from morl_agents.runs.run import NOTES_FILE
 
 
 def compare(

@@ -8,12 +8,12 @@ import typer
 
 import morl_agents as ma
 from morl_agents.algorithms.registry import AGENTS, agent_class
-from morl_agents.cli import folders, options, played
+from morl_agents.cli import folders, options
 from morl_agents.cli.environments import action_names, make_env
 from morl_agents.cli.options import option
 from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
-from morl_agents.runs.notes import Environment, Notes
+from morl_agents.runs.run import Environment, Notes, Run
 from morl_envs._support import checks
 
 if TYPE_CHECKING:
@@ -65,8 +65,6 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    from morl_agents.runs.run import Run
-
     asked = Environment(env, options.mapping("--env-arg", env_arg), horizon, max_states)
     with folders.writing(out) as folder:
         if resume:
@@ -83,7 +81,6 @@ def train(
         if pareto and kind == "continuous":
             raise ValueError("--pareto needs finite observations; leave it out for this agent")
         notes.pareto = notes.pareto if pareto is None else pareto
-        notes.played = {}
         budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
         options.declare(learner, deterministic, reward_bounds, return_bounds)
         if observed:
@@ -92,9 +89,7 @@ def train(
         try:
             learner.learn(**budget, callback=checkpoints, progress=not json)
             checkpoints.before_planning()
-            if (run := Run(learner, notes)).heuristic:
-                played.measure(run)
-            finish(run, folder, json)
+            finish(Run(learner, notes), folder, json)
         except BaseException as error:
             checkpoints.rescue(error)
             raise

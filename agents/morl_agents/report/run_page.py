@@ -10,6 +10,7 @@ from morl_agents.certificates.certificate import Certificate
 from morl_agents.report.bounds import loss_bounds
 from morl_agents.report.decisions import memory_tables, state_tables
 from morl_agents.report.images import Panel, save_figure
+from morl_agents.report.old_run import Run, open_run
 from morl_agents.report.packing import MOST_CHARACTERS
 from morl_agents.report.problem import (
     describe_points,
@@ -18,7 +19,6 @@ from morl_agents.report.problem import (
     same_returns,
 )
 from morl_agents.report.rendering import render, rounded
-from morl_agents.runs.run import Run, open_run
 from morl_agents.runs.weights import cost_of, ratio_name
 from morl_envs._support.arrays import Floats
 from morl_envs._support.text import label_text
@@ -59,7 +59,7 @@ def _explorer(run: Run, marks: dict[str, Floats]) -> dict[str, Any]:
         "first": first.tolist(),
         "increments": _increments(run),
         "marks": {name: returns.tolist() for name, returns in marks.items()},
-        "played": run.notes.played,
+        "played": {},
     }
     if len(meanings := run.notes.action_names) == run.model.n_actions:
         names = zip(meanings, data["actions"], strict=True)

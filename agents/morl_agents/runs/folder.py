@@ -15,7 +15,10 @@ import filelock
 from msgspec.structs import replace
 
 import morl_agents as ma
-from morl_agents.runs.notes import (
+from morl_agents.runs.compute import Findings
+from morl_agents.runs.files import read_notes, write_notes, write_run
+from morl_agents.runs.outputs import refuse_overwriting
+from morl_agents.runs.run import (
     AGENT_FILE,
     MODEL_FILE,
     NOTES_FILE,
@@ -24,12 +27,9 @@ from morl_agents.runs.notes import (
     UNFINISHED_FILES,
     UNFINISHED_NOTES,
     Notes,
-    read_notes,
+    Run,
 )
-from morl_agents.runs.run import Run
 from morl_agents.runs.transaction import Files
-from morl_envs._support.archive import FORMAT_VERSION
-from morl_envs._support.files import write_atomically
 
 LOCK_FILE, LOCK_SECONDS = ".morl-lock", 20.0
 
@@ -55,6 +55,9 @@ class RunFolder:
         self._included: set[str] = set()
         self._files = Files(path, (*RESULT_FILES, *UNFINISHED_FILES))
         self._files.recover()
+        # Without a saved agent or model beside them, files with our names are the user's own.
+        holds_a_run = self._has(AGENT_FILE, MODEL_FILE, UNFINISHED_FILE)
+        refuse_overwriting((path / name for name in RESULT_FILES), lambda _: holds_a_run)
 
     def saved_agents(self) -> list[Saved]:
         """The agents that the folder holds, the latest first."""
@@ -91,18 +94,17 @@ class RunFolder:
             self._has(AGENT_FILE, MODEL_FILE) and (self._has("front.csv") or not extends)
         )
         name, notes_name = UNFINISHED_FILES if beside else (AGENT_FILE, NOTES_FILE)
-        notes = replace(notes, version=FORMAT_VERSION, extends_result=beside and extends)
+        notes = replace(notes, extends_result=beside and extends)
         with self._drafting() as draft:
             agent.save(draft / name)
-            with write_atomically(draft / notes_name) as file:
-                file.write(notes.encoded())
+            write_notes(draft / notes_name, notes)
             self._commit(draft, UNFINISHED_FILES if beside else RESULT_FILES)
         return self.path / name
 
-    def write(self, run: Run) -> list[str]:
+    def write(self, run: Run, findings: Findings, picture: bytes | None) -> list[str]:
         """Write a result, and return the names of its files."""
         with self._drafting() as draft:
-            names = run.write(draft)
+            names = write_run(draft, run, findings, picture)
             self._commit(draft, (*RESULT_FILES, *UNFINISHED_FILES))
         self.finished = True
         return names

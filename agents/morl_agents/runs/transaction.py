@@ -47,6 +47,8 @@ class Files:
                 _link(self._folder / name, old / name)
         old.rename(self._backup)
         for name in changed:
+            with suppress(FileNotFoundError):  # A file that is rewritten keeps its mode.
+                shutil.copymode(self._folder / name, self._draft / "new" / name)
             self._put(self._draft / "new" / name, name)
         self._backup.rename(keep_in if kept else old)
         with suppress(OSError):  # The change is made, and a spare copy does no harm.

@@ -25,11 +25,11 @@ def test_a_raw_panel_becomes_an_applied_file_in_two_commands(morl):
     known = out[out.plan != "family"]
     assert set(known[known.hours < 10].advice_action) == {"discount"}
     assert set(known[known.hours >= 40].advice_action) == {"none"}
-    assert "is the table itself" in morl("apply run out.csv --out out.csv", 2)
+    assert "is an input" in morl("apply run out.csv --out out.csv", 2)
 
 
 def test_fit_leads_with_the_advice_and_resumes_with_its_bands(morl):
-    printed = morl(f"{FIT} --bands hours=q3 --out run")
+    printed = morl(f"{FIT} --bands hours=q3 --plan --out run")
     assert printed.index("Gain over the logged behaviour") < printed.index("optimistic")
     before = ma.load("run/agent.npz")
     morl(f"{FIT} --bands hours=q3 --out run --resume")
@@ -52,6 +52,6 @@ def test_later_commands_keep_the_weights_of_the_run_and_spare_its_files(morl):
     assert morl("query run --always none --json")["scores"][0]["preference"] == [3, 1]
     paying = morl(f"{apply} --willingness-to-pay 2 --out out.csv --json")
     assert paying["advice"]["preference"] == [2, 1]
-    assert "run's own files" in morl(f"{apply} --out run/run.json", 2)
+    assert "did not write" in morl(f"{apply} --out run/run.json", 2)
     assert Path("run/run.json").read_bytes() == saved
     assert "ends in .csv" in morl("query run --preference 1,1 --out policy.xlsx", 2)

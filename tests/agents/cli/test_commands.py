@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 def test_the_main_job(morl):
     printed = morl("train deep-sea-treasure-v0 --gamma 0.99 --out run")
     assert "10 optimal trade-offs" in printed
-    assert "says nothing" in printed
+    assert "without that, no useful bound" in printed
     assert float(re.search(r"Certified gap: (\S+)", printed)[1]) <= 0.001
     assert "assumes a step that drew no random number" in printed
     assert Path("run/front.png").read_bytes().startswith(b"\x89PNG")
@@ -92,7 +92,7 @@ def test_a_gap_that_says_nothing_points_to_what_is_left_to_try(morl):
     assert "--logged-actions-only" in morl(line)
     printed = morl(f"{line} --logged-actions-only")
     assert "--logged-actions-only" not in printed
-    assert "morl query --preference bounds the loss" in printed
+    assert "No useful certificate" in printed
     assert "(an estimate, not a bound)" in printed
 
 
@@ -175,7 +175,7 @@ def test_a_users_module_and_an_interrupt(morl, walk):
         ("train FrozenLake-v1 --resume --out run", "holds no agent"),
         ("compare EXAMPLES/comparison.toml --out run", "holds a run"),
         ("query run --preference cost=1,Cost=2", "twice"),
-        ("query run --preference 1,1 --out run/front.csv", "run's own files"),
+        ("query run --preference 1,1 --out run/front.csv", "did not write"),
         ("query run --preference 1,1 --menu 2", "one question at a time"),
         ("query run --preference 1,1 --at-most cost=1", "--maximize"),
         ("query run --trade-off 3", "at most 2"),

@@ -13,21 +13,24 @@ from pathlib import Path
 import pytest
 
 import morl_agents as ma
-from morl_agents.cli import folders, output, waiting
+from morl_agents.cli import folders, summary, waiting
+from morl_agents.runs import files as run_files
 from morl_agents.runs import folder as run_folder
-from morl_agents.runs.run import Run, open_run
+from morl_agents.runs.compute import compute
+from morl_agents.runs.files import open_run
 from morl_agents.runs.transaction import Files, committed
 
 SAVED = Path(__file__).parents[1] / "saved/v1"
 WALK = "train my_walk:Walk-v0 --gamma 0.5 --horizon 6 --out run"
 BUDGETS = {"evi": "--samples", "explorer": "--episodes"}
 PUMP = "solve EXAMPLES/pump.csv --minimize cost --out run --gamma"
+FINISHED = ["agent.npz", "front.csv", "front.npz", "front.png", "result.json", "run.json"]
 LOG = "fit EXAMPLES/pump-log.csv --out run"
 
 
 @pytest.fixture(autouse=True)
 def _no_drawing(monkeypatch):
-    monkeypatch.setattr(Run, "picture", property(lambda run: run.front.returns.tobytes()))
+    monkeypatch.setattr(run_files, "draw", lambda findings: findings.front.returns.tobytes())
 
 
 def contents(folder="run"):
@@ -49,7 +52,7 @@ def test_samples_outlive_whatever_ends_learning(morl, walk, agent, how, status):
     result = morl(f"{line} 5 --resume --json")
     assert result["steps"] > kept
     assert result["front"] == [[0, 0], [4, -1.5]]
-    assert sorted(contents()) == ["agent.npz", "front.csv", "front.png", "run.json"]
+    assert sorted(contents()) == FINISHED
 
 
 def test_samples_outlive_an_error_in_planning_and_serve_another_discount(morl):
@@ -74,16 +77,16 @@ def test_checkpoints_outlive_a_kill(morl, walk, agent):
     assert killed.returncode == -signal.SIGKILL
     kept = open_run("run").agent.steps
     assert morl(f"{line} 1 --resume --json")["steps"] > kept > 0
-    assert sorted(contents()) == ["agent.npz", "front.csv", "front.png", "run.json"]
+    assert sorted(contents()) == FINISHED
 
 
 def test_a_closed_pipe_after_the_result_leaves_nothing_unfinished(morl, walk, monkeypatch):
     def fail(_):
         raise BrokenPipeError
 
-    monkeypatch.setattr(output, "print_json", fail)
+    monkeypatch.setattr(summary, "print_json", fail)
     morl(f"{WALK} --json", 141)
-    assert sorted(contents()) == ["agent.npz", "front.csv", "front.png", "run.json"]
+    assert sorted(contents()) == FINISHED
 
 
 def test_a_failed_checkpoint_does_not_end_learning(morl, walk, monkeypatch):
@@ -190,7 +193,7 @@ def test_a_failure_at_any_write_leaves_the_folder_as_it_was(morl, monkeypatch):
             run = folders.resumed(folder)
             ma.add_log(run.agent, {key: [value] for key, value in ROW.items()})
             try:
-                folder.write(run)
+                folder.write(run, compute(run), b"")
                 break
             except OSError:
                 pass
@@ -239,7 +242,7 @@ def test_overlapping_commands_wait_or_are_refused(morl, monkeypatch):
             holding.set()
             done.wait()
             ma.add_log(run.agent, {key: [value] for key, value in ROW.items()})
-            folder.write(run)
+            folder.write(run, compute(run), b"")
 
     other = threading.Thread(target=slow_resume, daemon=True)
     other.start()

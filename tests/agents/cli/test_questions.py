@@ -12,7 +12,7 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.run import Run
+from morl_agents.runs import files
 
 PUMP = "solve EXAMPLES/pump.csv --gamma 0.95 --minimize cost"
 # One decision, so that each action's return is its row.
@@ -21,7 +21,7 @@ CARE = {"none": (1, 1000), "drug": (2, 21_000), "poor": (2.5, 70_000), "surgery"
 
 @pytest.fixture(autouse=True)
 def _no_drawing(monkeypatch):
-    monkeypatch.setattr(Run, "picture", b"")
+    monkeypatch.setattr(files, "draw", lambda findings: b"")
 
 
 def write_care(scale=1.0):
@@ -142,7 +142,10 @@ def test_a_written_policy_scores_what_it_promised(morl, command):
 def test_a_log_leads_with_advice_and_keeps_its_plan(morl):
     fitted = morl("fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost --out run")
     asked = morl("query run --preference 2,1 --out plan.csv")
-    assert fitted.index("Advice") < fitted.index("optimistic")
+    assert "Advice" in fitted
+    assert not re.search("ptimistic|ertifi.d|Estimated loss", fitted + asked)
+    planned = morl("query run --preference 2,1 --plan")
+    assert planned.index("Advice") < planned.index("Optimistic return")
     assert asked.startswith("Advice, for weights of output 2, cost 1")
     assert "and not the advice" in asked
     answer, agent = morl("query run --preference 2,1 --json"), ma.load("run/agent.npz")
@@ -158,8 +161,12 @@ def test_a_log_gives_advice_where_its_plan_is_infinite(morl):
     rows = [f"{i},s,{'ab'[i % 2]},s,1,{1 + i % 2}" for i in range(200)]
     header = "episode,state,action,next_state,terminal,gain"
     Path("log.csv").write_text("\n".join([header, *rows, "200,s,wait,s,0,0.1"]))
-    assert "No front: " in morl("fit log.csv --gamma 1 --out run")
-    assert sorted(path.name for path in Path("run").iterdir()) == ["agent.npz", "run.json"]
+    assert "No front: " in morl("fit log.csv --gamma 1 --plan --out run")
+    assert sorted(path.name for path in Path("run").iterdir()) == [
+        "agent.npz",
+        "result.json",
+        "run.json",
+    ]
     assert morl("fit log.csv --gamma 1 --json")["front"] is None
     (change,) = morl("query run --preference 1 --json")["advice"]["changes"]
     assert change["action"] == "b"

@@ -12,7 +12,7 @@ import pytest
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.report import packing
-from morl_agents.runs.run import open_run
+from morl_agents.report.old_run import open_run
 from morl_agents.studies.lookup import importing_from
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

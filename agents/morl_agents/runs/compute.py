@@ -1,0 +1,112 @@
+"""Computing a run's `Result`. All planning for it happens here, once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+import morl_envs as me
+from morl_agents.runs.quality import certificates_of, quality_of
+from morl_agents.runs.result import Result, Size
+from morl_agents.runs.run import Run
+from morl_agents.runs.terms import terms_of
+from morl_agents.runs.weights import trade_offs_of
+from morl_envs._support.arrays import Floats
+from morl_envs._support.errors import worded
+
+
+class Findings(NamedTuple):
+    """A result, and what plain data cannot hold of it."""
+
+    result: Result
+    front: "me.Front | None"
+    """The rows of `result.front`, with their policies."""
+    band: Callable[[Floats], tuple[float, float]] | None = None
+    """The certified interval of a preference's value, where it is worth drawing."""
+
+
+def compute(run: Run) -> Findings:
+    """Everything that a run reports."""
+    by_kind = {"model": _solved, "counts": _learned, "log": _fitted, "measured": _measured}
+    described = Result(
+        title=run.notes.title, kind=run.kind, size=_size_of(run), terms=terms_of(run)
+    )
+    return by_kind[run.kind](run, described)
+
+
+def advice_for(run: Run, w: Sequence[float]) -> tuple[dict[str, Any] | None, str]:
+    """A log's advice as plain data; or None, and why there is none."""
+    try:
+        return run.agent.recommend(w, delta=run.notes.delta).to_dict(), ""
+    except ValueError as reason:
+        return None, worded(reason)
+
+
+def _solved(run: Run, result: Result) -> Findings:
+    """The front of the run's model, be it known or empirical."""
+    from morl_envs.planning.fronts.coverage import search_front
+
+    if run.notes.pareto:
+        from morl_envs.planning.pareto.search import search_pareto  # It is slow to import.
+
+        front = search_pareto(run.model, run.notes.epsilon)
+    else:
+        front = search_front(run.model, run.notes.epsilon, None)
+    is_table = run.kind != "counts" and run.notes.environment is None
+    return Findings(replace(result, front=trade_offs_of(front, priced=is_table)), front)
+
+
+def _learned(run: Run, result: Result) -> Findings:
+    """The front of the empirical model, and how good it is in truth."""
+    result, front, _ = _solved(run, result)
+    certificates = certificates_of(run)
+    quality = quality_of(run, certificates)
+    tightest = certificates.observed if quality.observed_certificate else certificates.declared
+    band = None
+    if tightest and quality.best and quality.best.informative and quality.best.gap > 0:
+        band = tightest.interval
+    return Findings(replace(result, quality=quality), front, band)
+
+
+def _fitted(run: Run, result: Result) -> Findings:
+    """A log's advice and, behind it, the plan on the logged frequencies."""
+    notes = run.notes
+    advice, no_advice = advice_for(run, notes.preference or [1.0] * len(run.objectives))
+    result = replace(
+        result,
+        preference=notes.preference,
+        advice=advice,
+        no_advice=no_advice,
+        logged_returns=logged_returns(run),
+        shows_front=notes.plan or advice is None,
+    )
+    try:
+        return _learned(run, result)
+    except me.InfiniteReturnError as reason:
+        # With no discount, luck in a log can make its plan infinite. Its advice still holds.
+        if advice is None:
+            raise
+        return Findings(replace(result, no_front=worded(reason)), None)
+
+
+def _measured(run: Run, result: Result) -> Findings:
+    """The returns of fresh episodes, for an agent that has no exact model."""
+    front = run.agent.front(run.notes.epsilon or None)
+    return Findings(replace(result, front=trade_offs_of(front, priced=False)), front)
+
+
+def logged_returns(run: Run) -> list[float] | None:
+    """What a log's own behaviour earns, if that is finite."""
+    try:
+        returns: list[float] = run.agent.logged_returns().tolist()
+    except me.InfiniteReturnError:
+        return None
+    return returns
+
+
+def _size_of(run: Run) -> Size:
+    steps = None if run.kind == "model" else run.agent.steps
+    if run.kind == "measured":
+        return Size(steps=steps)
+    model = run.model
+    return Size(model.n_states, int(model.terminal.sum()), model.n_actions, steps)

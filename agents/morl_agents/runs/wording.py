@@ -1,0 +1,136 @@
+"""The sentences of a result, each written once, for the terminal and the page alike."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from morl_agents.runs.result import Bound, Kind, Loss, Measuring, Quality, Result, TradeOffs
+from morl_envs._support.text import counted
+
+RETURNS_ARE: dict[Kind, str] = {
+    "model": "expected",
+    "counts": "estimated",
+    "log": "optimistic",
+    "measured": "measured",
+}
+_FRONT_IS: dict[Kind, str] = {
+    "model": "",
+    "counts": ", as estimated",
+    "log": ", planned on the logged frequencies and so optimistic",
+    "measured": ", as measured in play",
+}
+
+
+def text_of(cell: Any) -> str:
+    """A number to seven digits, or a label with its control characters escaped."""
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if 1e7 <= abs(cell) < 1e13 else f"{cell + 0.0:.7g}"
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
+
+
+def named(objectives: Sequence[str], values: Iterable[float]) -> str:
+    """A number for each objective, after its name."""
+    pairs = zip(objectives, values, strict=True)
+    return ", ".join(f"{text_of(name)} {text_of(float(value))}" for name, value in pairs)
+
+
+def plus_minus(mean: float, interval: Sequence[float]) -> str:
+    """A measured return, such as "12.35 ± 0.4". The margin reaches the farther end."""
+    margin = max(mean - interval[0], interval[1] - mean)
+    return f"{mean + 0.0:.4g} ± {margin + 0.0:.2g}"
+
+
+def size(result: Result) -> str:
+    """Such as "72 states (10 terminal), 4 actions, 2,480 samples"."""
+    found, parts = result.size, []
+    if found.states is not None:
+        ends = f" ({found.terminal_states:,} terminal)" if found.terminal_states else ""
+        parts.append(counted(found.states, "state") + ends)
+    if found.actions is not None:
+        parts.append(counted(found.actions, "action"))
+    if found.steps is not None:
+        noun = {"log": "logged row", "measured": "step"}.get(result.kind, "sample")
+        parts.append(counted(found.steps, noun))
+    return ", ".join(parts)
+
+
+def front_heading(result: Result) -> str:
+    """Such as "10 optimal trade-offs for weighted sums, as estimated"."""
+    front = result.front
+    assert front is not None
+    heading = counted(len(front), "trade-off" if front.measuring else "optimal trade-off")
+    if len(result.terms.objectives) > 1:
+        heading += " on the Pareto front" if front.kind == "pareto" else " for weighted sums"
+    return heading + _FRONT_IS[result.kind]
+
+
+def list_gap(front: TradeOffs) -> str:
+    """What the list leaves out; empty if it leaves out nothing."""
+    if not front.gap:
+        return ""
+    gap = text_of(float(f"{front.gap:.4g}"))
+    if not front.complete:
+        return (
+            f"The search stopped at its limit, with a proven gap of {gap} on the model. "
+            "morl query still answers any one preference exactly."
+        )
+    if front.kind == "pareto":
+        return f"The list's gap: each policy is matched by a row to within {gap}, on the model."
+    return f"The list's gap: no preference loses more than {gap} on the model."
+
+
+def no_front(result: Result) -> str:
+    return f"No front: on the logged frequencies, {result.no_front}."
+
+
+def measuring(how: Measuring) -> str:
+    return (
+        f"Each return is the mean of {counted(how.episodes, 'fresh episode')}, with its 95% "
+        f"interval. Measuring took {counted(how.steps, 'further step')}, which taught the agent "
+        "nothing. It is a heuristic: nothing bounds what better policies would earn."
+    )
+
+
+def certified_gap(quality: Quality) -> str:
+    """The gap; or, where there is none that says anything, one line with the cure."""
+    best = quality.best
+    if best is None:
+        return f"No certificate: {quality.remedy}."
+    if not best.informative:
+        return f"No useful certificate, as its gap exceeds the range of returns: {quality.remedy}."
+    return f"Certified gap: {best.gap:.4g} for every weighted sum, {_chance(best)}."
+
+
+def gap_assumptions(quality: Quality) -> list[str]:
+    """What `certified_gap` assumes. An assumption that was made for the user shows its worth."""
+    best, declared = quality.best, quality.certificate
+    if best is None or not best.informative:
+        return []
+    first, *others = best.assumptions
+    if best is not declared:
+        is_useful = declared is not None and declared.informative
+        without = f"the gap is {declared.gap:.4g}" if declared and is_useful else "no useful bound"
+        first += f"; without that, {without}"
+    return [first, *others]
+
+
+def certified_loss(bound: Loss) -> str:
+    if bound.loss == 0:
+        return f"Certified loss: 0, so this policy is optimal, {_chance(bound)}."
+    return f"Certified loss: at most {bound.loss:.4g} for this preference, {_chance(bound)}."
+
+
+def certified_interval(bound: Loss) -> str:
+    lower, upper = map(text_of, bound.interval)
+    return (
+        f"Certified interval: {lower} to {upper} holds the true value of this policy and of the "
+        "best one."
+    )
+
+
+def estimated_loss(loss: float | None, of: str = "the worst preference") -> str:
+    amount = "infinite" if loss is None else f"{loss:.3g}"
+    return f"Estimated loss: {amount} for {of} (an estimate, not a bound)."
+
+
+def _chance(bound: Bound | Loss) -> str:
+    return f"with probability {1 - bound.delta:g}"
