@@ -26,8 +26,8 @@ class MaskReader:
     """Reads the actions that an environment allows, through all of its wrappers.
 
     A mask is looked for in a wrapper's `action_masks()`, as Stable-Baselines3 asks for it; then in
-    `info["action_mask"]`, as in Gymnasium; then in the observation's "action_mask", as in
-    PettingZoo and RLlib; and last in the environment's own `action_masks()`.
+    `info["action_mask"]`, as in Gymnasium; then in the environment's own `action_masks()`; and last
+    in the observation's "action_mask", as in PettingZoo and RLlib.
 
     Args:
         env: the environment; for a vector environment, one of its copies.
@@ -57,14 +57,13 @@ class MaskReader:
         Raises:
             ValueError: the mask is in no known form, or a wrapper makes it unreadable.
         """
-        if not self._asks_first:
-            if (mask := info.get(KEY)) is not None:
-                return self._read(mask, self._informant, False)
-            if self._shower is not None and self._ask is None:
-                return self._read(self._shown_in(observation), self._shower, False)
-        if self._ask is None or (mask := self._ask(copy)) is None:
-            return None
-        return self._read(mask, self._asked, True)
+        if not self._asks_first and (mask := info.get(KEY)) is not None:
+            return self._read(mask, self._informant, False)
+        if self._ask is not None and (mask := self._ask(copy)) is not None:
+            return self._read(mask, self._asked, True)
+        if self._shower is not None:
+            return self._read(self._shown_in(observation), self._shower, False)
+        return None
 
     def _shown_in(self, observation: Any) -> Any:
         if isinstance(observation, Mapping) and KEY in observation:

@@ -2,10 +2,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
-from morl_agents.algorithms.variance_bonus import variance_q_values
 
 from morl_agents import ScalarRewards
 from morl_agents.algorithms.backup import greedy_policy
+from morl_agents.algorithms.bonuses import VarianceBonus
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import Transitions
 from morl_envs.model.index import Index
@@ -49,7 +49,7 @@ def test_the_backup_matches_its_formula_on_sparse_and_dense_counts(seed, S, dens
     experience.add(Transitions.of(0, *seen, np.zeros((len(seen[0]), 1))), counts[seen])
     experience.set_allowed(slice(S), allowed)
     scalar = ScalarRewards(rewards.reshape(S, A, -1), None, None, 0.0, 0.7)
-    q, visits = variance_q_values(experience, scalar, 0.5, H, 0.9), counts.sum((2, 3))
+    q, visits = VarianceBonus(1.0).q_values(experience, scalar, H, 0.9), counts.sum((2, 3))
     policy = greedy_policy(q, visits)
     np.testing.assert_allclose(q, plain_q(counts, allowed, rewards, 0.7, 0.5, H, 0.9), atol=1e-6)
     tried = np.where(q == q.max(2, keepdims=True), visits.reshape(S, A), np.inf)

@@ -5,11 +5,9 @@ import mo_gymnasium as mo_gym
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
-from morl_envs.counts.step_dependence import step_dependence
 
 import morl_agents as ma
 import morl_envs as me
-from morl_envs.counts.transitions import Transitions
 
 
 class Scripted(gym.Env):
@@ -35,8 +33,7 @@ class Scripted(gym.Env):
 @pytest.mark.parametrize("kind", [ma.MOUCBVI, ma.PreferenceFreeExplorer])
 def test_termination_at_the_horizon_is_a_time_limit(kind, truncated):
     env = Scripted(lambda t, rng: (0, 1.0, t == 10, truncated and t == 10))
-    with pytest.warns(UserWarning, match="taken as a time limit.*ShowStep"):
-        agent = kind(env, horizon=10, seed=0).learn(200)
+    agent = kind(env, horizon=10, seed=0).learn(200)
     lower, upper = agent.certificate().interval([1])
     assert agent.steps == 2000
     assert lower <= agent.front().returns[0, 0] == 10 <= upper
@@ -44,8 +41,7 @@ def test_termination_at_the_horizon_is_a_time_limit(kind, truncated):
 
 def test_real_termination_keeps_its_chance_beside_a_time_limit():
     env = Scripted(lambda t, rng: (0, 1.0, t == 2 or rng.random() < 0.5, False))
-    with pytest.warns(UserWarning, match="taken as a time limit"):
-        agent = ma.MOUCBVI(env, horizon=2, seed=0).learn(2000)
+    agent = ma.MOUCBVI(env, horizon=2, seed=0).learn(2000)
     assert agent.front().returns[0, 0] == pytest.approx(1.5, abs=0.04)
 
 
@@ -61,8 +57,7 @@ def test_a_pair_that_was_first_met_at_the_last_step_forgets_that_it_ended():
 
 def test_fishwood_under_a_time_limit_of_its_own_length():
     env = mo_gym.make("fishwood-v0", max_episode_steps=200)
-    with pytest.warns(UserWarning, match="taken as a time limit"):
-        agent = ma.PreferenceFreeExplorer(env, seed=0).learn(100)
+    agent = ma.PreferenceFreeExplorer(env, seed=0).learn(100)
     assert agent.front().returns[:, 1].max() == pytest.approx(180, rel=0.02)
 
 
@@ -74,17 +69,23 @@ def test_the_least_of_nested_time_limits_is_the_horizon():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda t, rng: (0, 1.0, t == 10, False), "the end of an episode depends"),
-        (lambda t, rng: (0, 1.0, False, t == 10), "after 10 steps, but the values are for 20"),
-        (lambda t, rng: (0, 1.0, t == 10, t == 10), "after 10 steps, but the values are for 20"),
-        (lambda t, rng: (0, t % 2, False, False), "the reward of 'objective_0' depends"),
-        (lambda t, rng: (0, rng.normal(t / 20), False, False), "the reward"),
-        (lambda t, rng: (int(rng.random() < 0.3 + 0.4 * (t > 8)), 0, False, False), "next state"),
+        (lambda t, rng: (0, 1.0, t == 10, False), "reached step 10 ended there.*horizon=10"),
+        (lambda t, rng: (0, 1.0, t == 10, t == 10), "reached step 10 ended there.*horizon=10"),
+        (lambda t, rng: (0, 1.0, False, t == 10), "off after 10 steps.*horizon=10"),
+        (lambda t, rng: (0, t % 2, False, False), "the reward of 'objective_0' depends.*ShowStep"),
+        (lambda t, rng: (0, rng.normal(t / 20), False, False), "the reward.*ShowStep"),
+        (
+            lambda t, rng: (int(rng.random() < 0.3 + 0.4 * (t > 8)), 0, False, False),
+            "next state.*ShowStep",
+        ),
     ],
 )
-def test_what_depends_on_the_step_is_warned_of(rule, message):
-    with pytest.warns(UserWarning, match=f"{message}.*ShowStep"):
-        ma.MOUCBVI(Scripted(rule), horizon=20, seed=0).learn(100)
+def test_what_depends_on_the_step_gets_no_value(rule, message):
+    with pytest.warns(UserWarning, match=message):
+        agent = ma.MOUCBVI(Scripted(rule), horizon=20, seed=0).learn(100)
+    for answer in (agent.front, agent.pareto_front, agent.certificate, agent.estimated_loss):
+        with pytest.raises(ma.AssumptionError, match=message):
+            answer()
 
 
 @pytest.mark.filterwarnings("error")
@@ -99,29 +100,20 @@ def test_show_step_is_the_cure():
     assert ma.MOUCBVI(env, seed=0).learn(20).front().returns.tolist() == [[5]]
 
 
-def test_chance_alone_is_not_taken_for_a_clock():
-    for seed in range(200):
-        rng = np.random.default_rng(seed)
-        step, state, action, reached = rng.integers([[8], [3], [2], [3]], size=(4, 500))
-        ends, rewards = rng.random(500) < 0.1 * state, rng.exponential(size=(500, 1))
-        assert (
-            step_dependence(Transitions(step, state, action, reached, ends, rewards), "r") is None
-        )
-
-
 def test_a_payoff_at_a_last_step_that_terminates_is_noticed():
     env = Scripted(lambda t, rng: (0, float(t == 10), t == 10, False))
     with pytest.warns(UserWarning, match="the reward of .* depends on the step"):
         ma.MOUCBVI(env, horizon=10, seed=0).learn(50)
 
 
-def test_the_notice_of_a_time_limit_does_not_silence_a_later_warning():
+def test_evidence_that_comes_late_still_counts_and_is_saved(tmp_path):
     env = Scripted(lambda t, rng: (0, float(rng.random() < 0.6 - t / 40), t == 10, False))
     agent = ma.MOUCBVI(env, horizon=10, seed=0)
-    with pytest.warns(UserWarning, match="taken as a time limit"):
-        agent.learn(5)
-    with pytest.warns(UserWarning, match="depends on the step, which the observation"):
-        agent.learn(1000)
+    assert agent.learn(5).objection() is None
+    with pytest.warns(UserWarning, match="depends on the step"):
+        agent.learn(1000).save(tmp_path / "agent.npz")
+    with pytest.raises(ma.AssumptionError, match="depends on the step"):
+        ma.load(tmp_path / "agent.npz").certificate()
 
 
 def test_a_horizon_that_is_set_later_is_checked_like_one_that_was_given():
@@ -131,16 +123,10 @@ def test_a_horizon_that_is_set_later_is_checked_like_one_that_was_given():
     assert agent.front().returns.tolist() == [[10]]
 
     ends = Scripted(lambda t, rng: (0, 1.0, t == 10, False))
-    with pytest.warns(UserWarning, match="taken as a time limit"):
-        agent = ma.MOUCBVI(ends, horizon=10).learn(5)
-    with pytest.warns(UserWarning, match="cuts every episode off after 10 steps"):
-        agent.horizon = 50
-
-    agent = ma.ModelBasedEVI(ends, horizon=5, seed=0).learn(3)
-    with pytest.warns(UserWarning, match="over 5 steps only"):
-        agent.horizon = 50
-    with pytest.raises(me.SimulationError):
-        agent.learn(3)
+    agent = ma.MOUCBVI(ends, horizon=10).learn(5)
+    agent.horizon = 50
+    with pytest.raises(ma.AssumptionError, match="off after 10 steps"):
+        agent.front()
 
 
 @pytest.mark.parametrize("copies", [None, 2])
@@ -156,3 +142,60 @@ def test_an_evaluation_that_seeds_the_environment_does_not_make_learning_repeat_
         agent.learn(4, callback=None if copies else lambda _: env.reset(seed=1))
         env.reset(seed=0)
     assert len(set(draws)) == len(draws) == 20
+
+
+@pytest.mark.parametrize("kind", [ma.MOUCBVI, ma.PreferenceFreeExplorer])
+def test_both_flags_before_any_time_limit_are_an_ending(kind):
+    def rule(t, rng):
+        over = rng.random() < 0.5
+        return int(over), 1.0, over, over
+
+    agent = kind(TimeLimit(Scripted(rule), 40), seed=0).learn(2000)
+    assert agent.front().returns[0, 0] == pytest.approx(2, abs=0.1)
+
+
+class LateDoor(Scripted):
+    """State 1 comes with chance 1/4 a step, and pays 0.5 or 1. Step 5 sets both flags."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.inside = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.t += 1
+        reward = self.inside * (1 + action) / 2
+        self.inside |= self.np_random.random() < 0.25
+        return int(self.inside), reward, self.t == 5, self.t == 5, {}
+
+
+@pytest.mark.parametrize("kind", [ma.MOUCBVI, ma.PreferenceFreeExplorer, ma.PosteriorSampling])
+def test_a_pair_that_was_met_only_at_the_last_step_is_tried_again(kind):
+    best = sum(1 - 0.75**t for t in range(5))
+    for seed in range(12):
+        agent = kind(LateDoor(None), horizon=5, seed=seed).learn(10)
+        for episodes in (1, 300):
+            lower, upper = agent.learn(episodes).certificate().interval([1])
+            assert lower <= best <= upper
+        assert agent.act(1, [1], step=2) == 1
+
+
+def test_an_environment_with_a_generator_of_its_own_draws_afresh_after_an_evaluation():
+    class Own(Scripted):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                self.rng = np.random.default_rng(seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, self.rng.random(), True, False, {}
+
+    env, paid = Own(None), []
+
+    def evaluate(episode):
+        paid.append(episode.returns[0])
+        me.rollout(env, lambda observation: 0, seed=0)
+
+    ma.MOUCBVI(env, horizon=2, seed=0).learn(20, callback=evaluate)
+    assert len(set(paid)) == 20

@@ -114,7 +114,7 @@ def test_a_bonus_function_is_added_to_each_tried_pair(tmp_path):
 @pytest.mark.parametrize(
     ("plan", "message"),
     [
-        (np.zeros((4, 6)), "integer"),
+        (np.zeros((4, 6)), "plan_episode must return integer"),
         (np.zeros((6, 4), int), "shape"),
         (np.full(6, -1), "action -1"),
     ],
@@ -122,7 +122,7 @@ def test_a_bonus_function_is_added_to_each_tried_pair(tmp_path):
 def test_a_bad_plan_is_named(plan, message):
     agent = LeastTried(me.TabularEnv(MODEL))
     agent.plan_episode = lambda w: plan
-    with pytest.raises(ValueError, match=f"plan_episode.*{message}"):
+    with pytest.raises(ValueError, match=message):
         agent.learn(1)
 
 
@@ -148,13 +148,18 @@ def test_setting_the_discount_reaches_the_model_and_the_policy():
         agent.gamma = 2
 
 
-def test_a_subclass_may_set_common_names_before_and_after_the_constructor():
-    class Eager(ma.MOUCBVI):
+def test_a_subclass_may_set_common_names_once_the_constructor_has_run():
+    class Early(ma.MOUCBVI):
         def __init__(self, env, gamma):
             self.gamma = gamma
-            super().__init__(env, gamma=self.gamma)
-            self.clock = 0
 
+    class Eager(ma.MOUCBVI):
+        def __init__(self, env, gamma):
+            super().__init__(env)
+            self.gamma, self.clock = gamma, 0
+
+    with pytest.raises(AttributeError, match="pass it to super"):
+        Early(me.TabularEnv(MODEL), 0.5)
     assert Eager(me.TabularEnv(MODEL), 0.5).learn(2).model().gamma == 0.5
 
 

@@ -149,10 +149,10 @@ def test_gymnasiums_own_vector_is_refused_for_vector_rewards_with_the_cure():
         ma.MOUCBVI(gym.make_vec("deep-sea-treasure-v0", 2)).learn(1)
 
 
-def test_a_mask_that_passes_an_unknown_action_wrapper_gets_a_warning():
+def test_a_mask_that_passes_an_unknown_action_wrapper_is_refused():
     class Same(gym.ActionWrapper):
         def action(self, action):
             return action
 
-    with pytest.warns(UserWarning, match="inside Same.*TransformAction"):
+    with pytest.raises(ValueError, match=r"inside Same.*TransformAction"):
         ma.MOUCBVI(Same(Corridor()), horizon=5).learn(1)

@@ -97,9 +97,8 @@ def recipe(seed):
     return base, chosen
 
 
-def stacked(seed, time_limits=True):
-    base, chosen = recipe(seed)
-    return build(base, [index for index in chosen if time_limits or index > 2])
+def stacked(seed):
+    return build(*recipe(seed))
 
 
 def best_return(env, horizon):
@@ -143,7 +142,7 @@ def outcome(learner, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         env = stacked(seed)
-        # A simulator keeps a horizon that it is given, even past a time limit.
+        # A simulator refuses a horizon past a time limit.
         horizon = min(HORIZON, time_limit(env) or HORIZON)
         try:
             value = planned(LEARNERS[learner](env, horizon))
@@ -162,12 +161,11 @@ def test_random_stacks_give_the_true_value_or_a_refusal(learner):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(100, 112))
-def test_with_no_horizon_only_a_time_limit_that_is_shown_counts(seed):
+def test_a_time_limit_counts_where_no_horizon_is_given(seed):
     env = stacked(seed)
     try:
         model = LEARNERS["estimate"](env, None)
     except ValueError as error:
         refusal(error)
     else:
-        shown = "TimeAware" in str(env) or "ShowStep" in str(env)
-        assert planned(model) == pytest.approx(best_return(stacked(seed, shown), 40), rel=1e-3)
+        assert planned(model) == pytest.approx(best_return(stacked(seed), 40), rel=1e-3)

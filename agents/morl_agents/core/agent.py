@@ -275,6 +275,8 @@ class Agent(ABC):
         self._change_task("horizon", horizon)
 
     def _change_task(self, name: str, value: Any) -> None:
+        if "_task" not in vars(self):
+            raise AttributeError(f"{name} is set by the constructor; pass it to super().__init__")
         sources = {**self._task.sources, name: "given"}
         self._task, self._cache = self._task._replace(**{name: value, "sources": sources}), {}
 
