@@ -15,7 +15,7 @@ from morl_agents.cli.policies import Table, policy_table
 from morl_agents.cli.summary import front_lines
 from morl_agents.cli.waiting import wait_for
 from morl_agents.runs import wording
-from morl_agents.runs.compute import Findings, advice_for
+from morl_agents.runs.compute import Findings, advice_for, best_policy
 from morl_agents.runs.files import open_findings
 from morl_agents.runs.quality import certificates_of, loss_of
 from morl_agents.runs.run import Run
@@ -99,7 +99,7 @@ class ModelAnswers:
     def for_preference(self, weights: Weights) -> Answer:
         """The policy that is best for these weights from every state."""
         run, w = self.run, weights.used
-        best = me.solve(run.model, w, tolerance=0)
+        best = best_policy(run, w)
         facts = {"preference": w, "returns": best.returns, "value": best.value}
         lines = [weights.line, self._return_line(best.returns)]
         lines.append(f"{weights.value_name}: {text_of(best.value)}")
@@ -107,8 +107,8 @@ class ModelAnswers:
         if len(sought_costs):
             name = text_of(run.objectives[sought_costs[0]])
             lines.append(f"A negative weight seeks more {name}; a positive one seeks less.")
-        quality = self._quality(w, best.policy)
-        return self._with_policy(best.policy, facts | quality.facts, lines + quality.lines)
+        quality = self._quality(w, best.table)
+        return self._with_policy(best.table, facts | quality.facts, lines + quality.lines)
 
     def within_limits(self, limits: Limits) -> Answer:
         """The best mixture of policies within the limits, and what each limit costs."""

@@ -11,6 +11,7 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.output import note
 from morl_agents.cli.waiting import shown
+from morl_agents.runs.outputs import locked
 from morl_agents.runs.run import AGENT_FILE, Notes, Run
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def writing(out: Path | None) -> Iterator["RunFolder | None"]:
     if out is None:
         yield None
         return
-    from morl_agents.runs.folder import locked
+    from morl_agents.runs.folder import RunFolder
 
     place = next(place for place in (out, *out.absolute().parents) if place.exists())
     if not (place.is_dir() and os.access(place, os.W_OK)):
@@ -35,7 +36,8 @@ def writing(out: Path | None) -> Iterator["RunFolder | None"]:
         raise ValueError(f"--out: {out} holds a study of morl compare; choose another folder")
     with ExitStack() as stack:
         with shown(f"Waiting for another command that is writing to {out}"):
-            folder = stack.enter_context(locked(out))
+            stack.enter_context(locked(out))
+        folder = RunFolder(out)
         try:
             yield folder
         finally:

@@ -33,13 +33,13 @@ def policy_table(model: "me.MOMDP", policies: Mapping[str, Any]) -> Table:
         return ", ".join(f"{actions[a]} {p:.4g}" for a, p in enumerate(choice) if p > 0)
 
     def rows_at(step: int) -> Table:
-        tables = [table[step] if model.horizon else table for table in policies.values()]
+        tables = [table[step] if _has_steps(table) else table for table in policies.values()]
         columns = [map(cell, table[states]) for table in tables]
         return [list(row) for row in zip(labels, *columns, strict=True)]
 
-    if model.horizon is None or all((table == table[0]).all() for table in policies.values()):
+    if not any(_has_steps(table) and (table != table[0]).any() for table in policies.values()):
         return [["state", *policies], *rows_at(0)]
-    rows = [[step, *row] for step in range(model.horizon) for row in rows_at(step)]
+    rows = [[step, *row] for step in range(model.horizon or 1) for row in rows_at(step)]
     return [["step", "state", *policies], *rows]
 
 
@@ -72,6 +72,11 @@ def policy_lines(run: Run, table: Table) -> list[str]:
     if len(rows) < len(table) - 1:
         lines.append(f"  ({MOST_ROWS} of {len(table) - 1:,} rows; --out FILE writes all)")
     return lines
+
+
+def _has_steps(table: Any) -> bool:
+    """Whether it is (H, S) of actions, or (H, S, A) of their chances."""
+    return bool(table.ndim == (3 if table.dtype.kind == "f" else 2))
 
 
 def _sorted(table: Table) -> Table:

@@ -11,7 +11,7 @@ from morl_agents.runs.result import Result, Size
 from morl_agents.runs.run import Run
 from morl_agents.runs.terms import terms_of
 from morl_agents.runs.weights import trade_offs_of
-from morl_envs._support.arrays import Floats
+from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import worded
 
 
@@ -25,6 +25,15 @@ class Findings(NamedTuple):
     """The certified interval of a preference's value, where it is worth drawing."""
 
 
+class Plan(NamedTuple):
+    """The best known policy for one preference."""
+
+    table: Ints
+    """Actions (S,), or (H, S) where the step matters. They are best from every state."""
+    returns: Floats
+    value: float
+
+
 def compute(run: Run) -> Findings:
     """Everything that a run reports."""
     by_kind = {"model": _solved, "counts": _learned, "log": _fitted, "measured": _measured}
@@ -32,6 +41,16 @@ def compute(run: Run) -> Findings:
         title=run.notes.title, kind=run.kind, size=_size_of(run), terms=terms_of(run)
     )
     return by_kind[run.kind](run, described)
+
+
+def best_policy(run: Run, w: Floats) -> Plan:
+    """What `morl query --preference` answers. For an agent it is what the agent plays."""
+    if run.agent is None:
+        best = me.solve(run.model, w, tolerance=0)
+        return Plan(best.policy, best.returns, best.value)
+    table = run.agent.policy(w).table
+    returns = me.evaluate(run.model, table)
+    return Plan(table, returns, float(w @ (run.signs * returns)))
 
 
 def advice_for(run: Run, w: Sequence[float]) -> tuple[dict[str, Any] | None, str]:

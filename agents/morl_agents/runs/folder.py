@@ -6,12 +6,11 @@ overwritten only by a run that includes it. Otherwise it moves to a subfolder, `
 
 import filecmp
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 from msgspec.structs import replace
 
 import morl_agents as ma
@@ -31,8 +30,6 @@ from morl_agents.runs.run import (
 )
 from morl_agents.runs.transaction import Files
 
-LOCK_FILE, LOCK_SECONDS = ".morl-lock", 20.0
-
 
 class Saved(NamedTuple):
     """An agent in the folder from which a run can go on."""
@@ -44,7 +41,7 @@ class Saved(NamedTuple):
 
 
 class RunFolder:
-    """A folder that this process alone may change. `locked` gives one."""
+    """A folder that this process alone may change, since it holds `outputs.locked`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -138,26 +135,3 @@ class RunFolder:
         """Whether the folder already has this very file, as after the same command twice."""
         filecmp.clear_cache()
         return filecmp.cmpfiles(draft, self.path, [name], shallow=False)[0] == [name]
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[RunFolder]:
-    """Hold the folder, after a short wait for any other holder. The lock leaves no trace."""
-    created = [place for place in (path, *path.parents) if not place.exists()]
-    with ExitStack() as cleanup:
-        for place in reversed(created):
-            cleanup.callback(_try, place.rmdir)
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            cleanup.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=LOCK_SECONDS))
-        except filelock.Timeout:
-            raise ValueError(
-                f"another command is writing to {path}; let it finish, or choose another --out"
-            ) from None
-        cleanup.callback(_try, (path / LOCK_FILE).unlink)
-        yield RunFolder(path)
-
-
-def _try(tidy: Callable[[], None]) -> None:
-    with suppress(OSError):
-        tidy()

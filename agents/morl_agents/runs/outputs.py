@@ -1,11 +1,39 @@
-"""The check that `--out` replaces only what the same command wrote before."""
+"""Guards for `--out`: one writer at a time, which replaces only what it wrote before."""
 
 import csv
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+LOCK_FILE, LOCK_SECONDS = ".morl-lock", 20.0
 _LONGEST_HEADER = 1 << 16
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a folder, after a short wait for any other holder. The lock leaves no trace.
+
+    A folder that had to be made is removed again if nothing was written to it.
+
+    Raises:
+        ValueError: another command holds it.
+    """
+    import filelock  # It is slow to import, and most commands only read.
+
+    created = [place for place in (path, *path.parents) if not place.exists()]
+    with ExitStack() as cleanup:
+        for place in reversed(created):
+            cleanup.callback(_try, place.rmdir)
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            cleanup.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=LOCK_SECONDS))
+        except filelock.Timeout:
+            raise ValueError(
+                f"another command is writing to {path}; let it finish, or choose another --out"
+            ) from None
+        cleanup.callback(_try, (path / LOCK_FILE).unlink)
+        yield
 
 
 def refuse_overwriting(
@@ -44,6 +72,11 @@ def check_table(
     if out.is_dir():
         raise ValueError(f"--out: {out} is a folder; give the name of a file")
     refuse_overwriting([out], lambda file: is_our_header(_header_of(file)), inputs)
+
+
+def _try(tidy: Callable[[], None]) -> None:
+    with suppress(OSError):
+        tidy()
 
 
 def _header_of(file: Path) -> list[str]:

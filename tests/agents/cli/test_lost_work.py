@@ -16,6 +16,7 @@ import morl_agents as ma
 from morl_agents.cli import folders, summary, waiting
 from morl_agents.runs import files as run_files
 from morl_agents.runs import folder as run_folder
+from morl_agents.runs import outputs
 from morl_agents.runs.compute import compute
 from morl_agents.runs.files import open_run
 from morl_agents.runs.transaction import Files, committed
@@ -248,7 +249,7 @@ def test_overlapping_commands_wait_or_are_refused(morl, monkeypatch):
     other.start()
     holding.wait()
     with monkeypatch.context() as patch:
-        patch.setattr(run_folder, "LOCK_SECONDS", 0)
+        patch.setattr(outputs, "LOCK_SECONDS", 0)
         assert "another command is writing" in morl(f"{LOG} --resume", 2)
     morl("query run --maximize output")
     threading.Timer(0.2, done.set).start()
