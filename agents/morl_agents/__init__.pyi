@@ -11,7 +11,10 @@ from .certificates.certificate import Certificate as Certificate
 from .certificates.estimate import LossEstimate as LossEstimate
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
-from .continuous.agent import ContinuousExplorer as ContinuousExplorer
+from .continuous.grid.agent import ContinuousExplorer as ContinuousExplorer
+from .continuous.measuring import MeasuredFront as MeasuredFront
+from .continuous.measuring import MeasuredMixture as MeasuredMixture
+from .continuous.neural.agent import NeuralExplorer as NeuralExplorer
 from .core.agent import Agent as Agent
 from .core.counting import CountingAgent as CountingAgent
 from .core.episode import Episode as Episode

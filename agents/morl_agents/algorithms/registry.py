@@ -9,7 +9,8 @@ AGENTS = {
     "explorer": "algorithms.explorer:PreferenceFreeExplorer",
     "psrl": "algorithms.psrl:PosteriorSampling",
     "q-learning": "algorithms.q_learning:OptimisticQLearning",
-    "continuous": "continuous.agent:ContinuousExplorer",
+    "continuous": "continuous.grid.agent:ContinuousExplorer",
+    "neural": "continuous.neural.agent:NeuralExplorer",
 }
 
 

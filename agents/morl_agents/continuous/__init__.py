@@ -1,1 +1,1 @@
-"""An agent for continuous observations, which plans on a finite model of its steps."""
+"""Agents for continuous problems, whose returns are measured by play."""

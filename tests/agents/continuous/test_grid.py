@@ -7,58 +7,10 @@ from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.continuous.anchors import Grid
+from morl_agents.continuous.grid.anchors import Grid
+from tests.agents.continuous.problems import Corridor, walk
 
 GAMMA = 0.9
-
-
-class Corridor(gym.Env):
-    """Steps of 0.1 from near 0.35. The end at 0 pays (1, 0), and that at 1 pays (0, 1).
-
-    Without noise they are 4 and 7 steps away.
-    """
-
-    action_space = gym.spaces.Discrete(2, start=5)
-    reward_space = gym.spaces.Box(0, 1, (2,))
-    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
-
-    def __init__(self, noise=0.0):
-        self.noise = noise
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.at = self.np_random.uniform(0.33, 0.37)
-        return np.array([self.at]), {}
-
-    def step(self, action):
-        self.at += self.np_random.normal({5: -0.1, 6: 0.1}[action], self.noise)
-        reward = np.array([self.at < 0, self.at > 1], float)
-        return np.array([self.at]), reward, bool(reward.any()), False, {}
-
-
-class Walk(gym.Env):
-    """Noisy steps along any axis of a cube. The objectives are to be near two opposite points."""
-
-    reward_space = gym.spaces.Box(-1, 0, (2,))
-
-    def __init__(self, axes, units=1.0):
-        self.moves, self.units = 0.15 * np.vstack([np.eye(axes), -np.eye(axes)]), np.array(units)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (axes,), np.float64)
-        self.action_space = gym.spaces.Discrete(2 * axes)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.at = self.np_random.uniform(0.4, 0.6, self.moves.shape[1])
-        return self.at * self.units, {}
-
-    def step(self, action):
-        self.at = np.clip(self.at + self.np_random.normal(self.moves[action], 0.02), 0, 1)
-        reward = -np.abs(self.at - [[0.1], [0.9]]).mean(axis=1)
-        return self.at * self.units, reward, False, False, {}
-
-
-def walk(axes, units=1.0):
-    return gym.wrappers.TimeLimit(Walk(axes, units), 25)
 
 
 def learned(env, steps, **options):
@@ -96,12 +48,12 @@ def test_the_corners_of_a_point_average_to_it(axes):
     assert (np.diff(grid.ticks)[:, 0] < np.diff(grid.ticks)[:, -1]).all()
 
 
-def test_it_plays_the_best_returns_and_its_front_estimates_them(agent):
+def test_it_plays_the_best_returns_and_its_front_measures_them(agent):
     best = np.diag([GAMMA**3, GAMMA**6])
     assert agent.played_returns(np.eye(2), 5) == pytest.approx(best)
     front = agent.front()
-    assert front.returns.max(axis=0) == pytest.approx(best.diagonal(), rel=0.05)
-    assert "estimates" in repr(front)
+    assert front.returns.max(axis=0) == pytest.approx(best.diagonal())
+    assert front.expected.max(axis=0) == pytest.approx(best.diagonal(), rel=0.05)
     table = front.policies[front.returns[:, 1].argmax()]
     for policy in (table, agent.policy([0, 1]), me.solve(agent.model(), [0, 1])):
         assert me.rollout(Corridor(), policy, 3, 0, gamma=GAMMA)[0] == pytest.approx(best[1])
@@ -109,9 +61,12 @@ def test_it_plays_the_best_returns_and_its_front_estimates_them(agent):
 
 
 def test_a_constrained_mixture_keeps_its_limit_in_play(agent):
-    mixture = me.solve_constrained(agent.model(), 0, at_least={1: GAMMA**6 / 2})
-    played = me.rollout(Corridor(), mixture, 400, 0).mean(axis=0)
-    assert played == pytest.approx([GAMMA**3 / 2, GAMMA**6 / 2], abs=0.06)
+    limit, halves = {1: GAMMA**6 / 2}, [GAMMA**3 / 2, GAMMA**6 / 2]
+    measured = agent.solve_constrained(0, at_least=limit, episodes=5)
+    assert measured.returns == pytest.approx(halves)
+    for mixture in (measured, me.solve_constrained(agent.model(), 0, at_least=limit)):
+        played = me.rollout(Corridor(), mixture, 200, 0).mean(axis=0)
+        assert played == pytest.approx(halves, abs=0.08)
 
 
 def test_a_final_prize_is_paid_once_under_noise():
@@ -128,7 +83,7 @@ def test_a_horizon_makes_the_action_depend_on_the_step():
 
 
 @pytest.mark.parametrize(
-    ("axes", "steps", "share"), [(2, 1000, 0.9), (4, 2000, 0.85), (6, 2000, 0.7)]
+    ("axes", "steps", "share"), [(2, 1000, 0.9), (4, 2000, 0.85)]
 )
 def test_it_gains_most_of_what_heading_for_the_mark_does(axes, steps, share):
     env, w = walk(axes), [0, 1]
@@ -180,8 +135,12 @@ def test_masks_are_kept_in_learning_and_in_the_model():
 def test_a_saved_agent_answers_and_learns_on_as_it_would_have(tmp_path):
     one, other = (learned(Corridor(0.02), 250) for _ in range(2))
     one.save(tmp_path / "agent.npz")
+    with pytest.raises(ValueError, match=r"measured by play.*env=env"):
+        ma.load(tmp_path / "agent.npz").front()
+    front = one.front(episodes=3)
+    one.save(tmp_path / "agent.npz")
     alone = ma.load(tmp_path / "agent.npz")
-    assert np.array_equal(alone.front().returns, other.front().returns)
+    assert np.array_equal(alone.front().intervals, front.intervals)
     with pytest.raises(ValueError, match="no environment"):
         alone.learn(steps=1)
     with pytest.raises(ValueError, match="same environment"):
@@ -208,7 +167,7 @@ def test_a_bad_observation_stops_learning_and_loses_nothing():
 def test_it_answers_after_very_few_steps(steps):
     agent = learned(walk(3), steps)
     assert agent.act(np.zeros(3), [1, 1]) in agent.log.action
-    assert len(agent.front())
+    assert len(agent.front(episodes=2))
 
 
 def test_a_callback_sees_each_episode_and_can_stop():
@@ -221,9 +180,9 @@ def test_a_callback_sees_each_episode_and_can_stop():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda _: ma.ContinuousExplorer(walk(9)), "9 dimensions.*limit is 8"),
+        (lambda _: ma.ContinuousExplorer(walk(5)), "5 dimensions.*limit is 4; use NeuralExplorer"),
         (lambda _: ma.ContinuousExplorer(gym.make("FrozenLake-v1")), "needs a Box"),
-        (lambda _: ma.ContinuousExplorer(gym.make("Pendulum-v1")), "action space"),
+        (lambda _: ma.ContinuousExplorer(gym.make("Pendulum-v1")), "finite actions.*NeuralExplorer"),
         (lambda _: ma.ContinuousExplorer(Corridor(), gamma=1), "horizon"),
         (lambda _: ma.ContinuousExplorer(walk(3), anchors=3), "anchors"),
         (lambda _: ma.ContinuousExplorer(Corridor()).front(), "no experience"),

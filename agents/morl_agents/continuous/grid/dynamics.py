@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from morl_agents.continuous.anchors import Scale
-from morl_agents.continuous.log import Log
-from morl_envs._support.arrays import Floats, Ints
+from morl_agents.continuous.grid.anchors import Scale
+from morl_envs._support.arrays import Bools, Floats, Ints
 
 # Cross-validation chooses among these: few neighbours where steps are exact, more under noise.
 _NEIGHBOURS = (2, 4, 8, 16, 32, 64)
@@ -18,6 +17,34 @@ _MOST_OUTCOMES = 6
 _STEPS_HELD_OUT = 500
 _NEIGHBOURS_PER_SLOPE = 4
 _LEAST_SPREAD = 1e-4
+
+
+class Log(NamedTuple):
+    """N steps among observations of n coordinates, with A actions and d objectives.
+
+    Attributes:
+        point: (N, n), the observation before each step.
+        action: (N,), as an index.
+        reward: (N, d).
+        next_point: (N, n).
+        terminated: (N,). A step that was only truncated is like any other.
+        first: (N,), whether the step began an episode.
+        allowed: (N, A), the action mask at `point`.
+    """
+
+    point: Floats
+    action: Ints
+    reward: Floats
+    next_point: Floats
+    terminated: Bools
+    first: Bools
+    allowed: Bools
+
+    @classmethod
+    def empty(cls, n_axes: int, n_actions: int, n_objectives: int) -> "Log":
+        points, flags = np.zeros((0, n_axes)), np.zeros(0, np.bool_)
+        rewards, masks = np.zeros((0, n_objectives)), np.zeros((0, n_actions), np.bool_)
+        return cls(points, np.zeros(0, np.int64), rewards, points, flags, flags, masks)
 
 
 class Prediction(NamedTuple):
