@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from morl_envs._support.arrays import Bools, Floats
+from morl_envs._support.errors import Message, Option
 from morl_envs.model.index import Index
 from morl_envs.wrappers import declarations
 from morl_envs.wrappers.masks import allowed_actions
@@ -23,6 +24,7 @@ _MOST_GRID_AXES = 4
 _MOST_AXES, _MOST_ACTIONS = 1000, 256
 _GRID_STEPS, _FEW_AXES_STEPS, _NEURAL_STEPS = 5000, 10_000, 50_000
 _LARGEST_BOUND = 1e30
+_NEURAL = Option("NeuralExplorer", flag="--agent neural")
 
 
 class Choice(NamedTuple):
@@ -71,12 +73,17 @@ def grid_spaces(env: Env) -> tuple[gym.spaces.Box, Actions]:
     space, actions = spaces_of(env)
     if not isinstance(actions, Index):
         raise ValueError(
-            f"ContinuousExplorer needs finite actions, not {env.action_space}; use NeuralExplorer"
+            Message(
+                f"ContinuousExplorer needs finite actions, not {env.action_space}; use ", _NEURAL
+            )
         )
     if space.low.size > _MOST_GRID_AXES:
         raise ValueError(
-            f"the observations have {space.low.size:,} dimensions, and ContinuousExplorer's limit "
-            f"is {_MOST_GRID_AXES}; use NeuralExplorer"
+            Message(
+                f"the observations have {space.low.size:,} dimensions, and ContinuousExplorer's "
+                f"limit is {_MOST_GRID_AXES}; use ",
+                _NEURAL,
+            )
         )
     return space, actions
 
@@ -85,7 +92,7 @@ def spaces_of(env: Env) -> tuple[gym.spaces.Box, Actions]:
     """A Box of observations, and finite or bounded actions, of any size."""
     declarations.check_env(env)
     space, actions = env.observation_space, env.action_space
-    if _has_images(space):
+    if has_images(space):
         raise ValueError(
             "the observations are images, which no agent here learns from; give a Box of the "
             "numbers that describe the state"
@@ -100,21 +107,20 @@ def spaces_of(env: Env) -> tuple[gym.spaces.Box, Actions]:
         return space, Index.of_actions(actions)
     bounds = np.array([actions.low, actions.high])
     if not (np.abs(bounds.astype(float)) < _LARGEST_BOUND).all():
-        cure = "give its action_space finite bounds"
-        if type(env.unwrapped).__name__ == "DamEnv":
-            cure = "make it with normalized_action=True"
-        raise ValueError(
-            f"the actions of the environment, {actions}, are unbounded, so there is no range to "
-            f"explore; {cure}"
-        )
+        problem = f"the actions, {actions}, are unbounded, so there is no range to explore; "
+        if type(env.unwrapped).__name__ == "DamEnv":  # MO-Gymnasium's reservoir.
+            cure = Option("normalized_action", True, flag="--env-arg normalized_action=True")
+            raise ValueError(Message(problem, "make the environment with ", cure))
+        raise ValueError(f"{problem}give the environment's action_space finite bounds")
     return space, bounds
 
 
-def _has_images(space: gym.Space[Any]) -> bool:
+def has_images(space: gym.Space[Any]) -> bool:
+    """Whether a space holds a large array of two or more dimensions."""
     if isinstance(space, gym.spaces.Dict):
-        return any(map(_has_images, space.spaces.values()))
+        return any(map(has_images, space.spaces.values()))
     if isinstance(space, gym.spaces.Tuple):
-        return any(map(_has_images, space.spaces))
+        return any(map(has_images, space.spaces))
     shape = space.shape or ()
     return len(shape) >= 2 and math.prod(shape) > _MOST_AXES
 

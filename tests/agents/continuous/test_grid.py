@@ -25,7 +25,9 @@ def agent():
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
 def test_a_vector_environment_teaches_the_same_in_each_autoreset_mode(mode):
     def far_end_pays():
-        return gym.wrappers.TransformReward(Corridor(), lambda reward: reward[1])
+        env = gym.wrappers.TransformReward(Corridor(), lambda reward: reward[1])
+        env.reward_space = gym.spaces.Box(0, 1, (1,))
+        return env
 
     agent = learned(gym.vector.SyncVectorEnv([far_end_pays] * 3, autoreset_mode=mode), 800)
     log = agent.log
@@ -82,9 +84,7 @@ def test_a_horizon_makes_the_action_depend_on_the_step():
         agent.act([0.35], [1, 2], step=9)
 
 
-@pytest.mark.parametrize(
-    ("axes", "steps", "share"), [(2, 1000, 0.9), (4, 2000, 0.85)]
-)
+@pytest.mark.parametrize(("axes", "steps", "share"), [(2, 1000, 0.9), (4, 2000, 0.85)])
 def test_it_gains_most_of_what_heading_for_the_mark_does(axes, steps, share):
     env, w = walk(axes), [0, 1]
     env.action_space.seed(0)
@@ -182,7 +182,10 @@ def test_a_callback_sees_each_episode_and_can_stop():
     [
         (lambda _: ma.ContinuousExplorer(walk(5)), "5 dimensions.*limit is 4; use NeuralExplorer"),
         (lambda _: ma.ContinuousExplorer(gym.make("FrozenLake-v1")), "needs a Box"),
-        (lambda _: ma.ContinuousExplorer(gym.make("Pendulum-v1")), "finite actions.*NeuralExplorer"),
+        (
+            lambda _: ma.ContinuousExplorer(gym.make("Pendulum-v1")),
+            "finite actions.*NeuralExplorer",
+        ),
         (lambda _: ma.ContinuousExplorer(Corridor(), gamma=1), "horizon"),
         (lambda _: ma.ContinuousExplorer(walk(3), anchors=3), "anchors"),
         (lambda _: ma.ContinuousExplorer(Corridor()).front(), "no experience"),

@@ -130,6 +130,7 @@ class ContinuousExplorer(ContinuousAgent):
         """
         env = self._require_env()
         exploration = Exploration(self.task, self._actions, self.rng, self._survey)
+        self._env_seed = None  # Seed anew, so that a loaded agent goes on as this one would.
         longest = self.horizon or time_limit(one_of(env)) or _LONGEST_EPISODE
         train(
             self, env, lambda turn: _Episode(self, exploration), horizon=longest,
