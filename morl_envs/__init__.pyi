@@ -4,6 +4,7 @@ from ._support.errors import InfiniteReturnError as InfiniteReturnError
 from ._support.errors import NotConcaveWarning as NotConcaveWarning
 from ._support.errors import SimulationError as SimulationError
 from ._support.errors import TooLargeError as TooLargeError
+from .envs.suite_env import model_of as model_of
 from .model.momdp import MOMDP as MOMDP
 from .model.preferences import preference_lattice as preference_lattice
 from .model.preferences import sample_preferences as sample_preferences

@@ -31,8 +31,11 @@ def number(
         raise TypeError(f"{name} must be a number, not {value!r}")
     result = float(value)
     if not (math.isfinite(result) and (low < result < high if strict else low <= result <= high)):
-        above, below = ("above", "below") if strict else ("at least", "at most")
-        ends = [f"{above} {low:g}"] * (low > -math.inf) + [f"{below} {high:g}"] * (high < math.inf)
+        ends = []
+        if low > -math.inf:
+            ends.append(f"above {low:g}" if strict else f"at least {low:g}")
+        if high < math.inf:
+            ends.append(f"below {high:g}" if strict else f"at most {high:g}")
         wanted = f"a finite number {' and '.join(ends)}".rstrip()
         raise ValueError(f"{name} must be {wanted}, not {value}")
     return result
@@ -60,17 +63,19 @@ def objective_names(objectives: Iterable[str] | None, count: int) -> tuple[str, 
 
 def objective_index(name: str, objective: int | str, objectives: Sequence[str]) -> int:
     """The position of an objective that is given by index, or by a name that fits only one."""
-    # A leading minus marks a negated cost, which is not the cost.
-    spellings = (str, str.casefold, lambda text: (text.startswith("-"), canonical(text)))
-    for spelled in spellings if isinstance(objective, str) else ():
-        alike = [
-            i for i, known in enumerate(objectives) if spelled(known) == spelled(str(objective))
-        ]
-        if len(alike) == 1:
-            return alike[0]
-    if isinstance(objective, int | np.integer) and 0 <= objective < len(objectives):
+    if isinstance(objective, str):
+        for spell in (str, str.casefold, _loose_spelling):
+            alike = [i for i, known in enumerate(objectives) if spell(known) == spell(objective)]
+            if len(alike) == 1:
+                return alike[0]
+    elif isinstance(objective, int | np.integer) and 0 <= objective < len(objectives):
         return int(objective)
     raise ValueError(f"{name}: no objective {objective!r}; choose from {', '.join(objectives)}")
+
+
+def _loose_spelling(name: str) -> str:
+    """`canonical`, but with any leading minus, which marks a negated cost and not the cost."""
+    return "-" + canonical(name) if name.startswith("-") else canonical(name)
 
 
 def objective_signs(minimize: Iterable[int | str] | str, objectives: Sequence[str]) -> Floats:

@@ -31,10 +31,12 @@ def quoted(value: object) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Such as "1 state" or "1,000 states"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listing(names: Sequence[object]) -> str:
     """Some of `names`, short enough for a one-line message."""
     shown = ", ".join(quoted(name) for name in names[:_SHOWN_NAMES])
-    return shown + (f" and {len(names) - _SHOWN_NAMES:,} more" * (len(names) > _SHOWN_NAMES))
+    if len(names) > _SHOWN_NAMES:
+        return f"{shown} and {len(names) - _SHOWN_NAMES:,} more"
+    return shown

@@ -7,7 +7,6 @@ from morl_envs._support.arrays import Bools
 
 Picture = NDArray[np.uint8]
 
-RENDERS_PICTURES = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}
 _LONGEST_SIDE = 960
 _LARGEST_TILE = 48
 

@@ -7,7 +7,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
-from morl_envs.envs.drawing import CAR, DASH, FLAG, RENDERS_PICTURES, Board, Picture
+from morl_envs.envs.drawing import CAR, DASH, FLAG, Board, Picture
 from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
@@ -118,7 +118,6 @@ class PickyPassengers(SuiteEnv):
 
     build = staticmethod(picky_passengers)
     draw_preference = staticmethod(draw_passenger)
-    metadata = RENDERS_PICTURES
 
     @cached_property
     def _route(self) -> Ints:

@@ -5,7 +5,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Ints
 from morl_envs.envs.building import Labels, outcomes_of_grid, require_room
-from morl_envs.envs.drawing import FISH, RENDERS_PICTURES, WEED, Board, Picture, blend
+from morl_envs.envs.drawing import FISH, WEED, Board, Picture, blend
 from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
@@ -65,7 +65,6 @@ class RiverSwim(SuiteEnv):
     """Plays `river_swim`. Both renderings show the mouth on the left."""
 
     build = staticmethod(river_swim)
-    metadata = RENDERS_PICTURES
 
     def _sketch(self, state: int) -> list[str]:
         river = np.full(self.model.n_states, "~")

@@ -8,7 +8,7 @@ import numpy as np
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.envs.building import Labels, generator, model_of_grid, require_room
-from morl_envs.envs.drawing import ARROW, CHEST, RENDERS_PICTURES, SUBMARINE, Board, Picture, blend
+from morl_envs.envs.drawing import ARROW, CHEST, SUBMARINE, Board, Picture, blend
 from morl_envs.envs.suite_env import SuiteEnv
 from morl_envs.model.momdp import MOMDP
 
@@ -89,7 +89,6 @@ class StochasticTreasure(SuiteEnv):
     """Plays `stochastic_treasure`."""
 
     build = staticmethod(stochastic_treasure)
-    metadata = RENDERS_PICTURES
 
     @cached_property
     def _sea(self) -> _Sea:

@@ -10,8 +10,13 @@ from numpy.typing import ArrayLike
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, frozen, offsets_of, row_sums
 from morl_envs._support.memory import require_memory
-from morl_envs.model import arguments
-from morl_envs.model.outcomes import Outcomes, index_columns, normalized, outcomes_of_matrix
+from morl_envs.model.outcomes import (
+    SUM_TOLERANCE,
+    Outcomes,
+    index_columns,
+    normalized,
+    outcomes_of_matrix,
+)
 
 
 class MOMDP:
@@ -62,7 +67,7 @@ class MOMDP:
         terminal: ArrayLike = (),
         allowed: ArrayLike | None = None,
         gamma: float = 1.0,
-        horizon: int | None = None,
+        horizon: float | None = None,
         objectives: Iterable[str] | None = None,
         *,
         minimize: Iterable[int | str] = (),
@@ -86,13 +91,13 @@ class MOMDP:
             objectives=names,
             signs=checks.objective_signs(minimize, names),
             gamma=checks.number("gamma", gamma, 0, 1),
-            horizon=arguments.horizon_of(horizon, table),
-            states=arguments.labels_of("states", states, n_states),
-            actions=arguments.labels_of("actions", actions, n_actions),
-            terminal=arguments.terminal_mask(terminal, n_states),
-            allowed=arguments.allowed_mask(allowed, (n_states, n_actions)),
+            horizon=_horizon_of(horizon, table),
+            states=_labels_of("states", states, n_states),
+            actions=_labels_of("actions", actions, n_actions),
+            terminal=_terminal_mask(terminal, n_states),
+            allowed=_allowed_mask(allowed, (n_states, n_actions)),
         )
-        self.__dict__.update(initial=arguments.start_distribution(initial, self.states))
+        self.__dict__.update(initial=_start_distribution(initial, self.states))
         self._check_actions()
         if not isinstance(transitions, Outcomes):
             transitions = outcomes_of_matrix(transitions, n_states, n_actions)
@@ -121,7 +126,7 @@ class MOMDP:
         *,
         initial: Any = 0,
         gamma: float = 1.0,
-        horizon: int | None = None,
+        horizon: float | None = None,
         objectives: Iterable[str] | None = None,
         minimize: Iterable[int | str] = (),
         states: Sequence[Any] | None = None,
@@ -166,9 +171,7 @@ class MOMDP:
                 "depends on the step"
             )
         ends = (
-            np.zeros(count, np.bool_)
-            if terminated is None
-            else arguments.mask_of("terminated", terminated)
+            np.zeros(count, np.bool_) if terminated is None else _mask_of("terminated", terminated)
         )
         (source, target), states = index_columns("state", [state, next_state], states)
         (choice,), actions = index_columns("action", [action], actions)
@@ -284,8 +287,10 @@ class MOMDP:
         invalid = ~np.isfinite(self.rewards)
         if not invalid.any():
             return
-        self.rewards[invalid & ~self.playable[:, :, None]] = 0.0
-        for *_, state, action, objective in np.argwhere(~np.isfinite(self.rewards))[:1].tolist():
+        ignored = ~self.playable[:, :, None]
+        self.rewards[invalid & ignored] = 0.0
+        if (invalid & ~ignored).any():
+            *_, state, action, objective = np.argwhere(invalid & ~ignored)[0].tolist()
             raise ValueError(
                 f"rewards: {self._name_pair(state * self.n_actions + action)} pays NaN or infinity "
                 f"for {self.objectives[objective]}; use finite numbers (allowed= forbids a pair)"
@@ -311,3 +316,81 @@ class MOMDP:
             f"MOMDP({self.n_states} states, {self.n_actions} actions, "
             f"objectives={self.objectives}, gamma={self.gamma}, horizon={self.horizon})"
         )
+
+
+def _horizon_of(given: float | None, rewards: Floats) -> int | None:
+    """The horizon that is given, or the one that rewards by step imply. `math.inf` is none."""
+    horizon = None if given is None or given == np.inf else checks.whole_number("horizon", given)
+    if rewards.ndim == 3:
+        return horizon
+    if horizon not in (None, len(rewards)):
+        raise ValueError(
+            f"horizon is {horizon}, but rewards covers {len(rewards)} steps; make them agree"
+        )
+    return len(rewards)
+
+
+def _labels_of(name: str, labels: Sequence[Any] | None, count: int) -> Sequence[Any]:
+    if labels is None:
+        return range(count)
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} labels; give one for each of the {count}")
+    if isinstance(labels, np.ndarray):
+        return tuple(labels.tolist() if labels.ndim == 1 else frozen(labels.copy()))
+    # Other sequences may make their labels on demand, which large models rely on.
+    return tuple(labels) if isinstance(labels, list) else labels
+
+
+def _mask_of(name: str, values: ArrayLike) -> Bools:
+    array = np.asarray(values)
+    if array.dtype != np.bool_ and not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must hold only True and False")
+    return array.astype(np.bool_)
+
+
+def _allowed_mask(allowed: ArrayLike | None, shape: tuple[int, int]) -> Bools:
+    mask = np.ones(shape, np.bool_) if allowed is None else _mask_of("allowed", allowed)
+    if mask.shape != shape:
+        raise ValueError(f"allowed has shape {mask.shape}; give a mask of shape {shape}")
+    return mask
+
+
+def _terminal_mask(terminal: Any, n_states: int) -> Bools:
+    given = np.atleast_1d(list(terminal) if isinstance(terminal, set | frozenset) else terminal)
+    if given.dtype == np.bool_ and given.shape == (n_states,):
+        return given.copy()
+    mask = np.zeros(n_states, np.bool_)
+    if given.size:
+        if given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= n_states:
+            raise ValueError(
+                f"terminal must list states from 0 to {n_states - 1}, or be a mask of "
+                f"{n_states} booleans, not {given}"
+            )
+        mask[given] = True
+    return mask
+
+
+def _start_distribution(initial: Any, states: Sequence[Any]) -> Floats:
+    if isinstance(initial, str):
+        if initial not in states:
+            raise ValueError(f"initial: there is no state {initial!r}; check its spelling")
+        initial = states.index(initial)
+    if np.ndim(initial) == 0:
+        start = np.zeros(len(states))
+        start[checks.whole_number("initial", np.asarray(initial).item(), 0, len(states) - 1)] = 1.0
+        return start
+    start = checks.float_array("initial", initial)
+    if start.shape != (len(states),):
+        raise ValueError(
+            f"initial has shape {start.shape}; give a state, or {len(states)} probabilities"
+        )
+    if not (start >= 0).all():
+        state = int((start >= 0).argmin())
+        raise ValueError(
+            f"initial: state {states[state]!r} has probability {start[state]}; "
+            "use numbers from 0 to 1"
+        )
+    total = float(start.sum())
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise ValueError(f"initial sums to {total:.9g}, not 1; normalise it")
+    return start if abs(total - 1) < 1e-14 else start / total

@@ -54,12 +54,12 @@ def outcomes_of_matrix(transitions: Any, n_states: int, n_actions: int) -> Outco
         if transitions.shape == (n_states, n_actions, n_states):
             transitions = transitions.reshape(flat)
     if transitions.shape != flat:
-        by_action = transitions.shape == (n_actions, n_states, n_states)
+        cure = f"give {(n_states, n_actions, n_states)}, or sparse {flat}"
+        if transitions.shape == (n_actions, n_states, n_states):
+            cure += "; for a matrix for each action, pass np.stack(transitions, axis=1)"
         raise ValueError(
             f"transitions has shape {transitions.shape}, but rewards has {n_states} states and "
-            f"{n_actions} actions; give {(n_states, n_actions, n_states)}, or sparse {flat}"
-            + "; for a matrix for each action, pass np.stack(transitions, axis=1)"
-            * by_action
+            f"{n_actions} actions; {cure}"
         )
     matrix = sparse.csr_array(transitions, dtype=np.float64, copy=True)
     matrix.check_format()

@@ -57,9 +57,11 @@ def require_whole(coordinates: Sequence[Any]) -> None:
     """Raise ValueError if an observation's coordinates show that it is continuous."""
     if not all(map(is_whole, coordinates)):
         shown = ", ".join(f"{x:.4g}" if type(x) is float else repr(x) for x in coordinates[:8])
+        if len(coordinates) > 8:
+            shown += ", ..."
         raise ValueError(
-            f"the observation [{shown}{', ...' * (len(coordinates) > 8)}] does not fit a finite "
-            f"space, whose points are whole numbers; {_FOR_CONTINUOUS}"
+            f"the observation [{shown}] does not fit a finite space, whose points are whole "
+            f"numbers; {_FOR_CONTINUOUS}"
         )
 
 

@@ -1,11 +1,16 @@
 """The exact vector return of any policy."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs._support.text import label_text
+from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import SUM_TOLERANCE
 from morl_envs.planning.planners import graphs
@@ -15,6 +20,7 @@ from morl_envs.planning.planners.policy_evaluation import (
     refuse_slow_ending,
 )
 from morl_envs.planning.planners.undiscounted import refuse_infinite
+from morl_envs.planning.policies import PolicyArray
 from morl_envs.planning.solving import planner_for
 
 
@@ -24,7 +30,8 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
     Args:
         model: the model in which it is played.
         policy: integer actions (S,) or probabilities (S, A), which with a horizon may have a
-            leading axis for the step. What it says of terminal states is ignored.
+            leading axis for the step. What it says of terminal states is ignored. One that was
+            planned on another model must have its states and actions in the same order.
 
     Returns:
         The return (d,), in the model's own units and signs.
@@ -40,6 +47,9 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
             f"policy must be an array of actions or probabilities, not a {type(policy).__name__}; "
             "what the planners give has its exact return in .returns, and rollout plays any policy"
         )
+    if isinstance(policy, PolicyArray) and policy.model is not None:
+        _require_same_order("state", policy.model.states, model.states)
+        _require_same_order("action", policy.model.actions, model.actions)
     by_step = [(), (model.horizon,)] if model.horizon else [()]
     action_shapes = [(*steps, model.n_states) for steps in by_step]
     if given.dtype.kind in "iu" and given.shape in action_shapes:
@@ -66,6 +76,23 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
         returns += taken @ rewards[min(step, len(rewards) - 1)]
         mass = model.gamma * (taken @ flat.continuation)
     return returns
+
+
+def _require_same_order(kind: str, planned: Sequence[Any], ours: Sequence[Any]) -> None:
+    """Refuse labels that both models have, at different indices. Unlabelled ones go by index."""
+    if planned is ours or isinstance(planned, range) or isinstance(ours, range):
+        return
+    if isinstance(planned, Index) and isinstance(ours, Index) and planned.keys == ours.keys:
+        return  # The usual case for learned models, which need not spell out their labels.
+    names, our_names = [label_text(x) for x in planned], [label_text(x) for x in ours]
+    known = set(our_names)
+    for name, our_name in zip(names, our_names, strict=False):
+        if name != our_name and name in known:
+            raise ValueError(
+                f"policy was planned on a model that has {kind} {name!r} where this one has "
+                f"{our_name!r}; put the {kind}s in one order (states= and actions= of a model), "
+                "or play it with rollout, which matches them by label"
+            )
 
 
 def _pairs_of(model: MOMDP, actions: Ints) -> Ints:

@@ -131,17 +131,20 @@ class MemoryPolicy:
         Returns:
             A header, and then a row for each decision.
         """
-        model, timed = self.model, self.model.horizon is not None
+        model = self.model
         memory = [f"{name} {self.remembers.removeprefix('return ')}" for name in model.objectives]
-        rows: list[list[Any]] = [["node", *["step"] * timed, "state", *memory, "action", "next"]]
+        rows: list[list[Any]] = [["node", "step", "state", *memory, "action", "next"]]
         for row in self.decisions(limit):
             state, action = label_text(model.states[row.state]), model.actions[row.action]
             after = [f"{label_text(model.states[s])}: node {n}" for n, s in row.next.items()]
-            place = [row.node, *[row.step] * timed, state, *row.memory.tolist()]
+            place = [row.node, row.step, state, *row.memory.tolist()]
             rows.append([*place, label_text(action), "; ".join(after) or "end"])
+        if model.horizon is None:
+            return [[node, *rest] for node, _step, *rest in rows]
         return rows
 
     def _walk(self) -> Iterator[Decision]:
+        """Breadth-first search from the start, which numbers the nodes as it meets them."""
         nodes, queue = self.controller, self.starts.tolist()
         numbers = {node: i for i, node in enumerate(queue)}
         for number, node in enumerate(queue):
@@ -160,6 +163,10 @@ class MemoryPolicy:
             )
 
     def _best_fit(self, expected: Ints, state: int, step: int, memory: Floats) -> int:
+        """The node of `state` whose memory fits best, or -1 if there is none.
+
+        It is one of the `expected` nodes if it can be, and otherwise one of the nearest step.
+        """
         nodes = self.controller
         fitting = expected[nodes.state[expected] == state]
         if not len(fitting):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from morl_envs._support import checks
-from morl_envs._support.arrays import Bools, Floats
+from morl_envs._support.arrays import Bools, Floats, frozen
 from morl_envs.planning.fronts.corners import best_points, natural_scale, on_simplex
 from morl_envs.planning.fronts.front import Front
 
@@ -109,7 +109,7 @@ def elicit(
 
     fewest = min(possible, key=lambda polytope: polytope.mistakes)
     weights = on_simplex(fewest.vertices.mean(axis=0) / scale)
-    return Elicited(choice, regret + front.gap, questions, weights)
+    return Elicited(choice, regret + front.gap, questions, frozen(weights))
 
 
 def _closest_call(points: Floats, vertices: Floats) -> tuple[int, int]:

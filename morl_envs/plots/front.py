@@ -100,7 +100,7 @@ def _shortened(name: str, width: int = 18) -> str:
 
 def _axis_label(front: Front, i: int) -> str:
     name = _shortened(front.objectives[i], 40 if len(front.objectives) == 2 else 24)
-    return name + "\n(less is better)" * bool(front.signs[i] < 0)
+    return f"{name}\n(less is better)" if front.signs[i] < 0 else name
 
 
 def _scatter(axes: Axes, front: Front, pair: list[int], colours: Any, marks: Marks) -> None:
@@ -114,15 +114,21 @@ def _scatter(axes: Axes, front: Front, pair: list[int], colours: Any, marks: Mar
     x, y = points[order].T
     axes.scatter(x, y, sizes[order], faces[order], edgecolors=colours[order], zorder=2)
     axes.locator_params(axis="x", nbins=6 if len(front.objectives) == 2 else 4)
-    last = np.inf
-    for j, point in enumerate(points if few else ()):
-        if (np.abs(point - last) > 0.03 * np.ptp(points, axis=0)).any():  # Or they would overlap.
-            axes.annotate(str(j), point, (4, 4), textcoords="offset points", fontsize=8)
-            last = point
+    if few:
+        _number_points(axes, points)
     for (name, point), marker in zip(marks.items(), cycle("X*P"), strict=False):
         axes.plot(*np.take(point, pair), "k" + marker, markersize=8, label=name, zorder=3)
     axes.set(xlabel=_axis_label(front, pair[0]), ylabel=_axis_label(front, pair[1]))
     axes.grid(alpha=0.25)
+
+
+def _number_points(axes: Axes, points: Floats) -> None:
+    """Write each policy's number beside its point, unless it would overlap the last one."""
+    last = np.inf
+    for j, point in enumerate(points):
+        if (np.abs(point - last) > 0.03 * np.ptp(points, axis=0)).any():
+            axes.annotate(str(j), point, (4, 4), textcoords="offset points", fontsize=8)
+            last = point
 
 
 def _simplex(axes: Axes, front: Front, colours: Any) -> None:
@@ -160,7 +166,7 @@ def _parallel_coordinates(axes: Axes, front: Front, colours: Any, marks: Marks) 
         axes.axvline(i, color="0.6", linewidth=0.8, zorder=0)
         for y, row in ((-0.07, gains[:, i].argmin()), (1.04, gains[:, i].argmax())):
             axes.text(i, y, f"{points[row, i]:.3g}", ha="center", fontsize=8, backgroundcolor="w")
-    axes.set_xticks(range(d), list(map(_shortened, front.objectives)), rotation=30 * (d > 7))
+    axes.set_xticks(range(d), list(map(_shortened, front.objectives)), rotation=30 if d > 7 else 0)
     axes.set(xlim=(-0.3, d - 0.7), ylim=(-0.12, 1.12), yticks=[], ylabel="return (up is better)")
 
 
@@ -186,8 +192,7 @@ def _best_value(axes: Axes, front: Front, colours: Any, interval: Interval | Non
         axes.legend(fontsize=9)
     axes.autoscale()
     names = [("only " if d < 4 else "") + _shortened(front.objectives[i]) for i in stops]
-    axes.set_xticks(range(len(stops)), names, rotation=30 * (d > 7))
-    axes.set(
-        xlabel="preference" + ", from each objective to the next" * (d > 2), ylabel="best value"
-    )
+    axes.set_xticks(range(len(stops)), names, rotation=30 if d > 7 else 0)
+    along = "preference, from each objective to the next" if d > 2 else "preference"
+    axes.set(xlabel=along, ylabel="best value")
     axes.grid(alpha=0.25)

@@ -22,6 +22,9 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     autoresets), and else a uniform draw from the simplex. `reset` shows it as
     `info["preference"]`, and `step` keeps the vector as `info["vector_reward"]`.
 
+    Given Stable-Baselines3's `Monitor`, which takes only scalar rewards, it goes inside and gives
+    the monitor back. So it serves as the `wrapper_class` of `make_vec_env`.
+
     Args:
         env: any environment with a `reward_space`.
         preference: a vector, or a function that draws one from a NumPy generator.
@@ -31,6 +34,12 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
     Raises:
         TypeError: `env` has no `reward_space`.
     """
+
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if type(env).__module__ == "stable_baselines3.common.monitor":
+            env.env = cls(env.env, *args, **kwargs)
+            return env
+        return super().__new__(cls)
 
     def __init__(
         self,

@@ -110,3 +110,8 @@ def test_many_objectives_with_ties_stop_before_the_hull_grows_huge(monkeypatch, 
         front = me.coverage_set(model)
     assert coverage.corners_of(front.returns).facets <= max(d, 10_000 * (20 / d) ** 2)
     assert 0 < true_loss(model, front) <= front.gap + 1e-9
+
+
+def test_a_front_does_not_answer_for_a_negative_weight():
+    with pytest.raises(ValueError, match="negative weight"):
+        me.coverage_set(one_shot([[1, 1], [0.9, 0]])).best([1, -1])

@@ -340,3 +340,17 @@ def test_settling_by_components_changes_no_answer(monkeypatch, gamma):
     np.testing.assert_allclose(settled.value, best.value, atol=1e-9)
     earned = [me.evaluate(model, policy) for policy in settled_front.policies]
     np.testing.assert_allclose(earned, settled_front.returns, atol=1e-9)
+
+
+def test_a_policy_of_a_model_with_its_labels_in_another_order_is_refused():
+    rows = [("a", "go", "b", 1, [0]), ("a", "stay", "a", 1, [0]), ("b", "go", "a", 1, [0])]
+    rows.append(("b", "stay", "b", 1, [1]))
+
+    def model(**labels):
+        return me.MOMDP.from_outcomes(*zip(*rows, strict=True), initial="a", gamma=0.5, **labels)
+
+    policy = me.solve(model(), [1]).policy
+    assert me.evaluate(model(), policy) == pytest.approx([1])
+    for labels in ({"states": ["b", "a"]}, {"actions": ["stay", "go"]}):
+        with pytest.raises(ValueError, match="in one order"):
+            me.evaluate(model(**labels), policy)

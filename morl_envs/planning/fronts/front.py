@@ -87,9 +87,15 @@ class Front:
             The policy's index, or an array of n.
 
         Raises:
-            ValueError: a preference has the wrong length, is all zero or is not finite.
+            ValueError: a preference has the wrong length, is all zero, is not finite, or has a
+                negative weight, for which a front need not hold the best policy.
         """
         weights = check_preferences(w, len(self.objectives))
+        if (weights < 0).any():
+            raise ValueError(
+                "w has a negative weight, and a front holds the best policies only for weights of "
+                "0 or more; solve for that preference alone, or have the objective minimised"
+            )
         best, _ = best_points(self.returns * self.signs, np.atleast_2d(weights))
         return int(best[0]) if weights.ndim == 1 else best
 

@@ -146,7 +146,7 @@ def _improve(
                         stay += dynamics.probability[entry]
                     entry += ONE
                 stay = smaller(dynamics.gamma * stay, _LONGEST_STAY)
-                current += (current - values[state]) * stay / (1 - stay)
+                current += (current - values[state]) * (stay / (1 - stay))
             values[state] = current
         if searching:
             if sweep == 0 and not changed:

@@ -37,6 +37,8 @@ _HIGHS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1
 # The steps of difference quotients, and how far a cut is moved off a kink, as shares of the range.
 _STEPS = np.geomspace(1e-9, 1e-2, 8)
 _JITTER = 1e-5
+# As shares of the range: a gap that counts as closed, and a move that stays beside a return.
+_SMALL_GAP, _SMALL_MOVE = 1e-5, 2e-3
 
 
 class Cut(NamedTuple):
@@ -60,8 +62,14 @@ def solve_ser(model: MOMDP, utility: Utility) -> tuple[Mixture, float]:
     upper = search.play()
     if not utility.concave:
         search.climb()
-        return search.mixture(), np.inf
-    if search.contradicted:
+        upper = np.inf
+    if not (utility.concave and search.settled) and search.is_at_a_wall():
+        raise ValueError(
+            f"{utility.name} falls to -inf right beside the best return found, "
+            f"{search.best.tolist()}, and the search cannot follow such a wall; give limits on "
+            "expected returns to solve_constrained, or subtract a steep penalty beyond them"
+        )
+    if utility.concave and search.contradicted:
         raise ValueError(
             f"{utility.name} is not concave: it is {search.value:.9g} at {search.best.tolist()}, "
             f"and its tangents allow at most {upper:.9g}; leave out concave=True"
@@ -79,6 +87,8 @@ class _MixtureSearch:
         self.model, self.utility, self.rng = model, utility, np.random.default_rng(0)
         self.policies: list[Ints] = []
         self.points = np.zeros((0, model.n_objectives))
+        self.settled = False
+        """Whether the game closed its gap."""
         self.contradicted = False
         """Whether a mixture beat the bound that concavity implies."""
         extremes = self.plan(np.diag(model.signs))
@@ -135,6 +145,7 @@ class _MixtureSearch:
             line = line[np.isfinite(self.consider(line))]
             gaps.append(upper - self.value)
             stalled = len(gaps) > _PATIENCE and gaps[-1] > 0.99 * gaps[-_PATIENCE]
+            self.settled = gaps[-1] <= _SMALL_GAP * unit
             if stalled or gaps[-1] <= 1e-11 * unit + 1.5 * on_cuts @ slacks:
                 self.contradicted = upper < self.value - 1e-7 * (unit + abs(self.value))
                 break
@@ -168,6 +179,11 @@ class _MixtureSearch:
                 i, share, target = np.unravel_index(values.argmax(), moves.shape[:3])
                 np.add.at(weights, [source[i], target], [-amounts[i, share], amounts[i, share]])
                 value = values.max()
+
+    def is_at_a_wall(self) -> bool:
+        """Whether a small move from `best` toward some policy is ruled out."""
+        nearby = self.best + _SMALL_MOVE * (self.points - self.best)
+        return self.value > -np.inf and bool((self.utility(nearby) == -np.inf).any())
 
     def _weights_of_best(self) -> Floats:
         """Weights on at most d + 1 of the policies whose mixture has the return `best`."""

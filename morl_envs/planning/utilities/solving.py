@@ -56,9 +56,9 @@ def solve_utility(
     Args:
         model: the model to solve.
         utility: a function from returns (..., d), in the model's own units and signs, to numbers
-            (...), where -inf rules a return out. Or a name: "maximin" for the worst objective,
-            "gini" for weights that halve from the worst objective to the best (both negate
-            minimised objectives), "nash" for the geometric mean, or "lexicographic".
+            (...). Limits on expected returns are for `solve_constrained`. Or a name: "maximin" for
+            the worst objective, "gini" for weights that halve from the worst objective to the best
+            (both negate minimised objectives), "nash" for the geometric mean, or "lexicographic".
         criterion: "ser" maximises u(E[return]), where the average over many episodes counts.
             "esr" maximises E[u(return)], where each episode counts by itself. ESR is exact for any
             u, and needs a horizon and the distribution of rewards.
@@ -73,9 +73,9 @@ def solve_utility(
         The policy, its value and return, and the gap.
 
     Raises:
-        ValueError: the utility returns NaN, +inf or the wrong shape, or rules out every policy; or
-            it was declared concave and is seen not to be; or ESR is asked of a model with no
-            horizon, or with only the means of its rewards.
+        ValueError: the utility returns NaN, +inf or the wrong shape, or is -inf for every
+            policy, or for SER right beside the best return; or it was declared concave and is seen
+            not to be; or ESR is asked of a model with no horizon, or with only mean rewards.
         TooLargeError: ESR is past `max_outcomes`.
         InfiniteReturnError: with no discount and no horizon, an objective can grow for ever.
 

@@ -234,3 +234,42 @@ def test_a_threshold_on_decimal_rewards_gives_what_whole_numbers_give(tenths):
         return me.solve_utility(model, lambda v: (v[..., 0] >= tenths / unit) * v[..., 1], "esr")
 
     assert value(10).value == value(1).value
+
+
+def test_a_bonus_that_few_mixtures_reach_is_found_and_claims_no_gap():
+    tree = me.GenerativeModel(mo_gym.make("fruit-tree-v0"), seed=0).estimate(1, gamma=1)
+    with pytest.warns(me.NotConcaveWarning):
+        best = me.solve_utility(tree, lambda v: v[..., 0] + 10 * (v >= 3.43).all(axis=-1))
+    optimum = 10 + me.solve_constrained(tree, 0, at_least=dict.fromkeys(range(6), 3.43)).returns[0]
+    assert best.gap == np.inf
+    assert 13.43 <= best.value <= optimum + 1e-9
+
+
+def test_a_false_claim_of_concavity_is_refused_where_it_shows():
+    with pytest.raises(ValueError, match="is not concave"):
+        me.solve_utility(one_shot([[3, 0], [0, 2]]), lambda v: (v**2).sum(axis=-1), concave=True)
+
+
+@pytest.mark.filterwarnings("ignore::morl_envs.NotConcaveWarning")
+@pytest.mark.parametrize("concave", [None, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_limits_written_as_minus_infinity_get_the_optimum_or_are_sent_on(seed, concave):
+    model = random_model(seed, d=2 + seed % 3)
+    floors = me.solve_utility(model, "maximin").returns[1:] - 0.3
+    optimum = me.solve_constrained(model, 0, at_least=dict(enumerate(floors, 1))).returns[0]
+
+    def walled(v):
+        return np.where((v[..., 1:] >= floors).all(axis=-1), v[..., 0], -np.inf)
+
+    def steep(v):
+        return v[..., 0] - 1000 * np.maximum(floors - v[..., 1:], 0).sum(axis=-1)
+
+    try:
+        value, cure = me.solve_utility(model, walled, concave=concave).value, ""
+    except ValueError as error:
+        value, cure = None, str(error)
+    assert "solve_constrained" in cure or value == pytest.approx(optimum, abs=1e-4)
+    if concave:
+        assert me.solve_utility(model, steep, concave=True).value == pytest.approx(
+            optimum, abs=1e-3
+        )

@@ -20,7 +20,6 @@ from morl_envs.envs import SUITE
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-PICTURED = {"StochasticTreasure", "PickyPassengers", "RiverSwim"}
 NOT_GENERATED = {"CreditDecisions", "Inventory", "RiverSwim"}
 
 
@@ -67,6 +66,20 @@ def test_passes_the_checker_of_gymnasium(env):
 def test_passes_the_checker_of_sb3(env, show_preference):
     checker = pytest.importorskip("stable_baselines3.common.env_checker")
     checker.check_env(me.Scalarize(env, show_preference=show_preference))
+
+
+def test_sb3_makes_a_vector_and_its_monitor_sees_the_scalar_reward(env_id):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    shown = {"show_preference": True}
+    envs = make_vec_env(env_id, 2, seed=0, wrapper_class=me.Scalarize, wrapper_kwargs=shown)
+    d, total, done = envs.get_attr("unwrapped")[0].reward_dim, 0.0, False
+    observations = envs.reset()
+    assert observations.shape == (2, *envs.observation_space.shape)
+    while not done:
+        _, _, (done, _), (info, _) = envs.step(np.array([1, 0]))
+        total += observations[0, -d:] @ info["vector_reward"]
+    assert info["episode"]["r"] == pytest.approx(total, abs=1e-4)
 
 
 def test_step_follows_the_model(env):
@@ -116,7 +129,7 @@ def test_step_follows_the_model(env):
 
 
 def test_playing_the_best_policy_earns_its_exact_return(env):
-    model = env.unwrapped.model
+    model = me.model_of(env)
     best = me.solve(model, np.linspace(1, 0.1, model.n_objectives))
     returns = np.zeros((300, model.n_objectives))
     for episode, total in enumerate(returns):
@@ -126,7 +139,7 @@ def test_playing_the_best_policy_earns_its_exact_return(env):
             state, reward, terminated, truncated, _ = env.step(policy[state])
             total += model.gamma**step * reward
             step, done = step + 1, terminated or truncated
-    allowance = 4.5 * stats.sem(returns) + 0.01 * np.abs(best.returns).max()
+    allowance = 4.5 * stats.sem(returns) + 1e-9
     assert (np.abs(returns.mean(axis=0) - best.returns) <= allowance).all()
 
 
@@ -220,8 +233,7 @@ def test_the_front_holds_the_optimum_of_any_preference(env_id):
 
 
 def test_renders(env_id):
-    pictured = gym.spec(env_id).name in PICTURED
-    for mode in ["ansi", "rgb_array"] if pictured else ["ansi"]:
+    for mode in ["ansi", "rgb_array"]:
         env = gym.make(env_id, render_mode=mode)
         start = env.reset(seed=0)[0]
         frames = {start: env.render()}
@@ -268,3 +280,29 @@ def test_a_time_limit_that_cuts_the_horizon_short_is_reported():
     env = gym.make("morl_envs/Inventory-v0", horizon=120, max_episode_steps=120)
     env.reset(seed=0)
     assert play(env, 120)[119][3]
+
+
+def test_the_played_model_ends_where_the_episode_does():
+    for name, options, horizon in [
+        ("Inventory", {}, 100),
+        ("Inventory", {"horizon": 120}, 100),
+        ("Inventory", {"max_episode_steps": 7}, 7),
+        ("Inventory", {"max_episode_steps": -1}, None),
+        ("RandomMOMDP", {"max_episode_steps": 3}, 3),
+    ]:
+        assert me.model_of(gym.make(f"morl_envs/{name}-v0", **options)).horizon == horizon
+    by_step = me.MOMDP.from_outcomes(
+        [0, 0], [0, 0], [0, 0], [0.5, 0.5], [[[0], [2]], [[0], [20]], [[0], [200]]]
+    )
+    played = me.model_of(gym.wrappers.TimeLimit(me.TabularEnv(by_step), 2))
+    assert me.solve_utility(played, lambda v: v[..., 0] > 21, "esr").value == 0.25
+    with pytest.raises(ValueError, match="Scalarize may change"):
+        me.model_of(me.Scalarize(me.TabularEnv(by_step)))
+    with pytest.raises(ValueError, match="does not carry its model"):
+        me.model_of(gym.make("FrozenLake-v1"))
+
+
+def test_a_front_that_the_time_limit_would_cut_short_is_refused():
+    with pytest.raises(ValueError, match="time limit of 100 steps"):
+        gym.make("morl_envs/Inventory-v0").unwrapped.pareto_front(gamma=0.99)
+    assert gym.make("morl_envs/StochasticTreasure-v0").unwrapped.pareto_front(gamma=1)

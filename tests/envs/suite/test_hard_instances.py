@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import morl_envs as me
-from morl_envs.envs.hard_basic import hard_basic
-from morl_envs.envs.hard_tree import hard_tree
+from morl_envs.envs.hard_instances import hard_basic, hard_tree
 from morl_envs.envs.leaky_loops import leaky_loops
 from tests import reference
 
