@@ -1,5 +1,6 @@
 """Scalar rewards by each episode's preference, for single-objective learners."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -35,12 +36,6 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         TypeError: `env` has no `reward_space`.
     """
 
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if type(env).__module__ == "stable_baselines3.common.monitor":
-            env.env = cls(env.env, *args, **kwargs)
-            return env
-        return super().__new__(cls)
-
     def __init__(
         self,
         env: gym.Env[Any, Any],
@@ -64,6 +59,13 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         self.show_preference = show_preference
         if show_preference:
             self.observation_space = _with_weights(env.observation_space, self._n_objectives)
+
+    @functools.wraps(__init__, assigned=())  # So that help shows the real arguments.
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if type(env).__module__ == "stable_baselines3.common.monitor":
+            env.env = cls(env.env, *args, **kwargs)
+            return env
+        return super().__new__(cls)
 
     def observe(self, observation: Any, preference: ArrayLike) -> Any:
         """What this wrapper shows for an observation of `env` under a preference.
