@@ -1,12 +1,13 @@
-"""Models and logs as tables: reading them as people save them, and writing them back.
+"""Models, logs and policies as tables: reading them as people save them, and writing them back.
 
-`reading.read_table` takes these steps in order:
+A table goes through these steps:
 
-1. `sources` loads the cells of a file or a data frame into a `Sheet`.
-2. `layout` finds what each column is for.
-3. `transitions` turns the cells into the arrays of a `Table`, by `numbers`, `labels` and `states`.
-4. `logs` marks where episodes end, or `panels` links each row to the next.
-5. `finishing` checks the rows that remain.
+1. `load` turns a file or a data frame into a `Sheet` of cells, with `workbooks` for spreadsheets.
+2. `roles` finds what each column is for.
+3. `transitions` reads the cells into the arrays of a `Table`, by `cells`, `states` and `dates`.
+4. `models` checks the probabilities, and makes a MOMDP. Or `logs` joins the files (`joining`), and
+   finds what followed each row (`panels`, `episodes`).
 
-`models`, `matrices`, `policies` and `rows` read the other kinds of table from the same parts.
+`matrices`, `policies` and `rows` read the other kinds of table from the same parts, and `write`
+writes them.
 """

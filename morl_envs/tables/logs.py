@@ -1,72 +1,366 @@
-"""Endings and cut-offs in a table whose rows name their own next states."""
+"""Logs of past decisions: transitions, panels, and tables with one decision a row.
 
-from collections.abc import Sequence
+`read_log` reads each file's rows as they stand and joins them to the earlier ones, which makes a
+`History`. `log_of` then links all the rows at once, so that several files give what one would.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 
-from morl_envs._support.arrays import Bools, Ints
-from morl_envs._support.text import listing, quoted
-from morl_envs.tables.scheme import find_labels
-from morl_envs.tables.sheet import MISSING
-from morl_envs.tables.table import Table
+from morl_envs._support.errors import Message, Option
+from morl_envs._support.text import canonical, listing, quoted
+from morl_envs.tables.cells import Sheet, number_fault, unreadable
+from morl_envs.tables.episodes import close_decisions, close_log, with_positions, without_time_limit
+from morl_envs.tables.joining import add_table, concatenate
+from morl_envs.tables.load import is_table, load_sheet
+from morl_envs.tables.panels import checked_period, link_rows, time_of
+from morl_envs.tables.roles import (
+    Columns,
+    Layout,
+    Request,
+    checked_mapping,
+    columns_option,
+    find_column,
+    header_score,
+    next_column,
+    other_unit,
+    refuse_unused_endings,
+    unit_of,
+)
+from morl_envs.tables.states import Bands, make_scheme, read_feature, scheme_columns
+from morl_envs.tables.table import (
+    Feature,
+    History,
+    Log,
+    StateScheme,
+    Table,
+    first,
+    listed,
+    option_error,
+    plain_label,
+)
+from morl_envs.tables.transitions import check_terminal_states, finish, lay_out, read_transitions
 
 
-def close_rows(table: Table) -> Ints:
-    """Mark the rows that enter a terminal state or are cut off, and drop those that never happen.
+def read_log(
+    source: Any,
+    *,
+    objectives: Iterable[str] | None = None,
+    minimize: Iterable[int | str] = (),
+    columns: Columns | None = None,
+    state: Iterable[str] | None = None,
+    bands: Bands | None = None,
+    before: Iterable[str] = (),
+    after: Iterable[str] = (),
+    terminal_states: Iterable[Any] = (),
+    period: str | float | None = None,
+    dayfirst: bool | None = None,
+    dropouts: str | None = None,
+    horizon: float | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    earlier: History | None = None,
+) -> Log:
+    """Read and check a log. Arguments that are not listed are those of `morl_agents.fit`.
+
+    Args:
+        source: a table, or a list of tables to read as one.
+        dropouts: "ended" or "censored", for units whose rows stop early with no flag to say why.
+        horizon: the most steps in an episode; `math.inf` if a time limit in the log is no part of
+            the problem.
+        earlier: the `history` of a log to add to. Its options hold here too.
 
     Returns:
-        The position that each remaining row had before.
+        All the rows, the earlier ones included.
     """
-    table.terminal |= table.in_terminal_state(table.next_state)
-    dropped = table.in_terminal_state(table.state)
-    table.note_unused_rewards(dropped)
-    if table.count is not None:
-        dropped |= table.count == 0
-    if table.probability is None:
-        _blank_missing_labels(table)
+    if dropouts not in (None, "ended", "censored"):
+        raise option_error("dropouts", f"give 'ended' or 'censored', not {dropouts!r}")
+    request = Request(
+        checked_mapping(columns),
+        None if objectives is None else _names(objectives),
+        listed(minimize),
+        _names(state),
+        _names(before),
+        _names(after),
+        is_one_step=horizon == 1,
+    )
+    terminal_states = listed(terminal_states)
+    history = _with_options(earlier or History(), period, dayfirst, dropouts)
+    if earlier:
+        history = replace(history, scheme=_same_scheme(earlier, request, bands, terminal_states))
 
-    unknown = (table.next_state < 0) & ~table.terminal & ~dropped
-    if table.truncated is not None:
-        unknown &= ~table.truncated
-    if unknown.any():
-        for row in np.flatnonzero(unknown & ~_may_be_cut_off(table))[:1]:
-            cause = "the cell is empty or makes no state; fill it in, or delete the row"
-            raise table.error(row, "next_state", cause)
-        table.note_rows(
-            unknown,
-            "have no next state, and are taken as cut off: their rewards count, but they are no "
-            "transitions; if episodes really end there, say so in a terminal column",
-        )
-    rows = np.flatnonzero(~dropped)
-    if dropped.any():
-        table.keep_rows(rows)
-    return rows
+    # Every file is laid out before any is read, since bands are cut on the numbers of all.
+    parts, is_banded = [], bool(bands or history.scheme.edges)
+    for one in _sources(source):
+        is_first = not earlier and not parts
+        expected = [*request.expected, *_expected(history)]
+        cells = load_sheet(one, expected, encoding, sheet)
+        own = request if is_first else _later_request(cells, request, history)
+        cells, layout = lay_out(cells, own, decimal, banded=is_banded)
+        if is_first:
+            history = _first_history(history, cells, layout)
+        else:
+            layout = _matched_layout(cells, layout, history, own)
+        if not (dropouts or history.dropouts or terminal_states or history.scheme.terminal):
+            _ask_about_endings(cells, layout, own)
+        history = _with_columns(history, cells, layout, request)
+        parts.append((cells, layout))
+    if not earlier:
+        scheme = make_scheme([(x, layout.state) for x, layout in parts], bands, terminal_states)
+        history = replace(history, scheme=scheme)
 
-
-def check_terminal_states(table: Table, names: Sequence[Any]) -> None:
-    for name, state in zip(names, find_labels(names, table.states), strict=True):
-        if state < 0 or not ((table.state == state).any() or (table.next_state == state).any()):
-            others = [label for i, label in enumerate(table.states) if i != state]
-            raise ValueError(
-                f"terminal_states: {table.name} has no state {quoted(name)}; choose from "
-                f"{listing(others)}"
+    notices: list[str] = []
+    del cells
+    while parts:
+        table = _read_rows(*parts.pop(0), history, notices)
+        pa.default_memory_pool().release_unused()
+        tables = add_table(history.tables, table, checked_period(history.period))
+        history = replace(history, tables=tables)
+    del table
+    check_terminal_states(history.tables, terminal_states)
+    log = log_of(history, horizon, notices)
+    if history.period is None and history.spacing and log.period not in (None, history.spacing):
+        raise ValueError(
+            Message(
+                f"{log.name}: the period is now {log.period}, and was {history.spacing} before; "
+                "say which rows are one step apart, as in ", Option("period", history.spacing),
             )
+        )  # fmt: skip
+    log.history = replace(history, spacing=log.period or history.spacing)
+    return log
 
 
-def _blank_missing_labels(table: Table) -> None:
-    """A word such as NA is an empty next state, unless it is also some row's state."""
-    for state, label in enumerate(table.states):
-        if label in MISSING and not (table.state == state).any():
-            table.next_state[table.next_state == state] = -1
+def log_of(history: History, horizon: float | None, notices: list[str] | None = None) -> Log:
+    """Link the rows of a history, which must have some. Notices are added to the given ones."""
+    notices = [] if notices is None else notices
+    linked = []
+    for rows in history.tables:
+        table = replace(rows, scheme=history.scheme, notices=notices)
+        if table.kind == "panel":
+            table = link_rows(table, checked_period(history.period), history.dropouts, horizon)
+        elif table.kind == "transitions":
+            table = close_log(table, history.dropouts)
+        else:
+            table = close_decisions(table)
+        if len(table.state) and table.position is None:
+            table = with_positions(table)
+        linked.append(table)
+    table, hidden = without_time_limit(concatenate(linked), horizon)
+    table = finish(table)
+    _check_propensities(table)
+    log = Log(**vars(table), history=history)
+    log.survived = (log.next_state < 0) & ~hidden & log.knows_survivors
+    return log
 
 
-def _may_be_cut_off(table: Table) -> Bools:
-    """No row of a model is. In a log, only an episode's last row is, where episodes are known."""
-    if table.probability is not None or table.episode is None:
-        return np.full(len(table.state), table.probability is None)
-    position = np.arange(len(table.state)) if table.step is None else table.step
-    last = np.full(table.episode.max() + 1, position.min())
-    np.maximum.at(last, table.episode, position)
-    mask: Bools = position == last[table.episode]
-    return mask
+def _names(given: Any) -> list[str]:
+    return [str(name) for name in listed(given)]
+
+
+def _sources(source: Any) -> list[Any]:
+    """One table or several, as a list. A list of records is one table."""
+    if not isinstance(source, list | tuple) or not source:
+        return [source]
+    are_columns = isinstance(source[0], Mapping) and all(
+        np.ndim(values) > 0 for values in source[0].values()
+    )
+    return list(source) if are_columns or any(map(is_table, source)) else [source]
+
+
+# What earlier files settle for later ones
+
+
+def _with_options(
+    history: History, period: str | float | None, dayfirst: bool | None, dropouts: str | None
+) -> History:
+    checked_period(period)
+    period = period if isinstance(period, str | None) else float(period)
+    given: dict[str, Any] = {"period": period, "dayfirst": dayfirst, "dropouts": dropouts}
+    return replace(history, **{name: x for name, x in given.items() if x is not None})
+
+
+def _expected(history: History) -> list[str]:
+    return [*history.scheme.columns, *history.objectives, *filter(None, history.columns.values())]
+
+
+def _same_scheme(
+    earlier: History, request: Request, bands: Bands | None, terminal_states: Sequence[Any]
+) -> StateScheme:
+    """The earlier scheme. The options that made it may be given again, and no others."""
+    scheme = earlier.scheme
+    edges = {canonical(name): cuts for name, cuts in scheme.edges.items()}
+    same = list(map(canonical, request.state)) in ([], list(map(canonical, scheme.columns)))
+    for name, given in (bands or {}).items():
+        cuts = edges.get(canonical(str(name)))
+        same &= cuts is not None and (np.ndim(given) == 0 or np.array_equal(given, cuts))
+    if not same:
+        cut = "".join(f", with {quoted(name)} cut at {cuts}" for name, cuts in scheme.edges.items())
+        raise ValueError(
+            Message(
+                f"the earlier states are made from {listing(scheme.columns)}{cut}; leave out ",
+                Option("state"), " and ", Option("bands"), ", or fit all the files anew",
+            )
+        )  # fmt: skip
+    known = set(map(canonical, [*earlier.before, *scheme.columns]))
+    if added := [name for name in request.before if canonical(name) not in known]:
+        cause = f"the earlier logs' values of {listing(added)} were not kept"
+        raise option_error("before", f"{cause}; fit all the files anew")
+    terminal = dict.fromkeys([*scheme.terminal, *map(plain_label, terminal_states)])
+    return msgspec.structs.replace(scheme, terminal=tuple(terminal))
+
+
+def _first_history(history: History, sheet: Sheet, layout: Layout) -> History:
+    def headers(columns: Iterable[int]) -> tuple[str, ...]:
+        return tuple(sheet.header[i] for i in columns)
+
+    return replace(
+        history,
+        scheme=StateScheme(headers(layout.state)),
+        objectives=headers(layout.objectives),
+        before=headers(i for i, role in layout.others.items() if role == "before"),
+    )
+
+
+def _with_columns(history: History, sheet: Sheet, layout: Layout, request: Request) -> History:
+    """The history, with the roles that this file's columns have. The state's are in the scheme."""
+    given = {role: name for role, name in request.columns.items() if role != "state"}
+    if "terminal" in layout.roles and layout.kind == "panel":
+        given["terminal"] = sheet.header[layout.roles["terminal"]]
+    costs = [
+        ours
+        for ours, column in zip(history.objectives, layout.objectives, strict=True)
+        if sheet.header[column] in layout.minimize
+    ]
+    return replace(
+        history,
+        columns={**history.columns, **given},
+        minimize=tuple(x for x in history.objectives if x in (*history.minimize, *costs)),
+        after=tuple(dict.fromkeys([*history.after, *request.after])),
+    )
+
+
+def _later_request(sheet: Sheet, request: Request, history: History) -> Request:
+    """The request for a later file. Earlier roles hold where it has those headers."""
+    objectives = request.objectives or history.objectives or None
+    columns = dict(request.columns)
+    for role, name in history.columns.items():
+        is_free = role == "terminal" or name not in (objectives or ())
+        if name is None:
+            columns.setdefault(role, None)
+        elif is_free and name not in columns.values() and header_score(sheet.header, [name]):
+            columns.setdefault(role, name)
+    is_renamed = "state" in columns and len(history.scheme.columns) == 1
+    state = [] if is_renamed else [sheet.header[i] for i in scheme_columns(sheet, history.scheme)]
+    after = [
+        name for name in (*history.after, *request.after) if header_score(sheet.header, [name])
+    ]
+    return request._replace(
+        columns=columns, objectives=objectives, state=state, before=history.before, after=after
+    )
+
+
+def _matched_layout(sheet: Sheet, layout: Layout, history: History, request: Request) -> Layout:
+    """A later file's layout, with the objectives in the earlier order and the units checked."""
+    ours, theirs = history.objectives, [sheet.header[i] for i in layout.objectives]
+    found = [find_column(name, theirs, sheet.header_place) for name in ours]
+    order = [i for i in found if i is not None]
+    if len(order) == len(theirs) == len(ours):
+        layout = layout._replace(objectives=[layout.objectives[i] for i in order])
+    elif len(theirs) != len(ours) or any(at not in (None, i) for i, at in enumerate(found)):
+        cause = f"{listing(theirs)} would stand for {listing(ours)}, in order"
+        raise option_error("objectives", f"{cause}; give one column for each, in its place")
+
+    by_key = {canonical(x): x for x in (*ours, *history.scheme.columns, *history.before)}
+    for column in (*layout.objectives, *layout.state, *layout.others):
+        name = sheet.header[column]
+        if unit_of(earlier := by_key.get(canonical(name), name)) != unit_of(name):
+            raise other_unit(sheet.header_place, name, earlier)
+
+    flag = history.columns.get("terminal")
+    if flag and "terminal" not in layout.roles and "terminal" not in request.columns:
+        raise ValueError(
+            Message(
+                f"{sheet.name} has no column {quoted(flag)}, which ended episodes before; add it, "
+                "or name the one that stands for it with ", columns_option({"terminal": "HEADER"}),
+            )
+        )  # fmt: skip
+    return layout
+
+
+def _ask_about_endings(sheet: Sheet, layout: Layout, request: Request) -> None:
+    if layout.kind != "decisions" and "terminal" not in (*layout.roles, *request.columns):
+        refuse_unused_endings(sheet, layout, request)
+
+
+# One file's rows
+
+
+def _read_rows(sheet: Sheet, layout: Layout, history: History, notices: list[str]) -> Table:
+    """The rows as they stand, with their other columns. Their notices join the given ones."""
+    scheme = history.scheme
+    table = read_transitions(sheet, layout, scheme, history.dayfirst)
+    notices += table.notices
+    table = replace(
+        table, objectives=history.objectives, minimize=history.minimize, notices=notices
+    )
+    if not scheme.is_one_label:
+        for i, name in enumerate(scheme.columns):
+            numeric = name in scheme.edges
+            table.columns.append(
+                read_feature(sheet, layout.state[i], name, "state", numeric=numeric)
+            )
+            if layout.next_state:
+                column = layout.next_state[i]
+                table.next_columns.append(
+                    read_feature(sheet, column, name, "state", numeric=numeric)
+                )
+
+    # A column is the same kind of thing in every file, under the name that it first had.
+    known = {canonical(x.name): x for earlier in history.tables for x in earlier.columns}
+    for column, role in layout.others.items():
+        like = known.get(canonical(sheet.header[column]))
+        name = sheet.header[column] if like is None else like.name
+        if any(name == other.name for other in table.columns):
+            continue
+        if column == layout.roles.get("step"):
+            table.columns.append(Feature(name, role, time_of(table), None))
+            continue
+        numeric = None if like is None else like.labels is None
+        feature = _checked_feature(sheet, column, name, role, numeric)
+        table.columns.append(feature)
+        if role != "none" and (twin := next_column(sheet, column)) is not None:
+            numeric = feature.labels is None
+            table.next_columns.append(_checked_feature(sheet, twin, name, role, numeric))
+    return table
+
+
+def _checked_feature(
+    sheet: Sheet, column: int, name: str, role: str, numeric: bool | None
+) -> Feature:
+    """Advice rests on the columns that came before the action, so they may hold no stray cell."""
+    feature = read_feature(sheet, column, name, role, numeric=numeric)
+    if role == "before" and feature.labels is None:
+        row = first(unreadable(sheet, column, feature.values))
+        if row is not None:
+            cause = number_fault(sheet, sheet.cell(row, column))
+            raise sheet.error(row, column, cause, ", or leave the cell empty")
+    return feature
+
+
+def _check_propensities(table: Table) -> None:
+    if table.propensity is None:
+        return
+    chance = table.propensity
+    if (row := first(~((chance > 0) & (chance <= 1)))) is not None:
+        found = "the row has no propensity" if np.isnan(chance[row]) else f"it is {chance[row]:g}"
+        raise table.error(
+            row, "propensity",
+            f"{found}; give every row the chance of its own action, above 0 and at most 1, or ",
+            columns_option({"propensity": None}),
+        )  # fmt: skip

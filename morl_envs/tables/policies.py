@@ -11,14 +11,19 @@ from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each
 from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.policies import PolicyArray
-from morl_envs.tables.columns import assign_roles, missing_column
-from morl_envs.tables.labels import read_labels
-from morl_envs.tables.numbers import NumberReader
-from morl_envs.tables.scheme import SEPARATOR, StateScheme, find_labels, plain_label
-from morl_envs.tables.sheet import Sheet
-from morl_envs.tables.sources import load_sheet
+from morl_envs.tables.cells import Sheet, read_labels, read_numbers, settle_decimal
+from morl_envs.tables.load import load_sheet
+from morl_envs.tables.roles import assign_roles, missing_column
 from morl_envs.tables.states import read_states, scheme_columns, state_faults
-from morl_envs.tables.table import TableWarning
+from morl_envs.tables.table import (
+    SEPARATOR,
+    StateScheme,
+    TableWarning,
+    find_labels,
+    first,
+    plain_label,
+    refuse_lookalikes,
+)
 from morl_envs.tables.write import state_columns
 
 _MIXED = re.compile(r"policy \d+ \(probability ([-+.e\d]+)\)")
@@ -68,27 +73,25 @@ def read_policy(
         source = {"state": list(map(label_text, source)), "action": list(source.values())}
     expected = ["state", "action", "probability", "step", *(scheme.columns if scheme else ())]
     cells = load_sheet(source, [*expected, *state_columns(model.states[:1])[0]], encoding, sheet)
-    cells.drop_blank_rows(range(len(cells.header)))
-    roles = assign_roles(cells.header, {}, (), cells.header_place)
+    cells = cells.without_blank_rows()
+    roles = assign_roles(cells, {})
     mixed = {i: float(m[1]) for i, name in enumerate(cells.header) if (m := _MIXED.fullmatch(name))}
     if not mixed and "action" not in roles:
-        raise missing_column("action", cells.header, cells.header_place, "add it")
+        raise missing_column(cells, "action", "add it")
     weights = np.array(list(mixed.values()) or [1.0])
     if abs(weights.sum() - 1) > _MOST_ROUNDING:
         raise ValueError(f"{cells.header_place}: the probabilities sum to {weights.sum():g}, not 1")
     labelled = (roles.get("state"), roles.get("action"), *mixed)
-    numbers = NumberReader(
-        cells, [i for i in range(len(cells.header)) if i not in labelled], decimal
-    )
-    state = _states(cells, numbers, model, roles, scheme)
-    step = _steps(cells, numbers, model, roles["step"]) if "step" in roles else None
-    chance = numbers.numbers(roles["probability"]) if "probability" in roles else None
+    settle_decimal(cells, [i for i in range(len(cells.header)) if i not in labelled], decimal)
+    state = _states(cells, model, roles, scheme)
+    step = _steps(cells, model, roles["step"]) if "step" in roles else None
+    chance = read_numbers(cells, roles["probability"]) if "probability" in roles else None
     policies = []
     for column in list(mixed) or [roles["action"]]:
         listed = _listed(cells, column, model, state, step, chance, lenient=default is not None)
         policies.append(_completed(cells.name, listed, model, default))
     for notice in cells.notices:
-        warnings.warn(notice, TableWarning, stacklevel=2)
+        warnings.warn(TableWarning(notice), stacklevel=2)
     return NamedPolicy(policies, weights / weights.sum())
 
 
@@ -107,7 +110,6 @@ def constant_policy(action: Any, model: MOMDP, *, default: Floats | None = None)
 
 def _states(
     sheet: Sheet,
-    numbers: NumberReader,
     model: MOMDP,
     roles: dict[str, int],
     scheme: StateScheme | None,
@@ -121,28 +123,29 @@ def _states(
         scheme = StateScheme(tuple(header))
         known = [SEPARATOR.join(map(plain_label, row)) for row in parts]
     columns = scheme_columns(sheet, scheme)
-    labels, (index,) = read_states(sheet, numbers, scheme, columns)
+    labels, (index,) = read_states(sheet, scheme, columns)
     found = find_labels(labels, known)
     if index.min() < 0 and "action" in roles and not sheet.blank(roles["action"])[index < 0].all():
         rows = np.flatnonzero((index < 0) & ~sheet.blank(roles["action"]))
-        row, column, cause = next(state_faults(sheet, numbers, scheme, columns, rows))
+        row, column, cause = next(state_faults(sheet, scheme, columns, rows))
         raise sheet.error(row, column, f"the row has an action and no state: {cause}")
     unknown = [label for label, i in zip(labels, found, strict=True) if i < 0]
     if len(unknown) == len(labels):
         cause = f"none of {listing(unknown)} is a state; choose from {_names(known)}"
         raise sheet.error(0, columns[0], cause)
     if unknown:
+        refuse_lookalikes(sheet.name, "state", [*known, *unknown])
         sheet.notices.append(f"{sheet.name}: left out {listing(unknown)}, not among the states")
     state: Ints = np.array([*found, -1])[index]
     return np.where(model.terminal[state], -1, state)
 
 
-def _steps(sheet: Sheet, numbers: NumberReader, model: MOMDP, column: int) -> Ints:
-    step = numbers.numbers(column)
+def _steps(sheet: Sheet, model: MOMDP, column: int) -> Ints:
+    step = read_numbers(sheet, column)
     if model.horizon is None:
         raise sheet.error(0, column, "a policy by step needs a horizon; give one, or delete it")
-    step -= step.min() == 1
-    for row in np.flatnonzero((step < 0) | (step >= model.horizon) | (step != np.floor(step)))[:1]:
+    step = step - (step.min() == 1)
+    if (row := first((step < 0) | (step >= model.horizon) | (step != np.floor(step)))) is not None:
         cause = f"{quoted(sheet.cell(row, column))} is no step; count 0 to {model.horizon - 1}"
         raise sheet.error(row, column, cause)
     return step.astype(np.int64)
@@ -176,9 +179,9 @@ def _listed(
     )
     np.add.at(listed, place[rows], given)
     sums = listed.sum(axis=1, keepdims=True)
-    for row in rows[(np.abs(sums[place[rows], 0] - 1) > _MOST_ROUNDING) | (given < 0).any(axis=1)][
-        :1
-    ]:
+    unfit = (np.abs(sums[place[rows], 0] - 1) > _MOST_ROUNDING) | (given < 0).any(axis=1)
+    if unfit.any():
+        row = rows[unfit.argmax()]
         raise sheet.error(
             row,
             column,
@@ -187,7 +190,8 @@ def _listed(
             "probability for each",
         )
     barred = rows[((given > 0) & ~model.allowed[state[rows]]).any(axis=1)]
-    for row in barred[:1]:
+    if len(barred):
+        row = barred[0]
         cause = f"{quoted(cells[index[row]])} is not allowed, or was never logged, in this state"
         if not lenient:
             raise sheet.error(row, column, f"{cause}; choose another")
@@ -218,13 +222,18 @@ def _completed(name: str, listed: Floats, model: MOMDP, default: Floats | None) 
     policy: Floats = PolicyArray(np.where(unlisted[..., None], spare, listed), model)
     undecided = unlisted & (model.playable.sum(axis=1) > 1)
     if default is None and undecided.any():
-        for *step, state in np.argwhere(undecided & _reached(model, policy, ~undecided))[:1]:
-            raise ValueError(
-                f"{name} leads to state {quoted(label_text(model.states[state]))}"
-                f"{f' at step {step[0]}' if step else ''} and gives no action there; give a table "
-                "with a row for it"
-            )
+        lacking = np.argwhere(undecided & _reached(model, policy, ~undecided))
+        if len(lacking):
+            *step, state = lacking[0]
+            raise _no_action(name, model, state, f" at step {step[0]}" if step else "")
     return policy
+
+
+def _no_action(name: str, model: MOMDP, state: int, when: str) -> ValueError:
+    return ValueError(
+        f"{name} leads to state {quoted(label_text(model.states[state]))}{when} and gives no "
+        "action there; give a table with a row for it"
+    )
 
 
 def _reached(model: MOMDP, policy: Floats, acts: Bools) -> Bools:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,12 @@ import numpy as np
 
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import quoted
-from morl_envs.tables.columns import require_column
-from morl_envs.tables.labels import lookalikes
-from morl_envs.tables.numbers import NumberReader
-from morl_envs.tables.scheme import StateScheme, find_labels
-from morl_envs.tables.sheet import Cells, Sheet, text_of
-from morl_envs.tables.sources import load_sheet
-from morl_envs.tables.states import read_states, scheme_columns, state_faults
+from morl_envs.tables.cells import Cells, Sheet, number_fault, settle_decimal, text_of, unreadable
+from morl_envs.tables.dates import DAY_MS, read_steps
+from morl_envs.tables.load import load_sheet
+from morl_envs.tables.roles import require_column
+from morl_envs.tables.states import read_feature, read_states, scheme_columns, state_faults
+from morl_envs.tables.table import Feature, StateScheme, find_labels, lookalikes
 from morl_envs.tables.write import (
     cell_of,
     could_be_formula,
@@ -25,6 +25,7 @@ from morl_envs.tables.write import (
     write_cells,
 )
 
+_ROWS_AT_A_TIME = 1 << 16
 _SIGNED_NUMBER = re.compile(r"\s*(-|[-+][$€£]?[\d.,]+([eE][-+]?\d+)? ?[%€]?)\s*")
 
 
@@ -38,6 +39,11 @@ class Rows:
     """Each row's index into `states`, or -1 where its cells make no state."""
     problems: dict[int, str]
     """For each row that has no state, the reason."""
+    features: list[Feature]
+
+    @property
+    def name(self) -> str:
+        return self.sheet.name
 
     @property
     def header(self) -> list[str]:
@@ -61,10 +67,9 @@ class Rows:
         write_cells(path, header, self._cells(list(added.values())), self.sheet.delimiter or ",")
 
     def _cells(self, added: list[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
-        top = 0
-        for chunks in zip(*self.sheet.columns, strict=True):
-            rows = slice(top, top := top + len(chunks[0]))
-            own = [_as_typed(chunk.dictionary)[chunk.indices.to_numpy()] for chunk in chunks]
+        for top in range(0, self.n_rows, _ROWS_AT_A_TIME):
+            rows = slice(top, top + _ROWS_AT_A_TIME)
+            own = map(_as_typed, self.sheet.table[rows].columns)
             yield from zip(*own, *(map(self._added, column[rows]) for column in added), strict=True)
 
     def _added(self, value: Any) -> Any:
@@ -79,45 +84,82 @@ def read_rows(
     scheme: StateScheme,
     *,
     known: Sequence[Any] = (),
+    like: Sequence[Feature] = (),
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Rows:
     """Every row of a file or a data frame, with the state that `scheme` makes of it.
 
-    States that are among the `known` labels are spelt as there. A file's blank rows are left out.
+    A file's blank rows are left out.
+
+    Args:
+        known: labels of states. Those that the table has are spelt as here.
+        like: a log's features. The table's own are read in the same way, with the same labels.
     """
-    loaded = load_sheet(source, [*scheme.columns, "state"], encoding, sheet)
-    columns = scheme_columns(loaded, scheme)
-    if loaded.is_file or not loaded.n_rows:
-        loaded.drop_blank_rows(range(len(loaded.header)))
-    banded = [i for name, i in zip(scheme.columns, columns, strict=True) if name in scheme.edges]
-    numbers = NumberReader(loaded, banded, decimal)
-    labels, (state,) = read_states(loaded, numbers, scheme, columns)
-    found = find_labels(labels, known)
-    if known and max(found, default=0) < 0:  # So a column called "state" was no stand-in.
-        for name in scheme.columns:
-            require_column(name, loaded.header, loaded.header_place, "the states are made from it")
-    labels = tuple(known[i] if i >= 0 else label for i, label in zip(found, labels, strict=True))
-    unknown = [label for i, label in zip(found, labels, strict=True) if i < 0]
-    if unknown and (notice := lookalikes([*known, *unknown], "states")):
-        loaded.notices.append(f"{loaded.name}: {notice}")
-    faults = state_faults(loaded, numbers, scheme, columns, np.flatnonzero(state < 0))
+    names = [*scheme.columns, *(feature.name for feature in like)]
+    cells = load_sheet(source, [*names, "state"], encoding, sheet)
+    columns = scheme_columns(cells, scheme)
+    if cells.is_file or not cells.n_rows:
+        cells = cells.without_blank_rows()
+    position = dict(zip(scheme.columns, columns, strict=True))
+    for feature in like:
+        if feature.name not in position:
+            position[feature.name] = require_column(cells, feature.name, "the advice needs it")
+    numeric = [*scheme.edges, *(feature.name for feature in like if feature.labels is None)]
+    settle_decimal(cells, [position[name] for name in numeric], decimal)
+
+    labels, (state,) = read_states(cells, scheme, columns)
+    labels = _spelt_as_known(cells, scheme, labels, known)
+    faults = list(state_faults(cells, scheme, columns, np.flatnonzero(state < 0)))
+    features = []
+    for model in like:
+        column = position[model.name]
+        feature = _read_like(cells, column, model)
+        features.append(feature)
+        if feature.labels is None and feature.role != "state":
+            stray = np.flatnonzero(unreadable(cells, column, feature.values))
+            faults += [(row, column, number_fault(cells, cells.cell(row, column))) for row in stray]
+            state[stray] = -1
     problems = {
-        row: f"column {quoted(loaded.header[column])}: {cause.partition(';')[0]}"
+        int(row): f"column {quoted(cells.header[column])}: {cause.partition(';')[0]}"
         for row, column, cause in faults
     }
     if problems:
         row = min(problems)
-        loaded.notices.append(
-            f"{loaded.place(row)}, {problems[row]}; {len(problems):,} row(s) have no state"
+        cells.notices.append(
+            f"{cells.place(row)}, {problems[row]}; {len(problems):,} row(s) have no state"
         )
-    return Rows(loaded, labels, state, problems)
+    return Rows(cells, labels, state, problems, features)
 
 
-def _as_typed(cells: Cells) -> Any:
-    texts = [
+def _spelt_as_known(
+    sheet: Sheet, scheme: StateScheme, labels: tuple[Any, ...], known: Sequence[Any]
+) -> tuple[Any, ...]:
+    found = find_labels(labels, known)
+    if known and max(found, default=0) < 0:  # So a column called "state" was no stand-in.
+        for name in scheme.columns:
+            require_column(sheet, name, "the states are made from it")
+    unknown = [label for i, label in zip(found, labels, strict=True) if i < 0]
+    if unknown and (pair := lookalikes([*known, *unknown])):
+        sheet.notices.append(
+            f"{sheet.name}: {quoted(pair[0])} and {quoted(pair[1])} count as different states; if "
+            "they are one, spell them alike"
+        )
+    return tuple(known[i] if i >= 0 else label for i, label in zip(found, labels, strict=True))
+
+
+def _read_like(sheet: Sheet, column: int, model: Feature) -> Feature:
+    feature = read_feature(sheet, column, model.name, model.role, numeric=model.labels is None)
+    if feature.labels is None and unreadable(sheet, column, feature.values).all():
+        # A panel's dates are numbers of days, where they are among its features.
+        with suppress(ValueError):
+            return feature._replace(values=read_steps(sheet, column, None).step / DAY_MS)
+    return feature.numbered_as(model.labels)
+
+
+def _as_typed(cells: Cells) -> list[str]:
+    return [
         f"'{text}" if could_be_formula(text) and not _SIGNED_NUMBER.fullmatch(text) else text
         for text in text_of(cells).to_pylist()
     ]
-    return np.array(texts, object)

@@ -17,8 +17,7 @@ from morl_envs._support.arrays import Floats, Ints, frozen
 from morl_envs._support.text import canonical, label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.policies import PolicyArray
-from morl_envs.tables.scheme import StateScheme, find_labels, plain_label
-from morl_envs.tables.table import TableWarning
+from morl_envs.tables.table import StateScheme, TableWarning, find_labels, plain_label
 
 COLUMNS = ("advice_action", "advice_count", "advice_margin", "advice_reason")
 _ASSUMPTION = (
@@ -173,7 +172,7 @@ class Advice:
         rows = read_rows(source, self._scheme, known=self._model.states, **options)
         if taken := [name for name in COLUMNS if name in rows.header]:
             raise ValueError(
-                f"{rows.sheet.name} has the column {listing(taken)} already; delete or rename it"
+                f"{rows.name} has the column {listing(taken)} already; delete or rename it"
             )
         decisions = [*self._decisions_for(rows.states), _no_advice(None, "")]
         _, action, _, count, margin, reason = zip(*decisions, strict=True)

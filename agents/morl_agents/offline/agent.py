@@ -21,7 +21,7 @@ from morl_envs._support.arrays import Floats
 from morl_envs._support.text import listing, quoted
 from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.table import StateScheme
 
 _MOST_ENDLESS_SHARE = 0.01
 

@@ -1,6 +1,5 @@
 """From a table's rows to an agent's counts. All is checked before anything is counted."""
 
-import zlib
 from collections.abc import Iterator
 from functools import reduce
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 from morl_agents.core.counting import CountingAgent
 from morl_agents.core.online import OnlineAgent
 from morl_agents.offline.agent import LogAgent
-from morl_agents.offline.episodes import positions_in_episodes
 from morl_agents.offline.folds import CUT_OFF, ENDED, N_FOLDS, SURVIVED, Folds
 from morl_agents.offline.markov import coarse_state_notice
 from morl_agents.offline.matching import match_labels
@@ -30,7 +28,7 @@ def count_table(agent: CountingAgent, table: Table, start: Any) -> None:
     experience = agent.experience
     keys = match_labels(agent, table, "states"), match_labels(agent, table, "actions")
     _check_bounds(table, agent.assumptions.reward_bounds)
-    positions = positions_in_episodes(table)
+    positions = table.position
     steps = _reward_steps(table, positions, experience.reward_steps)
     declared = _declared_start(experience, table, start, has_episodes=positions is not None)
 
@@ -102,8 +100,7 @@ def _folds_of_units(table: Table, times: Ints) -> Ints | None:
         return None
     if np.bincount(table.episode, times).max() > _MOST_SHARE_OF_A_UNIT * times.sum():
         return None
-    folds = [zlib.crc32(label.encode(errors="replace")) % N_FOLDS for label in table.episodes]
-    return np.array(folds, np.int8)[table.episode]
+    return (np.asarray(table.units) % N_FOLDS).astype(np.int8)[table.episode]
 
 
 def _folds(

@@ -11,13 +11,11 @@ from morl_agents.offline.counting import count_table
 from morl_agents.offline.matching import match_objectives
 from morl_agents.offline.reading_notes import ReadingNotes
 from morl_envs._support import checks
-from morl_envs._support.text import canonical, listing, quoted
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
-from morl_envs.tables.reading import listed, read_table
-from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.logs import read_log
 from morl_envs.tables.states import Bands
-from morl_envs.tables.table import Table
+from morl_envs.tables.table import History
 from morl_envs.wrappers.declarations import Task
 
 _Agent = TypeVar("_Agent", bound=CountingAgent)
@@ -82,10 +80,10 @@ def fit(
     }
     horizon = None if horizon is None else checks.whole_number("horizon", horizon)
     gamma = (1.0 if horizon else 0.99) if gamma is None else checks.number("gamma", gamma, 0, 1)
-    table = _read_log(
+    table = read_log(
         source, objectives=objectives, minimize=minimize, columns=columns, state=state,
         bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
-        decimal=decimal, encoding=encoding, sheet=sheet,
+        horizon=horizon, decimal=decimal, encoding=encoding, sheet=sheet,
     )  # fmt: skip
     states, actions = (
         Index({"kind": "label", "numbers": all(type(label) is int for label in labels)})
@@ -151,16 +149,16 @@ def add_log(
             f"agent must be one of this package's agents, not {type(agent).__name__}; "
             "get one from fit or load"
         )
-    scheme: Any = state
+    history = None
     earlier = agent.reading if isinstance(agent, LogAgent) else ReadingNotes()
     period = earlier.period if period is None else period
     if isinstance(agent, LogAgent):
         objectives = agent.objectives if objectives is None else objectives
-        scheme, bands = _same_scheme(agent.scheme, state, bands), None
-    table = _read_log(
-        source, objectives=objectives, minimize=minimize, columns=columns, state=scheme,
+        history = History(scheme=agent.scheme, objectives=agent.objectives, columns=earlier.columns)
+    table = read_log(
+        source, objectives=objectives, minimize=minimize, columns=columns, state=state,
         bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
-        decimal=decimal, encoding=encoding, sheet=sheet, usual_columns=earlier.columns,
+        decimal=decimal, encoding=encoding, sheet=sheet, earlier=history, horizon=agent.horizon,
     )  # fmt: skip
     earlier.check(table, period)
     match_objectives(agent, table, in_order=objectives is not None)
@@ -177,30 +175,3 @@ def add_log(
         )
     table.warn()
     return agent
-
-
-def _read_log(source: Any, **options: Any) -> Table:
-    table = read_table(source, **options)
-    if table.probability is not None:
-        raise ValueError(
-            f"{table.name} has the column {quoted(table.headers['probability'])}, so it looks like "
-            "a model; use read_model or solve, or leave that column out with the columns option"
-        )
-    return table
-
-
-def _same_scheme(scheme: StateScheme, state: Any, bands: Bands | None) -> StateScheme:
-    """An agent's scheme. The options that made it may be given again, and no others."""
-    names = [canonical(str(name)) for name in listed(state)]
-    edges = {canonical(name): cuts for name, cuts in scheme.edges.items()}
-    same = names in ([], list(map(canonical, scheme.columns)))
-    for name, given in (bands or {}).items():
-        cuts = edges.get(canonical(str(name)))
-        same &= cuts is not None and (np.ndim(given) == 0 or np.array_equal(given, cuts))
-    if not same:
-        cut = "".join(f", with {quoted(name)} cut at {cuts}" for name, cuts in scheme.edges.items())
-        raise ValueError(
-            f"the agent's states are made from {listing(scheme.columns)}{cut}; leave out the state "
-            "option and the bands option, or fit a new agent"
-        )
-    return scheme

@@ -8,9 +8,8 @@ from morl_envs._support import checks
 from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model import spaces
 from morl_envs.model.index import Index
-from morl_envs.tables.columns import find_column
-from morl_envs.tables.scheme import find_labels
-from morl_envs.tables.table import Table
+from morl_envs.tables.roles import find_column
+from morl_envs.tables.table import Table, find_labels
 from morl_envs.wrappers.declarations import declared
 
 _COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from morl_envs._support.text import quoted
-from morl_envs.tables.columns import checked_mapping
+from morl_envs.tables.roles import checked_mapping
 from morl_envs.tables.table import Table
 
 

@@ -12,7 +12,7 @@ from morl_agents.offline.sample import Sample
 from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.tables.scheme import StateScheme, find_labels
+from morl_envs.tables.table import StateScheme, find_labels
 
 
 class Score(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from morl_envs._support.arrays import Floats
-from morl_envs.tables.scheme import SEPARATOR
+from morl_envs.tables.table import SEPARATOR
 
 _MOST_LEVELS, _MOST_FEATURES = 20, 60
 _GRID = np.geomspace(1e-5, 2, 14)

@@ -6,7 +6,7 @@ import pytest
 
 import morl_envs as me
 from morl_envs.tables.policies import constant_policy, read_policy
-from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.table import StateScheme
 from morl_envs.tables.write import state_columns, write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::morl_envs.tables.table.TableWarning")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from morl_envs.tables.rows import read_rows
-from morl_envs.tables.scheme import StateScheme
+from morl_envs.tables.table import StateScheme
 
 SCHEME = StateScheme(("plan", "use"), {"use": (10.0, 50.0)}, ("Dead",))
 

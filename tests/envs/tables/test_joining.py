@@ -1,0 +1,135 @@
+"""Several files give what one would, whether they come together or one after another."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from morl_envs.tables.logs import log_of, read_log
+from morl_envs.tables.table import History
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+CUSTOMERS = pd.read_csv(EXAMPLES / "customers.csv").query("customer < 'C1150'")
+PUMP = pd.read_csv(EXAMPLES / "pump-log.csv")
+OPTIONS = {
+    "columns": {"episode": "customer", "step": "month", "terminal": "churned"},
+    "state": ["plan", "hours"],
+    "bands": {"hours": [10, 40]},
+    "minimize": ["cost"],
+}
+EARLY, LATE = CUSTOMERS.query("month < '2023-07'"), CUSTOMERS.query("month >= '2023-07'")
+
+
+def content(log):
+    """The rows, in an order that does not depend on how the labels were numbered."""
+    states = np.array([*map(str, log.states), ""])
+    rows = pd.DataFrame(log.reward, columns=log.objectives).assign(
+        state=states[log.state],
+        action=np.array(log.actions)[log.action],
+        next_state=states[log.next_state],
+        terminal=log.terminal,
+        position=log.position,
+        unit=0 if log.units is None else log.units[log.episode],
+        **{f"next {x.name}": x.values for x in log.next_features() if x.labels is None},
+    )
+    return rows.sort_values(list(rows)).fillna(-1).to_dict("list")
+
+
+def one_by_one(frames, **options):
+    log = read_log(frames[0], **options)
+    for frame in frames[1:]:
+        log = read_log(frame, earlier=History.from_plain(log.history.to_plain()))
+    return log
+
+
+@pytest.mark.parametrize("read", [read_log, one_by_one])
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [part for _, part in CUSTOMERS.groupby(pd.PeriodIndex(CUSTOMERS.month, freq="Q"))],
+        [LATE, EARLY],
+        [EARLY, CUSTOMERS],
+        [CUSTOMERS, EARLY],
+        [CUSTOMERS, CUSTOMERS[::-1]],
+        [EARLY, CUSTOMERS.query("month >= '2023-05'").rename(columns=str.upper).iloc[:, ::-1]],
+        [EARLY, LATE.assign(month=LATE.month.str.replace("-", ""))],
+        [
+            pd.concat([EARLY, LATE.query("month == '2023-07'").assign(revenue=None, cost=None)]),
+            LATE,
+        ],
+    ],
+)
+def test_a_panel_in_parts(read, frames):
+    assert content(read(frames, **OPTIONS)) == content(read_log(CUSTOMERS, **OPTIONS))
+
+
+def test_bands_are_cut_on_all_the_files():
+    options = OPTIONS | {"bands": {"hours": 3}}
+    parts = [CUSTOMERS.query("hours < 20"), CUSTOMERS.query("hours >= 20")]
+    assert read_log(parts, **options).scheme == read_log(CUSTOMERS, **options).scheme
+
+
+def test_a_saved_history_gives_the_log_again_and_holds_no_id():
+    log = read_log(CUSTOMERS.assign(name="Ann " + CUSTOMERS.customer), **OPTIONS)
+    plain = log.history.to_plain()
+    assert content(log_of(History.from_plain(plain), None)) == content(log)
+    assert "C1" not in repr(plain)
+
+
+@pytest.mark.parametrize("read", [read_log, one_by_one])
+@pytest.mark.parametrize(
+    ("later", "message"),
+    [
+        (CUSTOMERS.assign(cost=CUSTOMERS.cost + 1), "column 'cost': the cell differs"),
+        (CUSTOMERS.assign(hours=CUSTOMERS.hours + 0.5), "column 'hours': the cell differs"),
+        (LATE.replace("call", "Call"), "'[cC]all' and '[cC]all' may be one action or two"),
+        (LATE.replace("plus", "Plus"), "may be one state or two"),
+        (LATE.rename(columns={"cost": "cost (cents)"}), r"'cost \(cents\)' may not be in the unit"),
+        (LATE.rename(columns={"hours": "hours [min]"}), "may not be in the unit of 'hours'"),
+        (LATE.drop(columns="churned"), "no column 'churned'"),
+        (LATE.assign(month=LATE.month.str[-2:]), "the steps are numbers"),
+    ],
+)
+def test_files_that_disagree(read, later, message):
+    with pytest.raises(ValueError, match=message):
+        read([EARLY, later], **OPTIONS)
+
+
+def test_a_unit_in_the_header_must_stay():
+    euros, cents = (PUMP.rename(columns={"cost": f"cost ({x})"}) for x in ("EUR", "cents"))
+    with pytest.raises(ValueError, match=r"'cost \(cents\)' may not be in the unit of 'cost \(EUR"):
+        one_by_one([euros, cents])
+
+
+@pytest.mark.parametrize("read", [read_log, one_by_one])
+@pytest.mark.parametrize("steps", [False, True])
+def test_logs_that_number_their_episodes_alike_add_up(read, steps):
+    frames = [PUMP, pd.read_csv(EXAMPLES / "pump-log-2.csv")]
+    if steps:
+        frames = [x.assign(step=x.groupby("episode").cumcount()) for x in frames]
+    log = read(frames)
+    assert len(log.state) == sum(map(len, frames))
+    assert (log.position == 0).sum() == sum(x.episode.nunique() for x in frames)
+
+
+@pytest.mark.parametrize("read", [read_log, one_by_one])
+def test_a_log_in_parts_or_in_a_longer_export(read):
+    for frames in ([PUMP[:100], PUMP], [PUMP, PUMP[100:]], [PUMP, PUMP]):
+        assert content(read(frames)) == content(read_log(PUMP))
+    steps = PUMP.assign(step=PUMP.groupby("episode").cumcount())
+    parts = [steps.query("step < 9"), steps.query("step >= 5")]
+    assert content(read(parts)) == content(read_log(steps))
+
+
+def test_rows_that_overlap_with_no_key_are_refused():
+    noisy = PUMP.assign(output=np.random.default_rng(0).random(len(PUMP)))
+    with pytest.raises(ValueError, match="repeats 50 rows"):
+        read_log([noisy[:150], noisy[100:]])
+
+
+def test_logs_of_different_forms_add_up():
+    bare = pd.read_csv(EXAMPLES / "pump-log-2.csv").drop(columns="episode").assign(count=2)
+    log = read_log([PUMP, bare])
+    assert log.count.sum() == len(PUMP) + 2 * len(bare)
+    assert (log.position == 0).sum() == PUMP.episode.nunique()
