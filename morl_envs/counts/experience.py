@@ -188,7 +188,10 @@ class Experience:
 
     def add_starts(self, states: Any, times: Any = 1) -> None:
         """Count episodes that began in these states."""
-        np.add.at(self._arrays["starts"], states, times)
+        if type(states) is int:  # Every episode passes here, and `np.add.at` is slow.
+            self._arrays["starts"][states] += times
+        else:
+            np.add.at(self._arrays["starts"], states, times)
         self._arrays["live"][states] = True
         self.version += 1
 

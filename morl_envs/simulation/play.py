@@ -13,8 +13,9 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools
 from morl_envs.simulation.policy import Policy, Turn
-from morl_envs.wrappers.declarations import check_env, declared
+from morl_envs.wrappers.declarations import check_env
 from morl_envs.wrappers.masks import MaskReader
+from morl_envs.wrappers.stack import reward_bounds
 
 AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
 Seeds = Callable[[Any], int | None]
@@ -97,15 +98,14 @@ def play(
             for copy, (observation, info, mask) in copies.restart(ended):
                 turn = Turn(next(numbers), _kept(observation), mask, info, longest)
                 turn.actor, playing[copy] = policy.begin(turn), turn
-            ended = []
-        places, turns = list(playing), list(playing.values())
+            places, turns, ended = list(playing), list(playing.values()), []
         actions = policy.act_together(turns) if turns else []
         for i, (observation, reward, terminated, truncated, mask) in enumerate(
             copies.step(places, actions)
         ):
             turn, observation = turns[i], _kept(observation)
             truncated = truncated or turn.step + 1 == turn.horizon
-            step = Step(
+            fields = (
                 turn.episode, turn.actor, turn.step, turn.observation, turn.action_mask,
                 actions[i], reward, observation, mask, terminated, truncated,
             )  # fmt: skip
@@ -118,7 +118,7 @@ def play(
                 del playing[places[i]]
                 finished += is_wanted
             if is_wanted:
-                yield step
+                yield tuple.__new__(Step, fields)  # Three times as quick as `Step(*fields)`.
 
 
 def _kept(observation: Any) -> Any:
@@ -173,7 +173,7 @@ class _Vector:
     def __init__(self, env: Any, seed: int | Seeds | None) -> None:
         self._env, self.n, one = env, env.num_envs, one_of(env)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", "NextStep"))
-        if math.prod(getattr(declared(one, "reward_space"), "shape", ())) > 1:
+        if (bounds := reward_bounds(one)) is not None and bounds.shape[1] > 1:
             _require_vector_rewards(env.unwrapped, self._mode)
         self._masks = MaskReader(one, self._ask_for_mask)
         self._asked: Sequence[Any] = ()

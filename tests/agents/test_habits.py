@@ -156,3 +156,11 @@ def test_a_mask_that_passes_an_unknown_action_wrapper_is_refused():
 
     with pytest.raises(ValueError, match=r"inside Same.*TransformAction"):
         ma.MOUCBVI(Same(Corridor()), horizon=5).learn(1)
+
+
+def test_gymnasiums_own_vector_carries_rewards_that_a_wrapper_has_made_scalar():
+    def make():
+        return gym.wrappers.TransformReward(gym.make("deep-sea-treasure-v0"), lambda r: r[1])
+
+    agent = ma.MOUCBVI(gym.vector.SyncVectorEnv([make] * 2), seed=0).learn(20)
+    assert agent.front().returns.tolist() == [[-1]]

@@ -88,7 +88,7 @@ class NoveltyRule:
         )
         if fewest == 0:
             return least_tried
-        if episode.has_doubled_a_count:
+        if episode.doubled:
             if not episode.can_afford_a_plan():
                 return least_tried
             episode.plan_again()

@@ -100,12 +100,8 @@ class MOUCBVI(OnlineAgent):
         would take. A plan that is fixed for H steps would repeat an untried pair up to H times.
         """
         action = episode.planned_action()
-        if not self.plans_again:
-            return action
-        pair = episode.state, action
-        uses = episode.uses.get(pair, 0)
-        is_used_up = uses > 0 and uses >= self.experience.visits.item(pair)
-        if (is_used_up or not episode.is_planned()) and episode.can_afford_a_plan():
+        is_outdated = (episode.state, action) in episode.doubled or not episode.is_planned
+        if is_outdated and self.plans_again and episode.can_afford_a_plan():
             episode.plan_again()
             return episode.planned_action()
         return action

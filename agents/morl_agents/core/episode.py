@@ -37,9 +37,10 @@ class Episode(TrainingEpisode):
 
     Attributes:
         state: the index of the current state.
+        is_planned: whether the plan knows that state.
         action: the index of the action that was last chosen.
         uses: how often each pair (state, action) has been taken since the last plan.
-        has_doubled_a_count: whether those uses have, for some pair, reached its earlier visits.
+        doubled: the pairs whose uses have reached their visits before it, and so outdated it.
     """
 
     def __init__(
@@ -50,12 +51,14 @@ class Episode(TrainingEpisode):
         actions = self._experience.actions
         self._moves, self._n_actions = actions.keys if actions.fixed else actions, len(actions)
         self._choose, self._length = agent.choose_action, agent.episode_length
-        self._is_masked = False
-        self.state, self.action = self._add_state(observation, True, action_mask), 0
+        self._key_of, self._is_masked = self._experience.states.key_of, False
+        allowed = None if action_mask is None else self._read(action_mask)
+        self.state = self._experience.add_state(self._key_of(observation), True, allowed)
+        self.action = 0
         self.uses: dict[tuple[int, int], int] = {}
-        self._states = [self.state]
-        self._actions: list[int] = []
-        self._terminated: list[bool] = []
+        self.doubled: set[tuple[int, int]] = set()
+        self._rows: list[int] = []
+        """For each step, the five whole numbers of `Transitions`."""
         self._rewards: list[bytes] = []
         self._n_flushed = 0
         self._plan()
@@ -117,7 +120,8 @@ class Episode(TrainingEpisode):
         if self.action < 0 or not self._experience.allowed[self.state, self.action]:
             state = self._experience.states[self.state]
             raise ValueError(f"action {action!r} is not allowed in state {state!r}")
-        self._add_step(observation, reward, terminated, truncated, action_mask)
+        outcome = reward, observation, action_mask, bool(terminated), bool(truncated)
+        self.record(Step(0, self, self.steps, None, None, action, *outcome))
         if terminated or truncated or self.steps == self._length:
             self.end()
 
@@ -127,14 +131,10 @@ class Episode(TrainingEpisode):
         Returns:
             The first allowed action, where the plan lacks the state or its action is not allowed.
         """
-        action = self._table.item(self.steps, self.state) if self.state < self._n_planned else 0
+        action: int = self._table.item(self.steps, self.state) if self.is_planned else 0
         if self._is_masked and 0 <= action < self._n_actions:
             return allowed_or_first(action, self._experience.allowed[self.state])
-        return int(action)
-
-    def is_planned(self) -> bool:
-        """Whether the plan knows the current state."""
-        return self.state < self._n_planned
+        return action
 
     def can_afford_a_plan(self) -> bool:
         """Whether the steps since the last plan have paid for another, at the model's size."""
@@ -156,10 +156,21 @@ class Episode(TrainingEpisode):
         return self._moves[action]
 
     def record(self, step: Step) -> None:
-        self._add_step(
-            step.next_observation, step.reward, step.terminated, step.truncated,
-            step.next_action_mask,
-        )  # fmt: skip
+        reward, observation, mask, terminated, truncated = step[-5:]
+        experience, pair = self._experience, (self.state, self.action)
+        packed = packed_reward(reward, experience.n_objectives)
+        allowed = None if mask is None or terminated else self._read(mask)
+        self.state = experience.add_state(self._key_of(observation), not terminated, allowed)
+        self._rows += self.steps, *pair, self.state, terminated
+        self._rewards.append(packed)
+        self.steps += 1
+
+        self.uses[pair] = uses = self.uses.get(pair, 0) + 1
+        if not self.is_planned or uses >= self._visits.item(pair):
+            self.doubled.add(pair)
+        self.is_planned = self.state < len(self._visits)
+        if truncated and not terminated and self.steps < self._length:
+            self.agent.evidence.add_cut_off(self.steps)
 
     def flush(self) -> None:
         first, self._n_flushed = self._n_flushed, self.steps
@@ -170,43 +181,20 @@ class Episode(TrainingEpisode):
 
     def _plan(self) -> None:
         self._table = checked_plan(self.agent, self.preference)
-        self._n_planned: int = self._table.shape[1]
-        self.uses, self.has_doubled_a_count = {}, False
+        self.is_planned = True
+        self.uses, self.doubled, self._visits = {}, set(), self._experience.visits
 
-    def _add_step(
-        self, observation: Any, reward: Any, terminated: bool, truncated: bool, mask: Any
-    ) -> None:
-        packed = packed_reward(reward, self._experience.n_objectives)
-        pair = self.state, self.action
-        self.state = self._add_state(observation, not terminated, mask)
-        self.uses[pair] = uses = self.uses.get(pair, 0) + 1
-        if not self.has_doubled_a_count:
-            self.has_doubled_a_count = uses >= self._experience.visits.item(pair)
-        self._states.append(self.state)
-        self._actions.append(self.action)
-        self._terminated.append(terminated)
-        self._rewards.append(packed)
-        self.steps += 1
-        if truncated and not terminated and self.steps < self._length:
-            self.agent.evidence.add_cut_off(self.steps)
-
-    def _add_state(self, observation: Any, is_live: bool, mask: Any) -> int:
-        experience = self._experience
-        allowed: Bools | None = None
-        if mask is not None and is_live:
-            self._is_masked, allowed = True, allowed_actions(mask, experience.actions)
-        return experience.add_state(experience.states.key_of(observation), is_live, allowed)
+    def _read(self, mask: Any) -> Bools:
+        self._is_masked = True
+        return allowed_actions(mask, self._experience.actions)
 
     def _steps_from(self, first: int) -> Transitions:
+        columns = np.array(self._rows[5 * first :], np.int64).reshape(-1, 5).T.copy()
         rewards = np.frombuffer(bytearray().join(self._rewards[first:]))
         return Transitions(
-            np.arange(first, self.steps),
-            np.array(self._states[first:-1], np.int64),
-            np.array(self._actions[first:], np.int64),
-            np.array(self._states[first + 1 :], np.int64),
-            np.array(self._terminated[first:], np.bool_),
+            columns[0], columns[1], columns[2], columns[3], columns[4].astype(np.bool_),
             rewards.reshape(-1, self._experience.n_objectives),
-        )
+        )  # fmt: skip
 
     def _require_open(self) -> None:
         if self.over:
