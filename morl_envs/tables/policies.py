@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each
+from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each
 from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.evaluation import evaluate
+from morl_envs.planning.memory_policy import Controller, MemoryPolicy
 from morl_envs.planning.policies import PolicyArray
-from morl_envs.tables.cells import Sheet, read_labels, read_numbers, settle_decimal
+from morl_envs.tables.cells import Sheet, read_labels, read_numbers, settle_decimal, text_of
 from morl_envs.tables.load import load_sheet
-from morl_envs.tables.roles import assign_roles, missing_column
+from morl_envs.tables.roles import assign_roles, header_score, missing_column, require_column
 from morl_envs.tables.states import read_states, scheme_columns, state_faults
 from morl_envs.tables.table import (
     SEPARATOR,
@@ -28,15 +30,25 @@ from morl_envs.tables.write import state_columns
 
 _MIXED = re.compile(r"policy \d+ \(probability ([-+.e\d]+)\)")
 _CHANCE = re.compile(r"(.+?) (\d[-+.e\d]*)(?:, |$)")
+_NEXT_NODE = re.compile(r"node (\d+) *(?:;|$)")
 _MOST_ROUNDING = 0.02
 
 
 class NamedPolicy(NamedTuple):
     """One policy, or several of which one is drawn at the start of each episode."""
 
-    policies: list[Floats]
-    """Action probabilities (S, A), or (H, S, A) where they depend on the step."""
+    policies: list[Any]
+    """Action probabilities (S, A), or (H, S, A) by step; or a `MemoryPolicy`."""
     weights: Floats
+
+    def returns(self, model: MOMDP) -> Floats:
+        """The expected return (d,) in the model that the policies were read for."""
+        each = [
+            evaluate(*_chain_of_nodes(x)) if isinstance(x, MemoryPolicy) else evaluate(model, x)
+            for x in self.policies
+        ]
+        returns: Floats = self.weights @ np.array(each)
+        return returns
 
 
 def read_policy(
@@ -51,7 +63,7 @@ def read_policy(
 ) -> NamedPolicy:
     """The policy in a table of `state` and `action`, and optionally `probability` and `step`.
 
-    It reads what `morl query --out` writes, mixtures included.
+    It reads what `morl query --out` writes, also a mixture or a policy with memory.
 
     Args:
         source: a file, a data frame, or a mapping from states to actions.
@@ -86,10 +98,13 @@ def read_policy(
     state = _states(cells, model, roles, scheme)
     step = _steps(cells, model, roles["step"]) if "step" in roles else None
     chance = read_numbers(cells, roles["probability"]) if "probability" in roles else None
-    policies = []
-    for column in list(mixed) or [roles["action"]]:
-        listed = _listed(cells, column, model, state, step, chance, lenient=default is not None)
-        policies.append(_completed(cells.name, listed, model, default))
+    policies: list[Any] = []
+    if not mixed and header_score(cells.header, ["node", "next"]) == 2:
+        policies.append(_memory_policy(cells, roles["action"], model, state, step))
+    else:
+        for column in list(mixed) or [roles["action"]]:
+            listed = _listed(cells, column, model, state, step, chance, lenient=default is not None)
+            policies.append(_completed(cells.name, listed, model, default))
     for notice in cells.notices:
         warnings.warn(TableWarning(notice), stacklevel=2)
     return NamedPolicy(policies, weights / weights.sum())
@@ -258,6 +273,100 @@ def _reached(model: MOMDP, policy: Floats, acts: Bools) -> Bools:
             break
         reached = reached | new
     return reached
+
+
+# Policies with memory
+
+
+def _memory_policy(
+    sheet: Sheet, action_column: int, model: MOMDP, state: Ints, step: Ints | None
+) -> MemoryPolicy:
+    """The policy in a table with a row for each node, as `MemoryPolicy.table` gives it."""
+    cure = "a policy with memory needs it"
+    if (row := first(state < 0)) is not None:
+        raise ValueError(f"{sheet.place(row)}: the node is in no state where an action is taken")
+    labels, (index,) = read_labels(sheet, action_column)
+    action = np.array([*find_labels(labels, model.actions), -1])[index]
+    if (row := first((action < 0) | ~model.allowed[state, action])) is not None:
+        cause = f"{quoted(sheet.cell(row, action_column))} is no action of this state"
+        raise sheet.error(row, action_column, f"{cause}; choose another")
+
+    node_column, next_column = (require_column(sheet, name, cure) for name in ("node", "next"))
+    nodes = read_numbers(sheet, node_column)
+    row_of = {node: row for row, node in enumerate(nodes.tolist())}
+    if len(row_of) < len(nodes):
+        raise ValueError(f"{sheet.name}: two rows have one node; give each its own number")
+    children = []
+    for row, cell in enumerate(text_of(sheet.table[next_column]).to_pylist()):
+        children.append([row_of.get(int(node), -1) for node in _NEXT_NODE.findall(cell)])
+        if -1 in children[-1]:
+            raise sheet.error(row, next_column, "it names a node that has no row; add it")
+
+    starts = []
+    for start in np.flatnonzero((model.initial > 0) & ~model.terminal):
+        rows = np.flatnonzero((state == start) & (True if step is None else step == 0))
+        if not len(rows):
+            raise _no_action(sheet.name, model, int(start), "")
+        starts.append(rows[nodes[rows].argmin()])
+    is_aim = header_score(sheet.header, [f"{model.objectives[0]} aimed for"]) > 0
+    suffix = "aimed for" if is_aim else "so far"
+    memory = [require_column(sheet, f"{name} {suffix}", cure) for name in model.objectives]
+    controller = Controller(
+        step=np.zeros_like(state) if step is None else step,
+        state=state,
+        action=action,
+        memory=np.column_stack([read_numbers(sheet, column) for column in memory]),
+        offsets=offsets_of(np.array([len(following) for following in children])),
+        children=np.array([child for following in children for child in following], np.int64),
+    )
+    remembers: Any = f"return {suffix}"
+    return MemoryPolicy(model, remembers, controller, np.array(starts, np.int64))
+
+
+def _chain_of_nodes(policy: MemoryPolicy) -> tuple[MOMDP, Ints]:
+    """A model whose states are the policy's nodes, and its only policy. It earns the same."""
+    model, nodes, outcomes = policy.model, policy.controller, policy.model.outcomes
+    end = len(nodes.state)
+    rows = []
+    for node, (step, state, action) in enumerate(zip(*nodes[:3], strict=True)):
+        pair = state * model.n_actions + action
+        for i in range(outcomes.offsets[pair], outcomes.offsets[pair + 1]):
+            paid = (
+                model.rewards[..., state, action, :]
+                if outcomes.reward is None
+                else outcomes.reward[..., i, :]
+            )
+            reward, target = paid[step] if paid.ndim == 2 else paid, outcomes.next_state[i]
+            goes_on = outcomes.probability[i] > 0 and step + 1 != model.horizon
+            if goes_on and not outcomes.terminated[i] and not model.terminal[target]:
+                child = _next_node(policy, node, target, reward)
+            else:
+                child = end
+            rows.append((node, 0, child, outcomes.probability[i], reward, child == end))
+    initial = np.zeros(end + 1)
+    initial[policy.starts] = model.initial[nodes.state[policy.starts]]
+    initial[end] = model.initial[model.terminal].sum()
+    columns = map(np.array, zip(*rows, strict=True))
+    chain = MOMDP.from_outcomes(
+        *columns, initial=initial, gamma=model.gamma, horizon=model.horizon, states=range(end + 1)
+    )
+    return chain, np.zeros(end + 1, np.int64)
+
+
+def _next_node(policy: MemoryPolicy, node: int, state: int, reward: Floats) -> int:
+    """The node that follows on entering `state`. Of several, the reward says which."""
+    model, nodes = policy.model, policy.controller
+    following = nodes.following(node)
+    following = following[nodes.state[following] == state]
+    if not len(following):
+        raise _no_action("the policy", model, state, f" after the node in row {node + 1}")
+    if policy.remembers == "return aimed for":
+        aim = (nodes.memory[node] - reward) / (model.gamma or 1.0)
+        misfit = (aim - nodes.memory[following]) * model.signs
+    else:
+        so_far = nodes.memory[node] + model.gamma ** nodes.step[node] * reward
+        misfit = np.abs(so_far - nodes.memory[following])
+    return int(following[misfit.max(axis=1).argmin()])
 
 
 def _names(labels: Any) -> str:

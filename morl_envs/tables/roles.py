@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -120,7 +121,12 @@ def unit_of(name: str) -> str | None:
 
 def header_score(cells: Iterable[str], expected: Iterable[str]) -> int:
     """How many of the expected names a row holds. The header is the row that holds most."""
-    return len(set(map(canonical, expected)).intersection(map(canonical, cells)))
+    return len(_keys(tuple(expected)).intersection(map(canonical, cells)))
+
+
+@lru_cache(maxsize=16)
+def _keys(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(canonical, names))
 
 
 def find_column(name: str, header: Sequence[str], place: str) -> int | None:

@@ -11,7 +11,8 @@ from morl_envs.tables.write import state_columns, write_csv
 
 pytestmark = pytest.mark.filterwarnings("error::morl_envs.tables.table.TableWarning")
 
-PUMP = me.read_model(Path(__file__).parents[3] / "examples" / "pump.csv", gamma=0.95)
+PUMP_FILE = Path(__file__).parents[3] / "examples" / "pump.csv"
+PUMP = me.read_model(PUMP_FILE, gamma=0.95)
 EVERY_ACTION = PUMP.allowed / PUMP.allowed.sum(axis=1, keepdims=True)
 
 
@@ -84,6 +85,29 @@ def test_structured_states_have_columns_and_are_read_back(tmp_path):
         tmp_path / "p.csv", PUMP.replace(states=states), default=EVERY_ACTION
     )
     assert chosen(policy, "broken") == {"replace": 1}
+
+
+def read_back(policy, model, path):
+    header, *rows = policy.table()
+    write_csv(path / "p.csv", header, rows[::-1])
+    return read_policy(path / "p.csv", model)
+
+
+def test_every_policy_of_a_pareto_front_reads_back(tmp_path):
+    model = me.read_model(PUMP_FILE, gamma=0.95, horizon=3, minimize=["cost"])
+    front = me.pareto_front(model)
+    assert len(front.returns) > 3
+    for policy, returns in zip(front.policies, front.returns, strict=True):
+        np.testing.assert_allclose(read_back(policy, model, tmp_path).returns(model), returns)
+
+
+def test_a_policy_that_remembers_its_rewards_reads_back(tmp_path):
+    text = "state,action,next_state,prob,x,y|a,bet,a,.5,2,0|a,bet,a,.5,0,2|a,x,a,1,1,0|a,y,a,1,0,1"
+    model = me.read_model(io.StringIO(text.replace("|", "\n")), horizon=3)
+    best = me.solve_utility(model, lambda returns: returns.min(axis=-1), criterion="esr")
+    named = read_back(best.policy, model, tmp_path)
+    assert named.policies[0].table() == best.policy.table()
+    np.testing.assert_allclose(named.returns(model), best.returns)
 
 
 def test_the_columns_of_a_scheme():
