@@ -1,8 +1,9 @@
 """The answers of `morl query`. Each kind of run has a class, which says how it answers."""
 
 import sys
-from collections.abc import Mapping
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from morl_agents.cli.waiting import wait_for
 from morl_agents.runs import wording
 from morl_agents.runs.compute import Findings, advice_for, best_policy
 from morl_agents.runs.files import open_findings
-from morl_agents.runs.quality import certificates_of, loss_of
+from morl_agents.runs.quality import certificate_of, estimated_loss, loss_of, require_no_objection
 from morl_agents.runs.run import Run
 from morl_agents.runs.weights import cost_of
 from morl_agents.runs.wording import named, text_of
@@ -27,6 +28,8 @@ from morl_envs._support.errors import worded
 from morl_envs._support.text import counted
 from morl_envs.model.preferences import check_preference
 
+_ROUNDING = 1e-9
+
 
 class Answer(NamedTuple):
     """What `query` prints: facts for JSON, lines for people, and a policy's table, header first."""
@@ -34,8 +37,6 @@ class Answer(NamedTuple):
     facts: dict[str, Any]
     lines: list[str]
     table: Table | None = None
-    shows_table: bool = True
-    """False where the table is only for JSON and `--out`."""
 
 
 class Weights(NamedTuple):
@@ -77,8 +78,8 @@ def paying_weights(run: Run, willingness_to_pay: float) -> Weights:
     return Weights(w, w, line, f"Net benefit, in units of {cost_name}")
 
 
-class ModelAnswers:
-    """Answers from a known model, by planning on it."""
+class Answers(ABC):
+    """The questions that a run answers. Those about its list are the same for every kind."""
 
     def __init__(self, run: Run, folder: Path) -> None:
         self.run, self.folder = run, folder
@@ -95,6 +96,69 @@ class ModelAnswers:
     def front(self) -> "me.Front":
         assert self.findings.front is not None
         return self.findings.front
+
+    @abstractmethod
+    def for_preference(self, weights: Weights) -> Answer:
+        """The best policy for a weighted sum."""
+
+    @abstractmethod
+    def within_limits(self, limits: Limits) -> Answer:
+        """The best mixture of policies within limits."""
+
+    @abstractmethod
+    def for_utility(
+        self, name: str, criterion: str, thresholds: Mapping[Any, float | None] | None
+    ) -> Answer:
+        """The best policy for a named utility."""
+
+    @abstractmethod
+    def trade_off(self, row: int) -> Answer:
+        """The policy of a row of the list."""
+
+    @abstractmethod
+    def score(self, files: list[str], actions: list[str], weights: Weights | None) -> Answer:
+        """What the user's own tables, and single actions, earn."""
+
+    def menu(self, size: int) -> Answer:
+        front, result = self.front, self.findings.result
+        few = front.menu(checks.whole_number("--menu", size))
+        rows = [int((front.returns == returns).all(axis=1).argmax()) for returns in few.returns]
+        claim = f"With only these, no weights that sum to 1 lose more than {few.gap:.4g}."
+        if np.isnan(few.gap):
+            claim = "They were chosen on other episodes than those which score them."
+        elif front.kind == "pareto":
+            claim = f"One of these is within {few.gap:.4g} of any policy, in every objective."
+        lines = [f"A menu of {len(rows)} from {wording.front_heading(result)}:", ""]
+        lines += [*front_lines(result, only=rows), "", claim, "--trade-off N gives a row's policy."]
+        return Answer({"trade_offs": rows, "front": few.returns, "gap": few.gap}, lines)
+
+    def ask(self) -> Answer:
+        """Put pairs of returns to the user, until their best row is known."""
+        found = me.elicit(wait_for("Planning", lambda: self.front), self._user_prefers)
+        print(file=sys.stderr)
+        row = self.trade_off(found.index)
+        count = counted(found.questions, "answer")
+        claim = f"loses at most {found.regret:.4g}" if found.regret > 0 else "is the best"
+        return row._replace(
+            facts=row.facts | {"regret": found.regret, "questions": found.questions},
+            lines=[f"For every weighted sum that fits your {count}, this {claim}.", *row.lines],
+        )
+
+    def _user_prefers(self, first: Floats, second: Floats) -> bool:
+        """The dialogue is on standard error, to allow --json."""
+        rows = [["", *self.run.objectives], ["1", *first.tolist()], ["2", *second.tolist()]]
+        print("", *table_lines(rows), sep="\n", file=sys.stderr)
+        while True:
+            print("Which do you prefer? 1, 2, or q to stop: ", end="", file=sys.stderr, flush=True)
+            reply = (sys.stdin.readline() or "q").strip().lower()
+            if reply in ("1", "2", "a", "b"):
+                return reply in ("1", "a")
+            if reply == "q":
+                raise StopIteration
+
+
+class ModelAnswers(Answers):
+    """Answers from a known model, by planning on it."""
 
     def for_preference(self, weights: Weights) -> Answer:
         """The policy that is best for these weights from every state."""
@@ -142,40 +206,34 @@ class ModelAnswers:
         facts = {"trade_off": j, "returns": front.returns[j]}
         return self._with_policy(front.policies[j], facts, lines)
 
-    def menu(self, size: int) -> Answer:
-        front, result = self.front, self.findings.result
-        few = front.menu(checks.whole_number("--menu", size))
-        rows = [int((front.returns == returns).all(axis=1).argmax()) for returns in few.returns]
-        claim = f"With only these, no weights that sum to 1 lose more than {few.gap:.4g}."
-        if front.kind == "pareto":
-            claim = f"One of these is within {few.gap:.4g} of any policy, in every objective."
-        lines = [f"A menu of {len(rows)} from {wording.front_heading(result)}:", ""]
-        lines += [*front_lines(result, only=rows), "", claim, "--trade-off N gives a row's policy."]
-        return Answer({"trade_offs": rows, "front": few.returns, "gap": few.gap}, lines)
+    def score(self, files: list[str], actions: list[str], weights: Weights | None) -> Answer:
+        scores = self._scores(files, actions, weights)
+        lines = [] if weights is None else [weights.line]
+        for facts in scores:
+            compared = _compared(self.run, self.front, facts["returns"], weights)
+            lines += [*self._score_lines(facts), *compared.lines]
+            facts |= compared.facts
+        result = self.findings.result
+        beside = {facts["name"]: facts["returns"].tolist() for facts in scores}
+        if result.logged_returns is not None:
+            beside["logged"] = result.logged_returns
+        lines += ["", f"Beside the {wording.front_heading(result)}:", ""]
+        lines += front_lines(result, beside=beside)
+        facts = {"returns": scores[0]["returns"], "scores": scores, "front": self.front.returns}
+        return Answer(facts, lines)
 
-    def ask(self) -> Answer:
-        """Put pairs of returns to the user, until their best row is known."""
-        found = me.elicit(wait_for("Planning", lambda: self.front), self._user_prefers)
-        print(file=sys.stderr)
-        row = self.trade_off(found.index)
-        count = counted(found.questions, "answer")
-        claim = f"loses at most {found.regret:.4g}" if found.regret > 0 else "is the best"
-        return row._replace(
-            facts=row.facts | {"regret": found.regret, "questions": found.questions},
-            lines=[f"For every weighted sum that fits your {count}, this {claim}.", *row.lines],
-        )
+    def _scores(
+        self, files: list[str], actions: list[str], weights: Weights | None
+    ) -> list[dict[str, Any]]:
+        policies: dict[str, Path | str] = {file: Path(file) for file in files}
+        policies |= {f"always {action}": action for action in actions}
+        return [{"name": name} | self._evaluate(x, weights) for name, x in policies.items()]
 
-    def _user_prefers(self, first: Floats, second: Floats) -> bool:
-        """The dialogue is on standard error, to allow --json."""
-        rows = [["", *self.run.objectives], ["1", *first.tolist()], ["2", *second.tolist()]]
-        print("", *table_lines(rows), sep="\n", file=sys.stderr)
-        while True:
-            print("Which do you prefer? 1, 2, or q to stop: ", end="", file=sys.stderr, flush=True)
-            reply = (sys.stdin.readline() or "q").strip().lower()
-            if reply in ("1", "2", "a", "b"):
-                return reply in ("1", "a")
-            if reply == "q":
-                raise StopIteration
+    def _evaluate(self, policy: Path | str, weights: Weights | None) -> dict[str, Any]:
+        return {"returns": _returns_of(policy, self.run.model)}
+
+    def _score_lines(self, facts: dict[str, Any]) -> list[str]:
+        return [f"{text_of(facts['name'])}: {named(self.run.objectives, facts['returns'])}"]
 
     def _quality(self, w: Floats, policy: Ints) -> Answer:
         """How much the policy may lose in truth. On a known model it loses nothing."""
@@ -207,48 +265,119 @@ class ModelAnswers:
 class CountAnswers(ModelAnswers):
     """Answers from the empirical model of an agent's counts, with what they may lose in truth."""
 
+    def __init__(self, run: Run, folder: Path) -> None:
+        require_no_objection(run)
+        super().__init__(run, folder)
+
     def _quality(self, w: Floats, policy: Ints) -> Answer:
-        declared, observed, refusal = certificates_of(self.run)
-        estimate = float(self.run.agent.estimated_loss(w))
+        certificate, refusal = certificate_of(self.run)
+        estimate = estimated_loss(self.run, w)
         facts: dict[str, Any] = {"estimated_loss": estimate}
-        bounds = []
-        for prefix, certificate in (("", declared), ("observed_", observed)):
-            if certificate is not None:
-                bounds.append(bound := loss_of(certificate, w, policy))
-                facts |= {f"{prefix}loss": bound.loss, f"{prefix}interval": bound.interval}
-        lines = [f"No certificate: {refusal}."]
-        if bounds:
-            best = min(bounds, key=lambda bound: bound.loss)
-            assumed = [f"  assumes {text_of(text)}" for text in best.assumptions]
-            if best is not bounds[0]:
-                assumed[0] += f"; without that, at most {bounds[0].loss:.4g}"
-            lines = [wording.certified_loss(best), *assumed, wording.certified_interval(best)]
-        return Answer(facts, [*lines, wording.estimated_loss(estimate, "this preference")])
+        if certificate is None:
+            lines = [f"No certificate: {refusal}."]
+        else:
+            bound = loss_of(certificate, w, policy)
+            facts |= {"loss": bound.loss, "interval": bound.interval}
+            if certificate.observed:
+                facts |= {"observed_loss": bound.loss, "observed_interval": bound.interval}
+            assumed = [f"  assumes {text_of(text)}" for text in bound.assumptions]
+            lines = [wording.certified_loss(bound), *assumed, wording.certified_interval(bound)]
+        if estimate is not None:
+            lines.append(wording.estimated_loss(estimate, "this preference"))
+        return Answer(facts, lines)
 
 
 class LogAnswers(CountAnswers):
     """Answers from a log: the cautious advice, and only if asked the plan on its frequencies."""
 
     def for_preference(self, weights: Weights) -> Answer:
-        advice, no_advice = advice_for(self.run, weights.given.tolist())
+        advised = advice_for(self.run, weights.given.tolist())
+        answer = self._led_by_advice(*advised, partial(super().for_preference, weights))
+        return answer._replace(facts={"preference": weights.used} | answer.facts)
+
+    def within_limits(self, limits: Limits) -> Answer:
+        advised = advice_for(self.run, **limits._asdict())
+        return self._led_by_advice(*advised, partial(super().within_limits, limits))
+
+    def score(self, files: list[str], actions: list[str], weights: Weights | None) -> Answer:
+        if self.run.notes.plan:
+            return super().score(files, actions, weights)
+        scores = self._scores(files, actions, weights)
+        return Answer({}, [line for facts in scores for line in self._score_lines(facts)])
+
+    def _led_by_advice(
+        self, advice: dict[str, Any] | None, no_advice: str, find_plan: Callable[[], Answer]
+    ) -> Answer:
         lines = [f"No advice: {no_advice}."]
         if advice is not None:
             lines = advice_lines(advice, self.run.objectives)
+            if not self.run.notes.plan:
+                return Answer({"advice": advice}, lines)
         try:
-            plan = super().for_preference(weights)
-        except me.InfiniteReturnError as reason:
+            plan = find_plan()
+        except (me.InfiniteReturnError, me.InfeasibleError) as reason:
             if advice is None:
                 raise
-            if self.run.notes.plan:
-                lines += ["", f"No plan: on the logged frequencies, {worded(reason)}."]
-            return Answer({"preference": weights.used, "advice": advice}, lines)
-        shows_plan = self.run.notes.plan or advice is None
-        if shows_plan:
-            heading = "The plan on the logged frequencies, which favours actions that were lucky:"
-            lines += ["", heading, *(f"  {line}" for line in plan.lines)]
-        return Answer(plan.facts | {"advice": advice}, lines, plan.table, shows_plan)
+            no_plan = f"No plan: on the logged frequencies, {worded(reason)}."
+            return Answer({"advice": advice}, [*lines, "", no_plan])
+        lines += ["", "The plan on the logged frequencies, which favours actions that were lucky:"]
+        lines += [f"  {line}" for line in plan.lines]
+        return Answer(plan.facts | {"advice": advice}, lines, plan.table)
+
+    def _evaluate(self, policy: Path | str, weights: Weights | None) -> dict[str, Any]:
+        """With the gain over the logged behaviour."""
+        run = self.run
+        w = run.notes.preference if weights is None else weights.given
+        try:
+            found = run.agent.score(policy, w, delta=run.notes.delta)
+        except ValueError:
+            # A log that cannot tell is refused. But one that gives no advice at all, as those of
+            # format 1, still has its frequencies.
+            if advice_for(run, [1.0] * len(run.objectives))[0] is not None:
+                raise
+            return {"returns": _returns_of(policy, run.model, run.agent.logged_policy())}
+        keys = ("returns", "preference", "gain", "interval", "unlogged_share")
+        return {key: getattr(found, key) for key in keys}
+
+    def _score_lines(self, facts: dict[str, Any]) -> list[str]:
+        lines = super()._score_lines(facts)
+        if "gain" in facts:
+            (lower, upper), level = facts["interval"], 100 * (1 - self.run.notes.delta)
+            lines.append(
+                "  Gain over the logged behaviour, for weights of "
+                f"{named(self.run.objectives, facts['preference'])}: {facts['gain']:.4g} "
+                f"({level:g}% interval {lower:.4g} to {upper:.4g}, if this log did not choose it)."
+            )
+        return lines
 
 
-def answers_for(run: Run, folder: Path) -> ModelAnswers:
-    by_kind = {"model": ModelAnswers, "counts": CountAnswers, "log": LogAnswers}
-    return by_kind.get(run.kind, ModelAnswers)(run, folder)
+def _returns_of(policy: Path | str, model: "me.MOMDP", default: Floats | None = None) -> Floats:
+    """What a file's policy earns, or one action's. `default` acts in the states that it lacks."""
+    from morl_envs.tables.policies import constant_policy, read_policy
+
+    read = read_policy if isinstance(policy, Path) else constant_policy
+    tables, chances = read(policy, model, default=default)
+    returns: Floats = chances @ np.array([me.evaluate(model, table) for table in tables])
+    return returns
+
+
+def _compared(run: Run, front: "me.Front", returns: Floats, weights: Weights | None) -> Answer:
+    """Where these returns stand in the list, and what they lose for the preference."""
+    margins = (front.returns - returns) * front.signs
+    margins[np.abs(margins) <= _ROUNDING * np.abs(front.returns).max(axis=0)] = 0
+    equal = np.flatnonzero(~margins.any(axis=1))
+    better = np.flatnonzero((margins >= 0).all(axis=1) & margins.any(axis=1))
+    verdict = "It is not in the list, and no single row is as good in every objective."
+    if len(equal):
+        verdict = f"That is trade-off {equal[0]}."
+    elif len(better):
+        verdict = f"Trade-off {better[0]} is as good in every objective, and better in some."
+    facts: dict[str, Any] = {"dominated_by": better.tolist()}
+    if weights is None:
+        return Answer(facts, [f"  {verdict}"])
+    value = float(weights.used @ (run.signs * returns))
+    loss = best_policy(run, weights.used).value - value
+    if loss <= _ROUNDING * np.abs(weights.used) @ np.abs(returns):
+        loss = 0.0
+    worth = f"  {weights.value_name}: {text_of(value)}, which is {loss:.7g} less than the best."
+    return Answer(facts | {"value": value, "loss": loss}, [f"  {verdict}", worth])

@@ -1,18 +1,12 @@
-"""Naming environments on the command line, and the command `morl list`."""
+"""What the command line knows of environments: `morl list`, their agents and their actions."""
 
-import os
-import sys
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version
 
-from morl_agents.cli import options
 from morl_agents.cli.output import print_table
-from morl_envs._support import checks
-from morl_envs.envs.registry import SUITE, id_of
+from morl_envs.envs.registry import SUITE
 
 _MO_GYMNASIUM = {
     "deep-sea-treasure-v0": "treasure against time",
@@ -20,8 +14,9 @@ _MO_GYMNASIUM = {
     "fruit-tree-v0": "six nutrients",
     "resource-gathering-v0": "gold and gems against enemies",
     "fishwood-v0": "fish against wood",
-    "four-room-v0": "three kinds of item (needs --max-states 600000)",
+    "four-room-v0": "three kinds of item",
     "mo-mountaincar-v0": "time against effort (continuous observations)",
+    "minecart-v0": "two ores against fuel (continuous; needs the extra [neural])",
 }
 # Their versions differ between releases of Gymnasium.
 _GYMNASIUM = {
@@ -55,27 +50,23 @@ def list_environments() -> None:
     print_table(others, left=True)
 
 
-def make_env(name: str, env_args: Mapping[str, str], horizon: int | None) -> Any:
-    """The environment with this id, with the keyword arguments of `--env-arg`."""
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if name not in SUITE:
-        import mo_gymnasium  # noqa: F401
+def default_agent(env: gym.Env[Any, Any]) -> str:
+    """The name of the agent that suits the spaces.
 
-    arguments = {key: options.literal(value) for key, value in env_args.items()}
-    if ":" in name and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # A user's module is most often beside them.
-    if horizon is not None:
-        arguments.setdefault("max_episode_steps", checks.whole_number("--horizon", horizon))
-        if name.startswith("morl_envs/"):
-            arguments.setdefault("horizon", horizon)
+    Raises:
+        ValueError: no agent takes them, or the one that does needs an extra that is missing.
+    """
+    from morl_agents.continuous.spaces import agent_for, has_images
+    from morl_envs.model.index import Index
+    from morl_envs.simulation.probing import require_finite
+
     try:
-        return gym.make(name, **{"disable_env_checker": True} | arguments)
-    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv) as error:
-        ours = id_of(name.partition("-")[0])
-        cure = f"Did you mean {ours}?" if ours in SUITE else "See morl list, or use module:id"
-        raise ValueError(f"unknown environment {name!r}: {error} {cure}") from None
-    except TypeError as error:
-        raise TypeError(str(error).partition(" was raised from the environment")[0]) from error
+        Index.of_actions(env.action_space)
+        require_finite(env)
+        is_finite = not has_images(env.observation_space)
+    except ValueError:
+        is_finite = False
+    return "evi" if is_finite else agent_for(env).name
 
 
 def action_names(env: gym.Env[Any, Any]) -> list[str]:

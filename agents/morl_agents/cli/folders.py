@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.output import note
 from morl_agents.cli.waiting import shown
 from morl_agents.runs.outputs import locked
-from morl_agents.runs.run import AGENT_FILE, Notes, Run
+from morl_agents.runs.run import AGENT_FILE, Run
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder, Saved
@@ -64,15 +64,22 @@ def resumed(folder: "RunFolder | None") -> Run:
 
 
 class Checkpoints:
-    """Saves an agent's samples now and then, and when anything ends the command early."""
+    """Saves a run's samples now and then, and when anything ends its `with` block early."""
 
-    def __init__(self, folder: "RunFolder | None", agent: "ma.Agent", notes: Notes) -> None:
-        self._folder, self._agent, self._notes = folder, agent, notes
-        self._saved_steps = agent.steps
+    def __init__(self, folder: "RunFolder | None", run: Run) -> None:
+        self._folder, self._agent, self._notes = folder, run.agent, run.notes
+        self._saved_steps = run.agent.steps
         self._began = time.monotonic()
         self._due = self._began + CHECKPOINT_SECONDS[0]
         self._path: Path | None = None
         self._learned = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._rescue(error)
 
     def __call__(self, *_: Any) -> None:
         """The callback for `learn`."""
@@ -97,7 +104,7 @@ class Checkpoints:
             self._path = self._folder.checkpoint(self._agent, self._notes)
             self._saved_steps = self._agent.steps
 
-    def rescue(self, error: BaseException) -> None:
+    def _rescue(self, error: BaseException) -> None:
         """Save what `error` would lose, and add to its message where it is."""
         if self._folder is None or self._folder.finished:
             return

@@ -1,6 +1,6 @@
 """Options that several commands share, and the reading of their values."""
 
-import ast
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,19 +40,39 @@ def _checked_gamma(gamma: float | None) -> float | None:
     return gamma
 
 
+def _horizon(text: str) -> float:
+    if text.lower() in ("inf", "infinity"):
+        return math.inf
+    if not text.isdecimal() or int(text) == 0:
+        raise typer.BadParameter(f"it takes a whole number of steps, or inf, not {text!r}")
+    return int(text)
+
+
+def finite(horizon: float | None) -> int | None:
+    """The value of `--horizon`, with None for inf."""
+    return None if horizon is None or horizon == math.inf else int(horizon)
+
+
 Many = list[str] | None
 Gamma = Annotated[
     float | None,
     typer.Option(metavar="G", help="The discount factor, such as 0.97.", callback=_checked_gamma),
 ]
 Horizon = Annotated[int | None, option("H", "The most steps in an episode.")]
+EnvHorizon = Annotated[
+    float | None,
+    typer.Option(
+        metavar="H|inf",
+        parser=_horizon,
+        help="The most steps in an episode; by default the time limit. inf: the problem goes on.",
+    ),
+]
 Out = Annotated[Path | None, option("DIR", "Write the results to this folder.")]
 WillingnessToPay = Annotated[
     float | None, option("X", "Of two objectives: the most cost that a unit gained is worth.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
-Delta = Annotated[float, option("D", "The chance that the certificate is wrong.")]
 FrontEpsilon = Annotated[float, option("E", FRONT_EPSILON_HELP)]
 Pareto = Annotated[bool, typer.Option("--pareto", help=PARETO_HELP)]
 Plan = Annotated[
@@ -107,16 +127,6 @@ def numbers(option: str, text: str, count: int | None = None) -> list[float]:
     return values
 
 
-def literal(text: str) -> Any:
-    """A number, truth value, None or list if `text` spells one, and otherwise the text."""
-    try:
-        return ast.literal_eval(
-            text.capitalize() if text.lower() in ("true", "false", "none") else text
-        )
-    except (ValueError, SyntaxError):
-        return text
-
-
 def objective(option: str, name: str, objectives: Sequence[str]) -> int:
     """The objective with this name or, failing that, this position."""
     by_position = name.isdigit() and name not in objectives
@@ -165,8 +175,8 @@ def declare(
     )
 
 
-def check_resumable(agent: "ma.CountingAgent", gamma: float | None, horizon: int | None) -> None:
-    if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon):
+def check_resumable(agent: "ma.Agent", gamma: float | None, horizon: float | None) -> None:
+    if gamma not in (None, agent.gamma) or horizon not in (None, agent.horizon or math.inf):
         raise ValueError(
             f"the saved agent has gamma {agent.gamma} and horizon {agent.horizon}; "
             "leave out --gamma and --horizon to resume"

@@ -17,7 +17,8 @@ Table = list[list[Any]]
 
 _NUMBER = re.compile(r"((?:(?<!\w)-)?\d+(?:\.\d+)?)")
 _POLICY_COLUMN = re.compile(
-    r"step|node|next|action|state(\..+)?|policy \d+( \(probability .+\))?|.+ (aimed for|so far)"
+    r"step|state(\..+)?|action|policy \d+( \(probability .+\))?"
+    r"|node|next|.+ (aimed for|so far)|probability|weight .+"
 )
 
 
@@ -43,9 +44,11 @@ def policy_table(model: "me.MOMDP", policies: Mapping[str, Any]) -> Table:
     return [["step", "state", *policies], *rows]
 
 
-def csv_table(model: "me.MOMDP", table: Table, chances: Sequence[float]) -> Table:
+def csv_table(run: Run, table: Table, chances: Sequence[float]) -> Table:
     """Sorted, with a column for each part of a state, and a mixture's `chances` in the header."""
-    header, *rows = _with_state_columns(model, _sorted(table))
+    if "state" not in table[0]:  # The preferences for a continuous agent to play.
+        return table
+    header, *rows = _with_state_columns(run.model, _sorted(table))
     if len(chances) > 1:
         for j, chance in enumerate(chances, -len(chances)):
             header[j] += f" (probability {chance:.9g})"
@@ -59,6 +62,8 @@ def is_policy_header(header: list[str]) -> bool:
 
 def policy_lines(run: Run, table: Table) -> list[str]:
     """The first rows in sorted order, with what each action means."""
+    if "state" not in table[0]:
+        return table_lines(table)
     model = run.model
     header, *rows = _with_state_columns(model, _sorted(table)[: MOST_ROWS + 1])
     if len(meanings := run.notes.action_names) == model.n_actions:

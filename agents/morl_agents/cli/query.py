@@ -15,7 +15,7 @@ from morl_agents.runs.terms import terms_of
 from morl_envs.tables.write import write_csv
 
 if TYPE_CHECKING:
-    from morl_agents.cli.answers import Answer
+    from morl_agents.cli.answers import Answer, Answers
 
 
 def query(
@@ -46,12 +46,14 @@ def query(
     policy: Annotated[Many, repeated("FILE", "Score this table of states and actions.")] = None,
     always: Annotated[Many, repeated("ACTION", "Score taking this action everywhere.")] = None,
     plan: options.Plan = False,
+    env: Annotated[
+        str | None, option("MODULE:ID", "Continuous: import this environment, to play in it.")
+    ] = None,
     out: Annotated[Path | None, option("FILE", "Write the policy as CSV.")] = None,
     json: options.Json = False,
 ) -> None:
     """Find the best policy for a preference, within limits or for a utility; or score your own."""
-    from morl_agents.cli.answers import Limits, answers_for, paying_weights, preference_weights
-    from morl_agents.cli.scores import score
+    from morl_agents.cli.answers import Limits, paying_weights, preference_weights
     from morl_agents.runs.files import open_run
 
     scoring = bool(policy or always)
@@ -79,8 +81,12 @@ def query(
     run = wait_for("Loading", lambda: open_run(folder))
     if (folder / UNFINISHED_NOTES).exists():
         output.note(f"{folder} also holds unfinished samples, which morl train --resume completes")
-    run.notes.plan |= plan
-    answers, names = answers_for(run, folder), run.objectives
+    if env is not None:
+        if run.kind != "measured":
+            raise ValueError("--env is for the run of a continuous problem, which query plays")
+        run.attach_environment(env)
+    run.notes.plan |= plan or json or out is not None  # These hold a log's plan.
+    answers, names = _answers_for(run, folder), run.objectives
     weights = None
     if preference is not None:
         weights = preference_weights(run, options.preference(preference, names))
@@ -89,7 +95,7 @@ def query(
 
     def find_answer() -> "Answer":
         if scoring:
-            return score(answers, policy or [], always or [], weights)
+            return answers.score(policy or [], always or [], weights)
         if weights is not None:
             return answers.for_preference(weights)
         if utility is not None:
@@ -114,6 +120,19 @@ def query(
         _print_json(run, answer)
     else:
         _print_text(run, answer, out)
+
+
+def _answers_for(run: Run, folder: Path) -> "Answers":
+    from morl_agents.cli.answers import CountAnswers, LogAnswers, ModelAnswers
+    from morl_agents.cli.measured import MeasuredAnswers
+
+    by_kind: dict[str, Callable[[Run, Path], Answers]] = {
+        "model": ModelAnswers,
+        "counts": CountAnswers,
+        "log": LogAnswers,
+        "measured": MeasuredAnswers,
+    }
+    return by_kind[run.kind](run, folder)
 
 
 def _limits(
@@ -148,7 +167,7 @@ def _write(run: Run, answer: "Answer", out: Path) -> None:
         raise ValueError(
             "--out: this log has no finite plan to write; morl apply writes its advice"
         )
-    header, *rows = policies.csv_table(run.model, answer.table, answer.facts.get("weights", ()))
+    header, *rows = policies.csv_table(run, answer.table, answer.facts.get("weights", ()))
     write_csv(out, header, rows)
 
 
@@ -162,7 +181,7 @@ def _print_json(run: Run, answer: "Answer") -> None:
 
 def _print_text(run: Run, answer: "Answer", out: Path | None) -> None:
     lines = list(answer.lines)
-    if answer.table is not None and answer.shows_table:
+    if answer.table is not None:
         lines += ["", *policies.policy_lines(run, answer.table)]
     lines += ["", *output.term_lines(terms_of(run))]
     if out is not None:

@@ -7,10 +7,11 @@ import typer
 
 import morl_envs as me
 from morl_agents.cli import folders, options, tables
-from morl_agents.cli.environments import make_env
 from morl_agents.cli.options import option
 from morl_agents.cli.summary import finish
 from morl_agents.cli.waiting import wait_for
+from morl_agents.runs.environment import Environment
+from morl_agents.runs.run import Notes, Run
 from morl_envs._support import checks
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".gz")
@@ -25,7 +26,7 @@ def solve(
         ),
     ],
     gamma: options.Gamma = None,
-    horizon: options.Horizon = None,
+    horizon: options.EnvHorizon = None,
     minimize: tables.Minimize = None,
     objectives: tables.Objectives = None,
     columns: tables.Columns = None,
@@ -42,36 +43,47 @@ def solve(
     json: options.Json = False,
 ) -> None:
     """Find every optimal trade-off of a known model, exactly."""
-    from morl_agents.runs.run import Environment, Notes, Run
-
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
     reading |= {"rewards": rewards, "terminal_states": tables.names(terminal_states) or None}
     reading = {name: value for name, value in reading.items() if value is not None}
-    given = {"gamma": gamma, "horizon": horizon, "minimize": tables.names(minimize) or None}
-    task: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    minimized = {"minimize": tables.names(minimize)} if minimize else {}
     epsilon = checks.number("--front-epsilon", front_epsilon, 0)
     notes = Notes(title=model, epsilon=epsilon, pareto=pareto)
     with folders.writing(out) as folder:
         if Path(model).exists() or Path(model).suffix.lower() in _TABLE_SUFFIXES:
             if env_arg:
                 raise ValueError("--env-arg is for an environment, not for a table")
-            known = wait_for("Reading", lambda: me.read_model(model, **task, **reading))
-            notes.title, source = Path(model).resolve().name, "the default"
+            given = {"gamma": gamma, "horizon": options.finite(horizon)}
+            task: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+            known = wait_for(
+                "Reading", lambda: me.read_model(model, **task, **minimized, **reading)
+            )
+            notes.title = Path(model).resolve().name
+            notes.sources = {
+                "gamma": "the default" if gamma is None else "given",
+                "horizon": "the default" if horizon is None else "given",
+            }
         elif reading:
             flag = next(iter(reading)).replace("_", "-")
             raise ValueError(f"--{flag} is for a table, and there is no file {model}")
         else:
             arguments = options.mapping("--env-arg", env_arg)
-            known = _carried_model(model, arguments, horizon)
-            notes.environment = Environment(model, arguments, horizon)
-            known, source = known.replace(**task), "the environment"
-            notes.sources = {"start": source, "objectives": source}
-        notes.sources |= {key: "given" if key in task else source for key in ("gamma", "horizon")}
+            notes.environment = Environment(model, arguments, options.finite(horizon))
+            known, notes.sources = _carried_model(notes.environment, gamma, horizon)
+            known = known.replace(**minimized)
         finish(Run(known, notes), folder, json)
 
 
-def _carried_model(name: str, env_args: dict[str, str], horizon: int | None) -> "me.MOMDP":
-    model = getattr(make_env(name, env_args, horizon).unwrapped, "model", None)
-    if not isinstance(model, me.MOMDP):
+def _carried_model(
+    environment: Environment, gamma: float | None, horizon: float | None
+) -> tuple["me.MOMDP", dict[str, str]]:
+    """The model of the episode that the environment plays, and where its terms came from."""
+    from morl_envs.simulation.generative import plain_tabular_env
+    from morl_envs.wrappers.declarations import task_of
+
+    env, name = environment.make(), environment.name
+    if (tabular := plain_tabular_env(env)) is None:
         raise ValueError(f"{name} does not carry its model; learn it with morl train {name}")
-    return model
+    task = task_of(env, tabular.model.n_objectives, gamma, horizon)
+    model = tabular.model.replace(gamma=task.gamma, horizon=task.horizon)
+    return model, {**task.sources, "start": "the environment's own"}

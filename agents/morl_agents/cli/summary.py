@@ -52,9 +52,7 @@ def result_facts(result: Result) -> dict[str, Any]:
     if result.front is not None:
         facts |= _front_facts(result.front, len(result.terms.objectives))
     if result.size.steps is not None:
-        facts |= {"steps": result.size.steps}
-        for key in ("certificate", "observed_certificate", "estimated_loss"):
-            facts[key] = msgspec.to_builtins(result.quality and getattr(result.quality, key))
+        facts |= {"steps": result.size.steps} | _quality_facts(result.quality)
     if result.logged_returns is not None:
         facts["logged_returns"] = result.logged_returns
     if result.advice or result.no_advice:
@@ -133,7 +131,16 @@ def _front_paragraphs(result: Result) -> list[list[str]]:
 def _quality_lines(quality: Quality) -> list[str]:
     assumed = [f"  assumes {text_of(text)}" for text in wording.gap_assumptions(quality)]
     estimate = wording.estimated_loss(quality.estimated_loss)
-    return [wording.certified_gap(quality), *assumed, estimate]
+    return [line for line in (wording.certified_gap(quality), *assumed, estimate) if line]
+
+
+def _quality_facts(quality: Quality | None) -> dict[str, Any]:
+    bound = quality.certificate if quality else None
+    return {
+        "certificate": msgspec.to_builtins(bound),
+        "observed_certificate": msgspec.to_builtins(bound) if bound and bound.observed else None,
+        "estimated_loss": quality.estimated_loss if quality else None,
+    }
 
 
 def _front_facts(front: TradeOffs, n_objectives: int) -> dict[str, Any]:

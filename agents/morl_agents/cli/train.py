@@ -1,41 +1,72 @@
-"""The command `morl train`."""
+"""The command `morl train`: make or resume an agent, let it learn, and report its result."""
 
+from collections.abc import Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import gymnasium as gym
 import typer
+from msgspec.structs import replace
 
 import morl_agents as ma
 from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.cli import folders, options
-from morl_agents.cli.environments import action_names, make_env
+from morl_agents.cli.environments import action_names, default_agent
 from morl_agents.cli.options import option
 from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
-from morl_agents.runs.run import Environment, Notes, Run
+from morl_agents.runs.environment import Environment
+from morl_agents.runs.run import Notes, Run
 from morl_envs._support import checks
 
 if TYPE_CHECKING:
     from morl_agents.runs.folder import RunFolder
 
-_DEFAULT_EPISODES, _DEFAULT_CONTINUOUS_STEPS = 1000, 5000
-
+_DEFAULT_EPISODES = 1000
+_CONTINUOUS = ("continuous", "neural")
+_COUNTING = tuple(name for name in AGENTS if name not in _CONTINUOUS)
+# The options that only some agents take.
+_TAKEN_BY = {
+    "--samples": ("evi",),
+    "--jobs": ("evi",),
+    "--scheduler": ("evi",),
+    "--max-states": ("evi",),
+    "--episodes": tuple(name for name in AGENTS if name not in ("evi", "neural")),
+    "--epsilon": ("evi", "explorer"),
+    "--effort": ("neural",),
+    "--front-epsilon": _COUNTING,
+    "--pareto": _COUNTING,
+    "--deterministic": _COUNTING,
+    "--observed": _COUNTING,
+    "--reward-bounds": _COUNTING,
+    "--return-bounds": _COUNTING,
+}
 
 AgentName = StrEnum("AgentName", {name: name for name in AGENTS})  # type: ignore[misc]
+
+
+class _Budget(NamedTuple):
+    """When learning stops, as the user gave it."""
+
+    samples: int | None
+    episodes: int | None
+    steps: int | None
+    epsilon: float | None
 
 
 def train(
     env: Annotated[str, typer.Argument(metavar="ENV", help="A registered id, or module:id.")],
     agent: Annotated[
         AgentName | None,
-        typer.Option(help="evi, the default, samples a simulator; the others only reset and step."),
+        typer.Option(help="By default evi if the spaces are finite, else continuous or neural."),
     ] = None,
     gamma: options.Gamma = None,
-    horizon: options.Horizon = None,
-    samples: Annotated[int | None, option("N", "evi: draws of each pair (100).")] = None,
-    episodes: Annotated[int | None, option("K", "The others: episodes (1000).")] = None,
-    steps: Annotated[int | None, option("N", "A budget of transitions (continuous: 5000).")] = None,
+    horizon: options.EnvHorizon = None,
+    samples: Annotated[
+        int | None, option("N", "evi: draws of each pair (by default, enough to certify).")
+    ] = None,
+    episodes: Annotated[int | None, option("K", "Agents that play: episodes (1000).")] = None,
+    steps: Annotated[int | None, option("N", "A budget of transitions.")] = None,
     epsilon: Annotated[
         float | None, option("E", "evi, explorer: go on until this gap is certified.")
     ] = None,
@@ -55,9 +86,14 @@ def train(
     ] = None,
     seed: Annotated[int, option("S", "Repeats a run exactly.")] = 0,
     env_arg: options.EnvArg = None,
-    max_states: Annotated[
-        int | None, option("N", "evi: refuse more reachable states (20000).")
+    jobs: Annotated[
+        int | None, option("N", "evi: sample in this many processes; -1 for every core.")
     ] = None,
+    scheduler: Annotated[
+        str | None, option("ADDRESS", "evi: sample on this Dask scheduler's workers.")
+    ] = None,
+    max_states: Annotated[int | None, option("N", "evi: refuse more reachable states.")] = None,
+    effort: Annotated[float | None, option("X", "neural: scales the computing for a step.")] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the agent in --out.")
     ] = False,
@@ -65,104 +101,110 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn every optimal trade-off of an environment."""
-    asked = Environment(env, options.mapping("--env-arg", env_arg), horizon, max_states)
+    arguments = options.mapping("--env-arg", env_arg)
+    asked = Environment(env, arguments, options.finite(horizon), max_states)
     with folders.writing(out) as folder:
         if resume:
-            learner, notes = _resume(folder, asked, gamma)
-            options.check_resumable(learner, gamma, horizon)
+            run, made, kind = _resume(folder, asked, agent, gamma, horizon)
         else:
-            learner, notes = _begin(agent, asked, gamma, seed, budgeted=bool(steps or episodes))
-        if agent not in (None, kind := _kind_of(learner)):
-            raise ValueError(f"the saved agent is {kind}, not {agent}; leave out --agent to resume")
+            made = asked.make()
+            kind = agent or default_agent(made)
+        _require_taken(
+            kind, samples=samples, jobs=jobs, scheduler=scheduler, max_states=max_states,
+            episodes=episodes, epsilon=epsilon, effort=effort, front_epsilon=front_epsilon,
+            pareto=pareto, deterministic=deterministic, observed=observed,
+            reward_bounds=reward_bounds, return_bounds=return_bounds,
+        )  # fmt: skip
+        if not resume:
+            extras = _given(max_states=max_states, effort=effort)
+            learner = agent_class(kind)(made, gamma=gamma, horizon=horizon, seed=seed, **extras)
+            run = Run(learner, _described(Notes(title=env), made, asked))
+
+        notes = run.notes
         if delta is not None:
             notes.delta = checks.number("--delta", delta, 0, 1, strict=True)
         if front_epsilon is not None:
             notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
-        if pareto and kind == "continuous":
-            raise ValueError("--pareto needs finite observations; leave it out for this agent")
-        notes.pareto = notes.pareto if pareto is None else pareto
-        budget = _budget(kind, samples, episodes, steps, epsilon, notes.delta)
-        options.declare(learner, deterministic, reward_bounds, return_bounds)
-        if observed:
-            learner.assume(deterministic={*learner.assumptions.deterministic, "observed"})
-        checkpoints = folders.Checkpoints(folder, learner, notes)
-        try:
-            learner.learn(**budget, callback=checkpoints, progress=not json)
+        if pareto is not None:
+            notes.pareto = pareto
+        if kind in _COUNTING:
+            options.declare(run.agent, deterministic, reward_bounds, return_bounds)
+            _assume_observed(run.agent, made, declared=observed)
+
+        learn = _learning(run, kind, made, _Budget(samples, episodes, steps, epsilon))
+        workers = _given(jobs=jobs, scheduler=scheduler)
+        with folders.Checkpoints(folder, run) as checkpoints:
+            learn(**workers, callback=checkpoints, progress=not json)
             checkpoints.before_planning()
-            finish(Run(learner, notes), folder, json)
-        except BaseException as error:
-            checkpoints.rescue(error)
-            raise
+            finish(run, folder, json)
 
 
-def _begin(
-    kind: str | None, asked: Environment, gamma: float | None, seed: int, *, budgeted: bool
-) -> tuple[Any, Notes]:
-    env = make_env(asked.name, asked.arguments, asked.horizon)
-    chosen, kind = kind, kind or _default_agent(env, budgeted)
-    if asked.max_states is not None and kind != "evi":
-        raise ValueError("--max-states is for --agent evi")
-    learner = agent_class(kind)(env, gamma=gamma, horizon=asked.horizon, seed=seed, **_limit(asked))
-    if chosen is None and kind != "evi":
-        note(f"the observations are continuous, so this uses the heuristic --agent {kind}")
-    return learner, _described(Notes(title=asked.name), env, asked)
+def _learning(run: Run, kind: str, env: Any, budget: _Budget) -> Callable[..., Any]:
+    """The agent's `learn` with the user's budget, or else with the default one of its kind."""
+    from morl_agents.continuous.spaces import agent_for
+
+    agent, given = run.agent, _given(**budget._asdict())
+    if budget.epsilon is not None:
+        given["delta"] = run.notes.delta
+    if given:
+        return partial(agent.learn, **given)
+    if kind == "evi":
+        return partial(agent.learn)
+    if kind in _CONTINUOUS:
+        return partial(agent.learn, steps=agent_for(env).steps)
+    return partial(agent.learn, episodes=_DEFAULT_EPISODES)
 
 
-def _default_agent(env: Any, budgeted: bool) -> str:
-    """EVI or, for continuous observations and a budget that suits it, the heuristic."""
-    from morl_envs.simulation.probing import require_finite
+def _assume_observed(agent: "ma.CountingAgent", env: Any, *, declared: bool) -> None:
+    """Take steps that draw no random number as exact, if the user or the environment vouches."""
+    from morl_envs.simulation.draws import shows_its_draws
 
-    try:
-        require_finite(env)
-    except ValueError as refusal:
-        if not isinstance(env.observation_space, gym.spaces.Box):
-            raise
-        if not budgeted:
-            raise ValueError(
-                "the observations are continuous, and only a heuristic agent takes those; give "
-                "--agent continuous, or a budget of --steps"
-            ) from refusal
-        return "continuous"
-    return "evi"
+    if declared or shows_its_draws(env):
+        agent.assume(deterministic={*agent.assumptions.deterministic, "observed"})
 
 
 def _resume(
-    folder: "RunFolder | None", asked: Environment, gamma: float | None
-) -> tuple[Any, Notes]:
-    """The latest agent that learned on this environment. Counts from two must never be pooled."""
+    folder: "RunFolder | None",
+    asked: Environment,
+    kind: str | None,
+    gamma: float | None,
+    horizon: float | None,
+) -> tuple[Run, Any, str]:
+    """The latest run on this environment, the environment, and the name of the run's agent."""
     found = folders.saved_agents(folder)
-    differences = [_difference(saved.notes, asked) for saved in found]
+    # Counts from two environments must never be pooled.
+    differences = [_saved_environment(saved.notes, asked).difference(asked) for saved in found]
     if folder is None or all(differences):
         raise ValueError(f"--resume: {differences[0]}; to learn anew, leave out --resume")
     saved = found[differences.index(None)]
     folder.go_on_from(saved)
-    if (before := saved.notes.environment) is not None:
-        limit = before.max_states if asked.max_states is None else asked.max_states
-        asked = Environment(asked.name, before.arguments, before.horizon, limit)
-    else:
+    if saved.notes.environment is None:
         note(f"{saved.path} does not record its --env-arg; they are taken to be those given now")
-    env = make_env(asked.name, asked.arguments, asked.horizon)
-    learner = ma.load(saved.path, env, **_limit(asked))
+    same = _saved_environment(saved.notes, asked)
+    same = replace(same, max_states=asked.max_states or same.max_states)
+    env = same.make()
+    agent = ma.load(saved.path, env, **_given(max_states=same.max_states))
+
+    saved_kind = next(name for name in AGENTS if type(agent).__name__ == _class_name(name))
+    if kind not in (None, saved_kind):
+        raise ValueError(
+            f"the saved agent is {saved_kind}, not {kind}; leave out --agent to resume"
+        )
     # Counts serve any discount, so samples whose planning failed can be tried with another.
-    unbound = learner.assumptions.return_bounds is None
-    if gamma not in (None, learner.gamma) and unbound and not folder.has_result(saved):
-        learner.gamma = gamma
-    return learner, _described(saved.notes, env, asked)
+    has_return_bounds = saved_kind in _COUNTING and agent.assumptions.return_bounds is not None
+    if gamma not in (None, agent.gamma) and not (has_return_bounds or folder.has_result(saved)):
+        agent.gamma = gamma
+    options.check_resumable(agent, gamma, horizon)
+    return Run(agent, _described(saved.notes, env, same)), env, saved_kind
 
 
-def _difference(notes: Notes, asked: Environment) -> str | None:
-    """How the environment differs from the saved one. Arguments that are left out do not."""
-    name = notes.title if notes.environment is None else notes.environment.name
-    if name and name != asked.name:
-        return f"the saved agent learned on {name}, not on {asked.name}"
-    if notes.environment is None:
-        return None
-    before = notes.environment.arguments
-    for key, value in asked.arguments.items():
-        if key not in before or options.literal(before[key]) != options.literal(value):
-            had = f"{key}={before[key]}" if key in before else f"no {key}"
-            return f"the saved agent learned with {had}, not with --env-arg {key}={value}"
-    return None
+def _class_name(kind: str) -> str:
+    return AGENTS[kind].partition(":")[2]
+
+
+def _saved_environment(notes: Notes, asked: Environment) -> Environment:
+    """An agent that Python saved records no environment, so the user's word is taken."""
+    return notes.environment or replace(asked, name=notes.title or asked.name)
 
 
 def _described(notes: Notes, env: Any, made: Environment) -> Notes:
@@ -176,32 +218,14 @@ def _described(notes: Notes, env: Any, made: Environment) -> Notes:
     return notes
 
 
-def _limit(made: Environment) -> dict[str, Any]:
-    return {} if made.max_states is None else {"max_states": made.max_states}
+def _require_taken(kind: str, **values: Any) -> None:
+    """Refuse an option that this agent would ignore."""
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value is not None and value is not False and kind not in _TAKEN_BY[flag]:
+            agents = " or ".join(_TAKEN_BY[flag])
+            raise ValueError(f"{flag} is for --agent {agents}, and the agent here is {kind}")
 
 
-def _kind_of(learner: "ma.Agent") -> str:
-    return next(name for name in AGENTS if isinstance(learner, agent_class(name)))
-
-
-def _budget(
-    kind: str,
-    samples: int | None,
-    episodes: int | None,
-    steps: int | None,
-    epsilon: float | None,
-    delta: float,
-) -> dict[str, Any]:
-    if kind == "evi" and episodes is not None:
-        raise ValueError("--episodes is for the online agents; give --samples, or choose --agent")
-    if kind != "evi" and samples is not None:
-        raise ValueError(f"--samples is for --agent evi; give {kind} --episodes or --steps")
-    if kind not in ("evi", "explorer") and epsilon is not None:
-        raise ValueError("--epsilon is for --agent evi and --agent explorer")
-    if kind == "continuous" and (episodes, steps) == (None, None):
-        steps = _DEFAULT_CONTINUOUS_STEPS
-    if kind != "evi" and (episodes, steps, epsilon) == (None, None, None):
-        episodes = _DEFAULT_EPISODES
-    budget = {"samples": samples, "episodes": episodes, "steps": steps, "epsilon": epsilon}
-    budget["delta"] = None if epsilon is None else delta
-    return {name: value for name, value in budget.items() if value is not None}
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

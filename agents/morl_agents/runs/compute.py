@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.quality import certificates_of, quality_of
-from morl_agents.runs.result import Result, Size
+from morl_agents.runs.quality import certificate_of, quality_of, require_no_objection
+from morl_agents.runs.result import Measuring, Result, Size
 from morl_agents.runs.run import Run
 from morl_agents.runs.terms import terms_of
 from morl_agents.runs.weights import trade_offs_of
@@ -44,19 +45,24 @@ def compute(run: Run) -> Findings:
 
 
 def best_policy(run: Run, w: Floats) -> Plan:
-    """What `morl query --preference` answers. For an agent it is what the agent plays."""
+    """What `morl query --preference` answers."""
     if run.agent is None:
         best = me.solve(run.model, w, tolerance=0)
         return Plan(best.policy, best.returns, best.value)
-    table = run.agent.policy(w).table
+    # Not the agent's own `exploit`, which for Q-learning knows one preference only.
+    table = ma.CountingAgent.exploit(run.agent, w)
     returns = me.evaluate(run.model, table)
     return Plan(table, returns, float(w @ (run.signs * returns)))
 
 
-def advice_for(run: Run, w: Sequence[float]) -> tuple[dict[str, Any] | None, str]:
-    """A log's advice as plain data; or None, and why there is none."""
+def advice_for(
+    run: Run, w: Sequence[float] | None = None, **limits: Any
+) -> tuple[dict[str, Any] | None, str]:
+    """A log's advice for weights or within limits; or None, and why there is none."""
     try:
-        return run.agent.recommend(w, delta=run.notes.delta).to_dict(), ""
+        return run.agent.recommend(w, delta=run.notes.delta, **limits).to_dict(), ""
+    except me.InfeasibleError:
+        raise
     except ValueError as reason:
         return None, worded(reason)
 
@@ -77,14 +83,13 @@ def _solved(run: Run, result: Result) -> Findings:
 
 def _learned(run: Run, result: Result) -> Findings:
     """The front of the empirical model, and how good it is in truth."""
-    result, front, _ = _solved(run, result)
-    certificates = certificates_of(run)
-    quality = quality_of(run, certificates)
-    tightest = certificates.observed if quality.observed_certificate else certificates.declared
-    band = None
-    if tightest and quality.best and quality.best.informative and quality.best.gap > 0:
-        band = tightest.interval
-    return Findings(replace(result, quality=quality), front, band)
+    require_no_objection(run)
+    findings = _solved(run, result)
+    assert findings.front is not None
+    certificate, refusal = certificate_of(run)
+    quality = quality_of(run, findings.front, certificate, refusal)
+    band = certificate.interval if certificate and quality.best and quality.best.gap else None
+    return findings._replace(result=replace(findings.result, quality=quality), band=band)
 
 
 def _fitted(run: Run, result: Result) -> Findings:
@@ -110,8 +115,16 @@ def _fitted(run: Run, result: Result) -> Findings:
 
 def _measured(run: Run, result: Result) -> Findings:
     """The returns of fresh episodes, for an agent that has no exact model."""
-    front = run.agent.front(run.notes.epsilon or None)
-    return Findings(replace(result, front=trade_offs_of(front, priced=False)), front)
+    try:
+        front = run.agent.front()
+    except ValueError:
+        if run.agent.env is not None:
+            raise
+        run.attach_environment()  # The agent was saved before its front was measured.
+        front = run.agent.front()
+    measuring = Measuring(front.intervals.tolist(), front.episodes, front.steps)
+    rows = trade_offs_of(front, priced=False, measuring=measuring)
+    return Findings(replace(result, front=rows), front)
 
 
 def logged_returns(run: Run) -> list[float] | None:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.compute import Findings, compute
+from morl_agents.runs.environment import Environment
 from morl_agents.runs.result import Result
 from morl_agents.runs.run import (
     AGENT_FILE,
@@ -22,7 +24,6 @@ from morl_agents.runs.run import (
     RESULT_FILE,
     UNFINISHED_FILE,
     UNFINISHED_NOTES,
-    Environment,
     Notes,
     Run,
 )
@@ -122,12 +123,14 @@ def open_run(folder: str | Path) -> Run:
     files = committed(folder)
     if (files / NOTES_FILE).is_file():
         notes = read_notes(files / NOTES_FILE)
-        return Run(_load(files / notes.file), notes)
+        return _migrated(Run(_load(files / notes.file), notes))
     for name in (AGENT_FILE, MODEL_FILE):
         if (files / name).is_file():
             return open_run(files / name)
     if (files / UNFINISHED_NOTES).is_file():
-        return Run(ma.load(files / UNFINISHED_FILE), read_notes(files / UNFINISHED_NOTES))
+        return _migrated(
+            Run(ma.load(files / UNFINISHED_FILE), read_notes(files / UNFINISHED_NOTES))
+        )
     raise ValueError(
         f"{folder} holds no run; make one with morl train, solve or fit, and --out {folder}"
     )
@@ -176,6 +179,17 @@ def read_notes(path: Path) -> Notes:
     if version == 2 and notes.environment is None and "objectives" in notes.sources:
         notes.environment = Environment(notes.title)  # `morl solve ENV` did not record it.
     return notes
+
+
+def _migrated(run: Run) -> Run:
+    """Formats 1 and 2 tried "observed" on every run, where we now save it with the agent."""
+    if run.notes.version < 3 and run.kind == "counts":
+        environment = run.notes.environment or Environment(run.notes.title)
+        if not environment.imports_code:  # Then it is ours, Gymnasium's or MO-Gymnasium's.
+            parts = run.agent.assumptions.deterministic
+            with suppress(ma.AssumptionError):
+                run.agent.assume(deterministic={*parts, "observed"})
+    return run
 
 
 def _saved_result(folder: Path) -> Result | None:

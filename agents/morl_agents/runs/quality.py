@@ -1,9 +1,10 @@
 """How good an answer from counts is: its certified gap, and its loss for one preference."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import morl_agents as ma
+import morl_envs as me
 from morl_agents.runs.result import Bound, Loss, Quality
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import worded
@@ -11,65 +12,66 @@ from morl_envs._support.errors import worded
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
-
-class Certificates(NamedTuple):
-    """A run's certificates. They cost little until a gap is asked for."""
-
-    declared: "ma.Certificate | None"
-    """Under what the user declared."""
-    observed: "ma.Certificate | None"
-    """With steps that drew no random number taken as exact, where that changes anything."""
-    refusal: str
-    """Why `declared` is None, with the cure."""
+# An estimate solves twenty or more drawn models, which takes minutes past this many states.
+_MOST_STATES_TO_ESTIMATE = 20_000
 
 
-def certificates_of(run: "Run") -> Certificates:
-    agent, notes = run.agent, run.notes
-    only_logged = {"logged_actions_only": True} if notes.logged_actions_only else {}
+def certificate_of(run: "Run") -> tuple["ma.Certificate | None", str]:
+    """The run's certificate; or None, and why, with the cure. Only its gap is costly."""
+    only_logged = {"logged_actions_only": True} if run.notes.logged_actions_only else {}
     try:
-        declared, refusal = agent.certificate(notes.delta, **only_logged), ""
+        return run.agent.certificate(run.notes.delta, **only_logged), ""
     except (ma.UnboundedError, ma.AssumptionError) as reason:
-        declared, refusal = None, worded(reason)
-    return Certificates(declared, _assuming_observed(run), refusal)
+        return None, worded(reason)
 
 
-def _assuming_observed(run: "Run") -> "ma.Certificate | None":
-    parts = run.agent.assumptions.deterministic
-    if run.kind == "log" or "observed" in parts:
-        return None
-    try:
-        certificate = run.agent.certificate(run.notes.delta, deterministic={*parts, "observed"})
-    except (ma.UnboundedError, ma.AssumptionError):
-        return None
-    return certificate if certificate.observed else None
+def require_no_objection(run: "Run") -> None:
+    """Refuse to plan on counts which show that the observation hides a clock or other state."""
+    if objection := run.agent.objection():
+        raise ma.AssumptionError(objection)
 
 
-def quality_of(run: "Run", certificates: Certificates) -> Quality:
+def quality_of(
+    run: "Run", front: "me.Front", certificate: "ma.Certificate | None", refusal: str
+) -> Quality:
     """The gap and the estimated loss, for every preference at once."""
-    declared, observed = _bound(certificates.declared), _bound(certificates.observed)
-    if declared and observed and declared.gap <= observed.gap:
-        observed = None
-    best, remedy = observed or declared, ""
-    if best is None or not best.informative:
-        remedy = certificates.refusal if best is None else ""
-        remedy = remedy or _remedy(run)
+    if certificate is None:
+        return Quality(None, refusal, estimated_loss(run))
+    bound, remedy = _bound(certificate, front), ""
+    if not (bound and bound.informative):
+        remedy = _remedy(run, certificate)
     # What is proven to be 0 needs no drawing of models.
-    estimate = 0.0 if best and best.gap == 0 else float(run.agent.estimated_loss())
-    return Quality(declared, observed, remedy, estimate if math.isfinite(estimate) else None)
+    return Quality(bound, remedy, 0.0 if certificate.gap == 0 else estimated_loss(run))
+
+
+def estimated_loss(run: "Run", w: Floats | None = None) -> float | None:
+    """For one preference or the worst; None where it is infinite, or the model is too large."""
+    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+        return None
+    estimate = float(run.agent.estimated_loss(w))
+    return estimate if math.isfinite(estimate) else None
 
 
 def loss_of(certificate: "ma.Certificate", w: Floats, policy: Ints) -> Loss:
-    """What one policy may lose for one preference. This never needs the costly gap."""
+    """What one policy may lose for one preference."""
     lower, upper = certificate.interval(w, policy=policy)
     loss, interval = float(certificate.loss(w, policy=policy)), (float(lower), float(upper))
     return Loss(loss, interval, certificate.delta, _assumptions(certificate))
 
 
-def _bound(certificate: "ma.Certificate | None") -> Bound | None:
-    if certificate is None or math.isinf(certificate.gap):
+def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:
+    """The gap of the policies that `query` gives and, where it can, of the listed ones too."""
+    gap = list_gap = float(certificate.gap)
+    if math.isinf(gap):
         return None
-    gap, informative = float(certificate.gap), certificate.informative
-    return Bound(gap, certificate.delta, informative, _assumptions(certificate))
+    return Bound(
+        gap=gap,
+        list_gap=list_gap,
+        delta=certificate.delta,
+        informative=certificate.informative,
+        assumptions=_assumptions(certificate),
+        observed=certificate.observed,
+    )
 
 
 def _assumptions(certificate: "ma.Certificate") -> list[str]:
@@ -77,10 +79,8 @@ def _assumptions(certificate: "ma.Certificate") -> list[str]:
     return sorted(certificate.assumptions, key=lambda text: text != certificate.observed_note)
 
 
-def _remedy(run: "Run") -> str:
+def _remedy(run: "Run", certificate: "ma.Certificate") -> str:
     """What is most likely to narrow a gap that says nothing."""
     if run.kind == "log" and not run.notes.logged_actions_only:
-        return "give --logged-actions-only if no other action is allowed"
-    if run.agent.assumptions.return_bounds is None:
-        return "give --return-bounds LOW,HIGH, what any policy can earn"
-    return "add more rows" if run.kind == "log" else "--resume with --epsilon E draws enough"
+        return "if no other action is allowed, give --logged-actions-only"
+    return "more samples"

@@ -95,23 +95,25 @@ class TradeOffs(msgspec.Struct, frozen=True, kw_only=True):
         return {step.end: step.ratio for step in self.increments}
 
 
-class Bound(msgspec.Struct, frozen=True):
+class Bound(msgspec.Struct, frozen=True, kw_only=True):
     """A certified gap: with probability 1 - `delta`, no weights that sum to 1 lose more."""
 
     gap: float
+    list_gap: float | None
+    """The same for someone who keeps to the listed rows. It exceeds `gap` only if the search for
+    them stopped at its limit, or they are a Pareto front's policies with memory."""
     delta: float
     informative: bool
     """False if the best and the worst policy seem to differ by less."""
     assumptions: list[str]
+    observed: bool
+    """Whether steps that drew no random number are taken as exact."""
 
 
 class Quality(msgspec.Struct, frozen=True):
     """How much the policies that were planned on counts may lose in truth."""
 
     certificate: Bound | None
-    """Under what the user declared."""
-    observed_certificate: Bound | None
-    """With steps that drew no random number taken as exact, where that is tighter."""
     remedy: str
     """Why there is no bound, or what would best narrow one that says nothing; otherwise empty."""
     estimated_loss: float | None
@@ -119,7 +121,8 @@ class Quality(msgspec.Struct, frozen=True):
 
     @property
     def best(self) -> Bound | None:
-        return self.observed_certificate or self.certificate
+        """The certificate, if it says anything."""
+        return self.certificate if self.certificate and self.certificate.informative else None
 
 
 class Loss(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ import msgspec
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.runs.environment import Environment
 from morl_agents.runs.result import Kind
 from morl_envs._support.archive import FORMAT_VERSION
 from morl_envs._support.arrays import Floats
@@ -22,16 +23,6 @@ RESULT_FILES = (
 )
 UNFINISHED_FILE, UNFINISHED_NOTES = "unfinished.npz", "unfinished.json"
 UNFINISHED_FILES = (UNFINISHED_FILE, UNFINISHED_NOTES)
-
-
-class Environment(msgspec.Struct):
-    """How a command made its environment, so that `--resume` samples the same one."""
-
-    name: str
-    arguments: dict[str, str] = {}
-    """The values of `--env-arg`, as they were typed."""
-    horizon: int | None = None
-    max_states: int | None = None
 
 
 class Notes(msgspec.Struct, kw_only=True):
@@ -72,7 +63,7 @@ class Run:
     def kind(self) -> Kind:
         if isinstance(self.source, me.MOMDP):
             return "model"
-        if getattr(self.source, "is_heuristic", False):
+        if not isinstance(self.source, ma.CountingAgent):
             return "measured"
         return "log" if isinstance(self.source, ma.LogAgent) else "counts"
 
@@ -88,6 +79,26 @@ class Run:
     @property
     def signs(self) -> Floats:
         return self.source.signs
+
+    def attach_environment(self, typed: str | None = None) -> None:
+        """Give the agent the environment that it learned on, in which it can then play.
+
+        Args:
+            typed: its name, if the user has just typed it. A saved file never names code to import.
+        """
+        saved = self.notes.environment
+        if typed is not None:
+            asked = Environment(typed)
+            if saved is not None and (difference := saved.difference(asked)):
+                raise ValueError(f"--env: {difference}")
+            saved = saved or asked
+        elif saved is None or saved.imports_code:
+            name = "ENV" if saved is None else saved.name
+            raise ValueError(
+                "this answer is measured by play, and opening a run never imports code; give "
+                f"morl query --env {name}"
+            )
+        self.agent.attach(saved.make())
 
     @cached_property
     def model(self) -> "me.MOMDP":

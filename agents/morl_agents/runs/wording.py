@@ -92,25 +92,21 @@ def measuring(how: Measuring) -> str:
 
 def certified_gap(quality: Quality) -> str:
     """The gap; or, where there is none that says anything, one line with the cure."""
-    best = quality.best
-    if best is None:
+    bound = quality.certificate
+    if bound is None:
         return f"No certificate: {quality.remedy}."
-    if not best.informative:
-        return f"No useful certificate, as its gap exceeds the range of returns: {quality.remedy}."
-    return f"Certified gap: {best.gap:.4g} for every weighted sum, {_chance(best)}."
+    if not bound.informative:
+        return f"The certified gap says nothing yet: {quality.remedy}."
+    claim = f"Certified gap: {bound.gap:.4g} for every weighted sum, {_chance(bound)}."
+    if bound.list_gap is not None and bound.list_gap <= bound.gap:
+        return claim
+    rows = "have no bound" if bound.list_gap is None else f"lose at most {bound.list_gap:.4g}"
+    return f"{claim} That is for morl query --preference; the listed rows alone {rows}."
 
 
 def gap_assumptions(quality: Quality) -> list[str]:
-    """What `certified_gap` assumes. An assumption that was made for the user shows its worth."""
-    best, declared = quality.best, quality.certificate
-    if best is None or not best.informative:
-        return []
-    first, *others = best.assumptions
-    if best is not declared:
-        is_useful = declared is not None and declared.informative
-        without = f"the gap is {declared.gap:.4g}" if declared and is_useful else "no useful bound"
-        first += f"; without that, {without}"
-    return [first, *others]
+    """What `certified_gap` assumes."""
+    return quality.best.assumptions if quality.best else []
 
 
 def certified_loss(bound: Loss) -> str:
@@ -128,8 +124,10 @@ def certified_interval(bound: Loss) -> str:
 
 
 def estimated_loss(loss: float | None, of: str = "the worst preference") -> str:
-    amount = "infinite" if loss is None else f"{loss:.3g}"
-    return f"Estimated loss: {amount} for {of} (an estimate, not a bound)."
+    """Empty if there is no estimate."""
+    if loss is None:
+        return ""
+    return f"Estimated loss: {loss:.3g} for {of} (an estimate, not a bound)."
 
 
 def _chance(bound: Bound | Loss) -> str:

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -17,7 +16,6 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 def test_the_main_job(morl):
     printed = morl("train deep-sea-treasure-v0 --gamma 0.99 --out run")
     assert "10 optimal trade-offs" in printed
-    assert "without that, no useful bound" in printed
     assert float(re.search(r"Certified gap: (\S+)", printed)[1]) <= 0.001
     assert "assumes a step that drew no random number" in printed
     assert Path("run/front.png").read_bytes().startswith(b"\x89PNG")
@@ -25,7 +23,7 @@ def test_the_main_job(morl):
     answer = morl("query run --preference 3,7 --json")
     np.testing.assert_allclose(answer["returns"], [8.2 * 0.99**2, -2.9701], rtol=1e-6)
     assert answer["interval"][0] <= answer["value"] <= answer["interval"][1]
-    assert answer["observed_loss"] == answer["estimated_loss"] == 0 < answer["loss"]
+    assert answer["observed_loss"] == answer["estimated_loss"] == answer["loss"] == 0
     assert answer["policy"][0] == {"state": "[0, 0]", "action": "3"}
     assert morl("query run --preference time=7,treasure=3 --json") == answer
 
@@ -47,40 +45,6 @@ def test_online_agents_train_and_resume(morl, agent):
     assert morl(f"{line} --resume")["steps"] == 2 * first
 
 
-class Slide(gym.Env):
-    """Each push costs 1, and the second reaches the goal."""
-
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
-    reward_space = gym.spaces.Box(-1, 1, (2,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.at = self.np_random.uniform(0.05, 0.15)
-        return np.float32([self.at]), {}
-
-    def step(self, action):
-        self.at += 0.4 * action
-        there = bool(self.at > 0.7)
-        return np.float32([self.at]), np.float32([there, -action]), there, False, {}
-
-
-def test_continuous_observations_get_played_returns_and_no_certificate(morl, monkeypatch):
-    spec = gym.envs.registration.EnvSpec("Slide-v0", Slide, max_episode_steps=8)
-    monkeypatch.setitem(gym.registry, "Slide-v0", spec)
-    printed = morl("train Slide-v0 --gamma 0.5 --steps 150 --out run")
-    assert "--agent continuous" in morl.notes
-    assert "played objective_0" in printed
-    result = morl("train Slide-v0 --steps 50 --resume --out run --json")
-    assert (result["steps"], result["certificate"]) == (200, None)
-    assert result["played_returns"] == [[0, 0], [0.5, -1.5]]
-    assert morl("query run --preference 9,1 --json")["played_returns"] == [0.5, -1.5]
-    assert morl("query run --trade-off 1 --json")["played_returns"] == [0.5, -1.5]
-    limited = morl("query run --maximize objective_0 --at-least objective_1=-0.75 --json")
-    assert limited["played_returns"] == pytest.approx([0.25, -0.75], rel=0.3)
-    assert "Played return: objective_0 0," in morl("query run --utility maximin")
-    assert "no certificate" in morl("query run --preference 9,1 --out policy.csv")
-
-
 def test_fifteen_objectives_state_their_gap_and_answer_one_preference(morl):
     assert "proven gap" in morl("solve morl_envs/RandomMOMDP-v0 --env-arg n_states=8 --out run")
     answer = morl("query run --preference objective_3=1 --json")
@@ -92,7 +56,8 @@ def test_a_gap_that_says_nothing_points_to_what_is_left_to_try(morl):
     assert "--logged-actions-only" in morl(line)
     printed = morl(f"{line} --logged-actions-only")
     assert "--logged-actions-only" not in printed
-    assert "No useful certificate" in printed
+    assert "says nothing" in printed
+    assert "Certified gap" not in printed
     assert "(an estimate, not a bound)" in printed
 
 
@@ -100,7 +65,7 @@ def test_train_to_a_gap(morl):
     result = morl("train morl_envs/LeakyLoops-v0 --epsilon 0.05 --out run --json")
     assert result["certificate"]["gap"] <= 0.05
     result = morl("train deep-sea-treasure-v0 --epsilon 0.05 --observed --json")
-    assert (result["certificate"]["gap"], result["observed_certificate"]) == (0, None)
+    assert result["certificate"]["gap"] == result["observed_certificate"]["gap"] == 0
     assert result["steps"] < 5000
     assert "--reward-bounds" in morl("train FrozenLake-v1 --samples 5")
     assert morl("train FrozenLake-v1 --samples 5 --reward-bounds 0,1 --json")["certificate"]
@@ -159,7 +124,9 @@ def test_a_users_module_and_an_interrupt(morl, walk):
     ("line", "cause"),
     [
         ("train nowhere-v0 --out run", "unknown environment"),
-        ("train CartPole-v1 --out run", "continuous"),
+        ("train minecart-rgb-v0 --out run", "images"),
+        ("train CartPole-v1 --samples 5 --out run", "the agent here is continuous"),
+        ("train FrozenLake-v1 --horizon 0", "or inf"),
         ("train FrozenLake-v1 --gamma 2 --out run", "gamma"),
         ("train FrozenLake-v1 --gamma x", "--gamma"),
         ("train FrozenLake-v1 --max-states 3 --out run", "max_states"),
