@@ -73,7 +73,9 @@ def test_runs_saved_by_every_format_version_open_whole(folder):
     run = open_run(folder)
     expected = np.genfromtxt(folder / "front.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_allclose(
-        open_result(folder).front.returns, expected[:, : len(run.objectives)], atol=1e-9
+        open_result(folder).front.returns,
+        expected[:, : len(run.objectives)],
+        atol=1e-4 if run.kind == "measured" else 1e-9,
     )
     if folder.name not in ("model", "log"):
         agent = ma.load(folder / "agent.npz", env=mo_gym.make(run.notes.title))

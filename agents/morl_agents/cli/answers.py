@@ -295,10 +295,6 @@ class LogAnswers(CountAnswers):
         answer = self._led_by_advice(*advised, partial(super().for_preference, weights))
         return answer._replace(facts={"preference": weights.used} | answer.facts)
 
-    def within_limits(self, limits: Limits) -> Answer:
-        advised = advice_for(self.run, **limits._asdict())
-        return self._led_by_advice(*advised, partial(super().within_limits, limits))
-
     def score(self, files: list[str], actions: list[str], weights: Weights | None) -> Answer:
         if self.run.notes.plan:
             return super().score(files, actions, weights)
@@ -356,9 +352,7 @@ def _returns_of(policy: Path | str, model: "me.MOMDP", default: Floats | None = 
     from morl_envs.tables.policies import constant_policy, read_policy
 
     read = read_policy if isinstance(policy, Path) else constant_policy
-    tables, chances = read(policy, model, default=default)
-    returns: Floats = chances @ np.array([me.evaluate(model, table) for table in tables])
-    return returns
+    return read(policy, model, default=default).returns(model)
 
 
 def _compared(run: Run, front: "me.Front", returns: Floats, weights: Weights | None) -> Answer:

@@ -73,7 +73,7 @@ WillingnessToPay = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 EnvArg = Annotated[Many, repeated("KEY=VALUE", "A keyword argument of the environment.")]
-FrontEpsilon = Annotated[float, option("E", FRONT_EPSILON_HELP)]
+FrontEpsilon = Annotated[float | None, option("E", FRONT_EPSILON_HELP)]
 Pareto = Annotated[bool, typer.Option("--pareto", help=PARETO_HELP)]
 Plan = Annotated[
     bool,

@@ -36,7 +36,7 @@ def solve(
     sheet: tables.Sheet = None,
     rewards: Annotated[Path | None, option("FILE", "The table of rewards, for matrices.")] = None,
     terminal_states: tables.TerminalStates = None,
-    front_epsilon: options.FrontEpsilon = 0.0,
+    front_epsilon: options.FrontEpsilon = None,
     pareto: options.Pareto = False,
     env_arg: options.EnvArg = None,
     out: options.Out = None,
@@ -47,8 +47,9 @@ def solve(
     reading |= {"rewards": rewards, "terminal_states": tables.names(terminal_states) or None}
     reading = {name: value for name, value in reading.items() if value is not None}
     minimized = {"minimize": tables.names(minimize)} if minimize else {}
-    epsilon = checks.number("--front-epsilon", front_epsilon, 0)
-    notes = Notes(title=model, epsilon=epsilon, pareto=pareto)
+    notes = Notes(title=model, pareto=pareto)
+    if front_epsilon is not None:
+        notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
     with folders.writing(out) as folder:
         if Path(model).exists() or Path(model).suffix.lower() in _TABLE_SUFFIXES:
             if env_arg:

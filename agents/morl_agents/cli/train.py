@@ -80,7 +80,7 @@ def train(
     ] = False,
     reward_bounds: options.RewardBounds = None,
     return_bounds: options.ReturnBounds = None,
-    front_epsilon: Annotated[float | None, option("E", options.FRONT_EPSILON_HELP)] = None,
+    front_epsilon: options.FrontEpsilon = None,
     pareto: Annotated[
         bool | None, typer.Option("--pareto/--no-pareto", help=options.PARETO_HELP)
     ] = None,

@@ -62,7 +62,7 @@ class Run:
 
         if self.heuristic:  # By default it chooses a tolerance that suits its model.
             return cast("me.Front", self.heuristic.front(self.notes.epsilon or None))
-        return search_front(self.model, self.notes.epsilon, None)
+        return search_front(self.model, self.notes.epsilon or 0.0, None)
 
     @cached_property
     def front(self) -> "me.Front":
@@ -71,7 +71,7 @@ class Run:
             return self.coverage
         from morl_envs.planning.pareto.search import search_pareto
 
-        return search_pareto(self.model, self.notes.epsilon)
+        return search_pareto(self.model, self.notes.epsilon or 0.0)
 
     @cached_property
     def why_no_front(self) -> "me.InfiniteReturnError | None":

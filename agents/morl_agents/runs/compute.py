@@ -74,9 +74,9 @@ def _solved(run: Run, result: Result) -> Findings:
     if run.notes.pareto:
         from morl_envs.planning.pareto.search import search_pareto  # It is slow to import.
 
-        front = search_pareto(run.model, run.notes.epsilon)
+        front = search_pareto(run.model, run.notes.epsilon or 0.0)
     else:
-        front = search_front(run.model, run.notes.epsilon, None)
+        front = search_front(run.model, run.notes.epsilon or 0.0, None)
     is_table = run.kind != "counts" and run.notes.environment is None
     return Findings(replace(result, front=trade_offs_of(front, priced=is_table)), front)
 

@@ -31,8 +31,8 @@ class Notes(msgspec.Struct, kw_only=True):
     version: int = FORMAT_VERSION
     file: Literal["agent.npz", "model.npz"] = AGENT_FILE
     title: str
-    epsilon: float = 0.0
-    """The front's tolerance."""
+    epsilon: float | None = None
+    """The front's tolerance, if the user gave one."""
     pareto: bool = False
     """Whether to list the Pareto front, and not the coverage set."""
     delta: float = 0.05

@@ -186,6 +186,7 @@ def test_a_failure_at_any_write_leaves_the_folder_as_it_was(morl, monkeypatch):
 
         return call
 
+    findings = compute(open_run("run"))
     for name in ("fsync", "replace", "rename"):
         monkeypatch.setattr(os, name, failing(getattr(os, name)))
     for failure in itertools.count(1):
@@ -194,7 +195,7 @@ def test_a_failure_at_any_write_leaves_the_folder_as_it_was(morl, monkeypatch):
             run = folders.resumed(folder)
             ma.add_log(run.agent, {key: [value] for key, value in ROW.items()})
             try:
-                folder.write(run, compute(run), b"")
+                folder.write(run, findings, b"")
                 break
             except OSError:
                 pass

@@ -52,7 +52,7 @@ def test_the_list_and_its_file_give_measured_returns_with_intervals(morl, traine
     assert result["measuring_steps"] >= 2 * result["measuring_episodes"] > 0
     assert result["front"] == result["played_returns"]
     assert result["front"][0] == [0, 0]
-    (goal, work) = result["intervals"][1]
+    (goal, work) = result["intervals"][-1]
     assert holds(goal, 0.5, 0)
     assert holds(work, -1.5)
     assert work[1] - work[0] > 0.01
@@ -62,7 +62,8 @@ def test_the_list_and_its_file_give_measured_returns_with_intervals(morl, traine
 
 def test_questions_are_answered_with_policies_that_earn_what_is_printed(morl, trained):
     answer = morl("query run --preference 9,1 --out policy.csv --json")
-    assert answer["returns"] == morl("query run --trade-off 1 --out policy.csv --json")["returns"]
+    last = len(Path("run/front.csv").read_text().splitlines()) - 2
+    assert answer["returns"] == morl(f"query run --trade-off {last} --json")["returns"]
     (row,) = csv.DictReader(Path("policy.csv").read_text().splitlines())
     policy = ma.load("run/agent.npz").policy([float(row["weight goal"]), float(row["weight work"])])
     played = me.rollout(gym.make("Slide-v0"), policy, 300, seed=7).mean(axis=0)

@@ -141,13 +141,13 @@ def test_a_written_policy_scores_what_it_promised(morl, command):
 
 def test_a_log_leads_with_advice_and_keeps_its_plan(morl):
     fitted = morl("fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost --out run")
-    asked = morl("query run --preference 2,1 --out plan.csv")
+    asked = morl("query run --preference 2,1")
     assert "Advice" in fitted
     assert not re.search("ptimistic|ertifi.d|Estimated loss", fitted + asked)
     planned = morl("query run --preference 2,1 --plan")
     assert planned.index("Advice") < planned.index("Optimistic return")
     assert asked.startswith("Advice, for weights of output 2, cost 1")
-    assert "and not the advice" in asked
+    assert "and not the advice" in morl("query run --preference 2,1 --out plan.csv")
     answer, agent = morl("query run --preference 2,1 --json"), ma.load("run/agent.npz")
     assert answer["advice"]["gain"] == agent.recommend([2, 1]).gain
     assert answer["returns"] == me.solve(agent.model(), [2, 1]).returns.tolist()
