@@ -20,7 +20,7 @@ from morl_envs.planning.planners.value_iteration import Sweeper
 # Neighbouring preferences share their shortlists, which pays with more work in a sweep than this.
 _LONG_SWEEP = 5_000
 # Policy iteration, with the sweeps that improve its policies, costs about this many solves.
-_SOLVES = 6
+_SOLVES = 4
 _FEWEST_SWEEPS = 32
 
 

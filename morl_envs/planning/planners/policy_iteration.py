@@ -145,8 +145,9 @@ def _improve(
                     if np.uint32(dynamics.successor[entry]) == state:
                         stay += dynamics.probability[entry]
                     entry += ONE
-                stay = smaller(dynamics.gamma * stay, _LONGEST_STAY)
-                current += (current - values[state]) * (stay / (1 - stay))
+                if stay > 0:
+                    stay = smaller(dynamics.gamma * stay, _LONGEST_STAY)
+                    current += (current - values[state]) * (stay / (1 - stay))
             values[state] = current
         if searching:
             if sweep == 0 and not changed:

@@ -30,7 +30,7 @@ from morl_envs.planning.planners.lanes import (
 
 # A shortlist holds the actions within this share of the last residual's span of the best. It is
 # shortened at these ages, and lasts until the last. They affect only the speed.
-_MARGIN, _SHORTENING_AGES, _OLDEST = 0.2, (3, 5), 32
+_MARGIN, _SHORTENING_AGES, _OLDEST = 0.2, (3, 5, 8), 32
 # A residual this small beside the values is rounding, and further sweeps cannot reduce it.
 _ROUNDING = 2e-15
 # Values that outgrow the processor's nearest caches are fetched this many entries before their use.
