@@ -312,7 +312,7 @@ def number_fault(sheet: Sheet, cell: object) -> str:
     if cell in SPREADSHEET_ERRORS:
         return f"{quoted(cell)} is a spreadsheet's error; correct the cell's formula"
     if _matches(text, _DURATION)[0]:
-        return f"{quoted(cell)} is a duration; write it as a plain number of hours, or of any unit"
+        return f"{quoted(cell)} is a duration; write a plain number, such as of hours"
     if not _is_number(text, other)[0] or other not in str(cell):
         return f"{quoted(cell)} is not a finite number; write a plain number"
     if _is_number(text, mark)[0]:

@@ -12,7 +12,10 @@ from morl_envs.tables.panels import Period, by_unit_and_step, instants, with_dat
 from morl_envs.tables.table import PER_ROW, Feature, Table, find_labels, first
 
 # What a row holds where its file lacks the column. Other columns must be in every file.
-_ABSENT = {"truncated": False, "count": 1, "initial": np.nan, "position": -1, "propensity": np.nan}
+_ABSENT = {
+    "truncated": False, "survived": False, "count": 1, "position": -1, "initial": np.nan,
+    "propensity": np.nan,
+}  # fmt: skip
 # Fewer equal rows than this may be equal by chance.
 _LEAST_REPEAT = 20
 # Two logs that number their episodes alike disagree on more of those rows than this share.
@@ -192,7 +195,7 @@ def _refuse_overlap(old: Table, new: Table) -> None:
 def _merged_labels(labels: Sequence[Sequence[Any]]) -> tuple[tuple[Any, ...], list[Ints]]:
     """All the labels, and for each table the new number of each of its own, and then -1."""
     merged: list[Any] = []
-    numbers = []
+    numbers: list[Ints] = []
     for own in labels:
         merged += [x for x, i in zip(own, find_labels(own, merged), strict=True) if i < 0]
         numbers.append(np.array([*find_labels(own, merged), -1], np.int32))

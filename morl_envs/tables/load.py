@@ -83,7 +83,7 @@ def is_table(source: Any) -> bool:
     """Whether `source` is a path, an open file or a data frame, and so no row or column of one."""
     if isinstance(source, str | os.PathLike | io.IOBase) or is_pandas(source):
         return True
-    return hasattr(source, "__arrow_c_stream__") and np.ndim(source) == 2
+    return hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", ())) == 2
 
 
 def _check_width(place: str, width: int) -> None:
@@ -171,9 +171,11 @@ def _parquet_sheet(name: str, source: IO[bytes] | Path) -> Sheet:
         _check_size(name, 4 * n_rows * len(parts.schema))
         table = parts.read()
     except (pa.ArrowException, OSError) as error:
-        cure = "give the files in it" if isinstance(source, Path) else "save it again"
+        if isinstance(source, Path):
+            cause = "it is a folder, and not one of Parquet files alone; give the files in it"
+            raise ValueError(f"cannot read {name}: {cause}") from None
         cause = str(error).splitlines()[0]
-        raise ValueError(f"{name} cannot be read as Parquet ({cause}); {cure}") from None
+        raise ValueError(f"{name} cannot be read as Parquet ({cause}); save it again") from None
     header = ["" if x.startswith("__index_level_") else x for x in table.column_names]
     table = _frame_table(table.rename_columns(header))
     return Sheet(name, table, name, lambda row: f"{name}, row {row + 1}", is_file=False)

@@ -4,7 +4,7 @@
 `History`. `log_of` then links all the rows at once, so that several files give what one would.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +96,8 @@ def read_log(
         history = replace(history, scheme=_same_scheme(earlier, request, bands, terminal_states))
 
     # Every file is laid out before any is read, since bands are cut on the numbers of all.
-    parts, is_banded = [], bool(bands or history.scheme.edges)
+    parts: list[tuple[Sheet, Layout]] = []
+    is_banded = bool(bands or history.scheme.edges)
     for one in _sources(source):
         is_first = not earlier and not parts
         expected = [*request.expected, *_expected(history)]
@@ -155,7 +156,8 @@ def log_of(history: History, horizon: float | None, notices: list[str] | None = 
     table = finish(table)
     _check_propensities(table)
     log = Log(**vars(table), history=history)
-    log.survived = (log.next_state < 0) & ~hidden & log.knows_survivors
+    if log.survived is None:
+        log.survived = (log.next_state < 0) & ~hidden & log.knows_survivors
     return log
 
 
@@ -167,10 +169,12 @@ def _sources(source: Any) -> list[Any]:
     """One table or several, as a list. A list of records is one table."""
     if not isinstance(source, list | tuple) or not source:
         return [source]
-    are_columns = isinstance(source[0], Mapping) and all(
-        np.ndim(values) > 0 for values in source[0].values()
-    )
-    return list(source) if are_columns or any(map(is_table, source)) else [source]
+    if any(map(is_table, source)):
+        return list(source)
+    # A mapping may hold a table's columns, or one record's vectors, which are short and many.
+    values = source[0].values() if isinstance(source[0], Mapping) else ()
+    lengths = {len(x) if isinstance(x, Sized) and not isinstance(x, str) else 0 for x in values}
+    return list(source) if len(lengths) == 1 and min(lengths) > len(source) else [source]
 
 
 # What earlier files settle for later ones
@@ -306,20 +310,12 @@ def _read_rows(sheet: Sheet, layout: Layout, history: History, notices: list[str
     scheme = history.scheme
     table = read_transitions(sheet, layout, scheme, history.dayfirst)
     notices += table.notices
-    table = replace(
-        table, objectives=history.objectives, minimize=history.minimize, notices=notices
-    )
+    table.objectives, table.minimize = tuple(history.objectives), tuple(history.minimize)
+    table.notices = notices
     if not scheme.is_one_label:
-        for i, name in enumerate(scheme.columns):
-            numeric = name in scheme.edges
-            table.columns.append(
-                read_feature(sheet, layout.state[i], name, "state", numeric=numeric)
-            )
-            if layout.next_state:
-                column = layout.next_state[i]
-                table.next_columns.append(
-                    read_feature(sheet, column, name, "state", numeric=numeric)
-                )
+        table.columns = _state_features(sheet, scheme, layout.state)
+        if layout.next_state:
+            table.next_columns = _state_features(sheet, scheme, layout.next_state)
 
     # A column is the same kind of thing in every file, under the name that it first had.
     known = {canonical(x.name): x for earlier in history.tables for x in earlier.columns}
@@ -338,6 +334,13 @@ def _read_rows(sheet: Sheet, layout: Layout, history: History, notices: list[str
             numeric = feature.labels is None
             table.next_columns.append(_checked_feature(sheet, twin, name, role, numeric))
     return table
+
+
+def _state_features(sheet: Sheet, scheme: StateScheme, columns: list[int]) -> list[Feature]:
+    return [
+        read_feature(sheet, column, name, "state", numeric=name in scheme.edges)
+        for name, column in zip(scheme.columns, columns, strict=True)
+    ]
 
 
 def _checked_feature(

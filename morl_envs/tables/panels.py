@@ -17,8 +17,8 @@ from morl_envs.tables.transitions import note_unused_rewards
 
 # Rows count as one period apart within this share of a period, so 6 to 8 days are a week.
 _LEEWAY = 0.25
-# An ending's flag is taken for a trait of the unit if it stays on in so many units, and never ends.
-_UNITS_WITH_A_LASTING_FLAG = 5
+# So many units show a fault in how endings were recorded, where fewer may be chance.
+_MANY_UNITS = 5
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 _UNITS = (*_SECONDS, "day", "business day", "week", "month", "quarter", "year")
 # Calendar periods whose length varies, as so many months.
@@ -62,7 +62,7 @@ def instants(table: Table) -> Floats:
     step = np.asarray(table.step)
     if table.zone is None or not table.zone.any():
         return step
-    return step - table.zone * float(MINUTE_MS)
+    return np.asarray(step - table.zone * float(MINUTE_MS))
 
 
 def by_unit_and_step(table: Table) -> Ints:
@@ -122,22 +122,25 @@ def link_rows(
     )  # fmt: skip
     _refuse_lasting_flags(table, same_unit, final)
     step = _periods_since_first(apart, same_unit)
-    terminal = table.terminal
-    if dropouts == "ended" or not (dropouts or terminal.any() or ended.any()):
-        left = last & ~ended & _stop_early(table, period)
-        if horizon is not None:
-            left &= step + 1 < horizon
-        terminal = terminal | settle_dropouts(table, left, dropouts)
+    left = last & ~ended & ~table.terminal & _stop_early(table, period)
+    if horizon is not None:
+        left &= step + 1 < horizon
+    if dropouts is None:
+        left = _unexplained(table, left, table.terminal | ended)
+    terminal = table.terminal | settle_dropouts(table, left, dropouts)
 
     follows = same_unit & (apart <= 1 + _LEEWAY)
     linked = _linked(table, follows, final, terminal, ends=ended | (observed & terminal))
     linked = replace(linked, period=str(period), step=step, time=time_of(table))
+    before_gap = np.append(same_unit & ~follows, False) & ~final & ~terminal
+    if dropouts == "ended":  # These units came back, so they had not ended.
+        linked.survived = before_gap
     table.notices.append(
         f"{table.name}: read as a panel of {quoted(table.headers['episode'])} by "
         f"{quoted(table.headers['step'])}, with a period of {period}"
     )
     table.note_rows(
-        same_unit & ~follows & ~(final | terminal)[:-1],
+        before_gap,
         "come before a gap, and give their rewards but no transition; ", Option("period"),
         " sets the time between rows",
     )  # fmt: skip
@@ -169,6 +172,19 @@ def settle_dropouts(table: Table, left: Bools, dropouts: str | None) -> Bools:
             )
         )  # fmt: skip
     return left & (dropouts == "ended")
+
+
+def _unexplained(table: Table, left: Bools, ends: Bools) -> Bools:
+    """Where endings are recorded, a unit that stops with none was lost to view. These are the
+    others: all of them if nothing ever ends, or those of a file in which nothing does."""
+    if not ends.any():
+        return left
+    file = np.cumsum([source.n_rows for source in table.sources]).searchsorted(
+        table.origin, "right"
+    )
+    n_ends, n_left = (np.bincount(file, rows) for rows in (ends, left))
+    unexplained: Bools = left & ((n_ends == 0) & (n_left >= _MANY_UNITS))[file]
+    return unexplained
 
 
 def _linked(table: Table, follows: Bools, final: Bools, terminal: Bools, ends: Bools) -> Table:
@@ -220,7 +236,7 @@ def _refuse_lasting_flags(table: Table, same_unit: Bools, final: Bools) -> None:
     flag = table.terminal
     goes_on = same_unit & flag[:-1] & ~final[1:]
     n_units = len(np.unique(np.asarray(table.episode)[1:][goes_on]))
-    if n_units >= _UNITS_WITH_A_LASTING_FLAG and flag[1:][goes_on].all() and not flag.all():
+    if n_units >= _MANY_UNITS and flag[1:][goes_on].all() and not flag.all():
         raise table.error(
             goes_on.argmax() + 1,
             "terminal",

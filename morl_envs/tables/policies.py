@@ -159,7 +159,8 @@ def _steps(sheet: Sheet, model: MOMDP, column: int) -> Ints:
     step = read_numbers(sheet, column)
     if model.horizon is None:
         raise sheet.error(0, column, "a policy by step needs a horizon; give one, or delete it")
-    step = step - (step.min() == 1)
+    if step.min() == 1:
+        step = step - 1
     if (row := first((step < 0) | (step >= model.horizon) | (step != np.floor(step)))) is not None:
         cause = f"{quoted(sheet.cell(row, column))} is no step; count 0 to {model.horizon - 1}"
         raise sheet.error(row, column, cause)

@@ -94,7 +94,7 @@ def read_rows(
     A file's blank rows are left out.
 
     Args:
-        known: labels of states. Those that the table has are spelt as here.
+        known: labels of states. Those that the table has are spelt as here, whatever their case.
         like: a log's features. The table's own are read in the same way, with the same labels.
     """
     names = [*scheme.columns, *(feature.name for feature in like)]
@@ -118,7 +118,7 @@ def read_rows(
         feature = _read_like(cells, column, model)
         features.append(feature)
         if feature.labels is None and feature.role != "state":
-            stray = np.flatnonzero(unreadable(cells, column, feature.values))
+            stray = np.flatnonzero(unreadable(cells, column, feature.values)).tolist()
             faults += [(row, column, number_fault(cells, cells.cell(row, column))) for row in stray]
             state[stray] = -1
     problems = {
@@ -136,7 +136,7 @@ def read_rows(
 def _spelt_as_known(
     sheet: Sheet, scheme: StateScheme, labels: tuple[Any, ...], known: Sequence[Any]
 ) -> tuple[Any, ...]:
-    found = find_labels(labels, known)
+    found = find_labels(labels, known, any_case=True)
     if known and max(found, default=0) < 0:  # So a column called "state" was no stand-in.
         for name in scheme.columns:
             require_column(sheet, name, "the states are made from it")

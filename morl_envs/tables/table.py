@@ -78,7 +78,7 @@ class Feature(NamedTuple):
         """The same cells as indices into other labels, with -1 for those that are not there."""
         if self.labels is None or labels is None:
             return self
-        index = np.array([*find_labels(self.labels, labels), -1], np.int32)
+        index = np.array([*find_labels(self.labels, labels, any_case=True), -1], np.int32)
         return self._replace(values=index[self.values], labels=labels)
 
 
@@ -305,7 +305,8 @@ class Log(Table):
     @property
     def knows_survivors(self) -> bool:
         """Whether a column says of every row if it is an ending, even with no next state."""
-        return "terminal" in self.headers and not self.scheme.terminal
+        has_other_endings = bool(self.scheme.terminal) or self.history.dropouts == "ended"
+        return "terminal" in self.headers and not has_other_endings
 
     def features(self) -> list[Feature]:
         """The state's columns, and all others that have no part in the transition."""

@@ -64,6 +64,12 @@ def test_a_panel_in_parts(read, frames):
     assert content(read(frames, **OPTIONS)) == content(read_log(CUSTOMERS, **OPTIONS))
 
 
+def test_a_list_of_mappings_holds_tables_or_records():
+    assert len(read_log([PUMP[:9].to_dict("list"), PUMP[50:60].to_dict("list")]).state) == 19
+    record = {"state": [0, 1], "action": [1, 1], "next_state": [0, 1], "r": [2.0, 3.0]}
+    assert read_log([record] * 3).reward.tolist() == [[2, 3]] * 3
+
+
 def test_bands_are_cut_on_all_the_files():
     options = OPTIONS | {"bands": {"hours": 3}}
     parts = [CUSTOMERS.query("hours < 20"), CUSTOMERS.query("hours >= 20")]
@@ -87,6 +93,7 @@ def test_a_saved_history_gives_the_log_again_and_holds_no_id():
         (LATE.replace("plus", "Plus"), "may be one state or two"),
         (LATE.rename(columns={"cost": "cost (cents)"}), r"'cost \(cents\)' may not be in the unit"),
         (LATE.rename(columns={"hours": "hours [min]"}), "may not be in the unit of 'hours'"),
+        (LATE.assign(churned=None), "stop early, as here, and nothing says why"),
         (LATE.drop(columns="churned"), "no column 'churned'"),
         (LATE.assign(month=LATE.month.str[-2:]), "the steps are numbers"),
     ],

@@ -248,6 +248,8 @@ def test_units_that_stop_early_need_a_reason():
     assert transitions(panel_of(text, dropouts="ended")) == [("a", "b"), ("b", "end"), *rest]
     assert transitions(panel_of(text, dropouts="censored")) == [("a", "b"), ("b", None), *rest]
     assert not panel_of(text, horizon=2).terminal.any()
+    with_gap = panel_of(empty_flag + " 3,1,a,go,1, 3,3,a,go,1,", dropouts="ended")
+    assert with_gap.survived.tolist() == [False] * 5 + [True, False]
 
 
 def test_measurements_are_not_maximised_unasked(customers):

@@ -274,7 +274,7 @@ def test_workbooks(tmp_path):
 
 def test_missing_and_oversized_files(tmp_path, monkeypatch):
     for path in (tmp_path / "nothing.csv", tmp_path):
-        with pytest.raises(ValueError, match=r"cannot (be )?read"):
+        with pytest.raises(ValueError, match="cannot read"):
             read_log(path)
     monkeypatch.setattr(load, "MAX_FILE_BYTES", 100)
     with pytest.raises(me.TooLargeError, match="larger than the limit"):

@@ -2,11 +2,12 @@
 
 import io
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from morl_envs.tables.rows import read_rows
-from morl_envs.tables.table import StateScheme
+from morl_envs.tables.table import Feature, StateScheme
 
 SCHEME = StateScheme(("plan", "use"), {"use": (10.0, 50.0)}, ("Dead",))
 
@@ -38,6 +39,15 @@ def test_a_data_frame_keeps_every_row_and_finds_known_labels():
 def test_a_state_that_looks_like_a_known_one_gets_a_notice():
     rows = read_rows(io.StringIO("plan,use\nPlus.,1"), SCHEME, known=["plus/<10"])
     assert "'plus/<10' and 'Plus./<10' count as different" in rows.notices[0]
+
+
+def test_features_are_read_as_the_logs_were():
+    like = [Feature("age", "before", [], None), Feature("ward", "before", [], ("east", "west"))]
+    text = "Ward;Age (years)\nWest;1,5\nnorth;\neast;old"
+    rows = read_rows(io.StringIO(text), StateScheme(()), like=like)
+    np.testing.assert_equal([x.values for x in rows.features], [[1.5, np.nan, np.nan], [1, -1, 0]])
+    assert states_of(rows) == ["all", "all", None]
+    assert rows.problems == {2: "column 'Age (years)': 'old' is not a finite number"}
 
 
 def test_cells_come_back_as_typed(tmp_path):
