@@ -20,8 +20,9 @@ from morl_agents.cli.environments import list_environments
 from morl_agents.cli.fit import fit
 from morl_agents.cli.output import note, with_flags
 from morl_agents.cli.query import query
+from morl_agents.cli.report import report
 from morl_agents.cli.solve import solve
-from morl_agents.cli.studies import compare, report
+from morl_agents.cli.studies import compare
 from morl_agents.cli.train import train
 from morl_envs._support.errors import worded
 

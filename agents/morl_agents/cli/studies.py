@@ -1,4 +1,4 @@
-"""The commands `morl compare` and `morl report`."""
+"""The command `morl compare`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 import morl_agents as ma
-from morl_agents.cli import options
 from morl_agents.cli.options import option
-from morl_agents.cli.waiting import shown
 from morl_agents.runs.run import NOTES_FILE
 
 
@@ -32,10 +30,3 @@ def compare(
             err=True,
         )
         raise typer.Exit(1)
-
-
-def report(folder: options.RunFolder) -> None:
-    """Write report.html, one file that works offline, and its figures."""
-    with shown("Drawing"):
-        page = ma.write_report(folder)
-    typer.echo(f"Wrote {page}")

@@ -21,8 +21,8 @@ class Panel(NamedTuple):
     """The part of the figure that it takes, in inches from the lower left."""
 
 
-def save_figure(figure: Figure, panels: list[Panel], folder: Path, name: str) -> dict[str, Any]:
-    """Write the PDF and the PNG, and return the panels as images that a page can hold."""
+def write_figure(figure: Figure, folder: Path, name: str) -> Image.Image:
+    """Write the PDF and the PNG, and return the picture."""
     with write_atomically(folder / "figures" / f"{name}.pdf") as file:
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
     figure.set_dpi(_DPI)
@@ -30,6 +30,12 @@ def save_figure(figure: Figure, panels: list[Panel], folder: Path, name: str) ->
     picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
     with write_atomically(folder / "figures" / f"{name}.png") as file:
         picture.save(file, "png", compress_level=2, dpi=(_DPI, _DPI))
+    return picture
+
+
+def save_figure(figure: Figure, panels: list[Panel], folder: Path, name: str) -> dict[str, Any]:
+    """Write a figure's files, and return its panels as images that a page can hold."""
+    picture = write_figure(figure, folder, name)
     images = [
         {"title": title, "inches": float(box.width), "source": _cut_out(picture, box)}
         for title, box in panels

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 # Each may use those before it.
-_SCRIPTS = ("dom", "table", "chart", "weights", "policy", "bound", "agents", "explorer", "main")
+_SCRIPTS = ("dom", "table", "chart", "weights", "policy", "agents", "explorer", "main")
 
 
 def render(template: str, **context: Any) -> str:
@@ -21,7 +21,11 @@ def render(template: str, **context: Any) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"figures": _figures, "whole": lambda value: f"{round(value):,}"}
+    environment.filters |= {
+        "figures": _figures,
+        "whole": lambda value: f"{round(value):,}",
+        "exactly": lambda value: f"{value:.15g}",
+    }
     assets = resources.files("morl_agents.report") / "templates"
     style = (assets / "report.css").read_text("utf-8")
     script = "\n".join((assets / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.runs.answer_book import AnswerBook
 from morl_agents.runs.quality import certificate_of, quality_of, require_no_objection
 from morl_agents.runs.result import Measuring, Result, Size
 from morl_agents.runs.run import Run
@@ -24,6 +25,8 @@ class Findings(NamedTuple):
     """The rows of `result.front`, with their policies."""
     band: Callable[[Floats], tuple[float, float]] | None = None
     """The certified interval of a preference's value, where it is worth drawing."""
+    answers: AnswerBook | None = None
+    """For the page, where they are saved with the result."""
 
 
 class Plan(NamedTuple):

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.runs.answer_book import AnswerBook
 from morl_agents.runs.compute import Findings, compute
 from morl_agents.runs.environment import Environment
 from morl_agents.runs.result import Result
@@ -36,6 +37,7 @@ class _SavedResult(msgspec.Struct):
     digest: str
     """Of the files that it was computed from, since a user's `agent.save` may change them."""
     result: Result
+    answers: AnswerBook | None = None
 
 
 class _Version(msgspec.Struct):
@@ -55,7 +57,8 @@ def write_run(folder: Path, run: Run, findings: Findings, picture: bytes | None)
     write_notes(folder / NOTES_FILE, notes)
     result, front = findings.result, findings.front
     with write_atomically(folder / RESULT_FILE) as file:
-        file.write(msgspec.json.encode(_SavedResult(_digest(folder, name), result)))
+        saved = _SavedResult(_digest(folder, name), result, findings.answers)
+        file.write(msgspec.json.encode(saved))
     if front is None or picture is None:
         return [name, NOTES_FILE]
     if run.kind != "measured":  # A measured front is saved with its agent, which plays it.
@@ -74,7 +77,7 @@ def write_notes(path: Path, notes: Notes) -> None:
 
 def draw(findings: Findings) -> bytes | None:
     """The front as a PNG file."""
-    result, front, band = findings
+    result, front, band, _ = findings
     if front is None:
         return None
     logged = result.logged_returns
@@ -138,32 +141,56 @@ def open_run(folder: str | Path) -> Run:
 
 def open_result(folder: str | Path) -> Result:
     """A run's result. Where the folder holds it, neither the model nor a planner is loaded."""
-    return _saved_result(Path(folder)) or compute(open_run(folder)).result
+    saved = _saved_result(Path(folder))
+    return saved.result if saved else compute(open_run(folder)).result
 
 
 def open_findings(folder: str | Path, run: Run) -> Findings:
     """The result of the run that was opened from this folder, with its policies."""
-    result = _saved_result(Path(folder))
-    if result is None:
+    saved = _saved_result(Path(folder))
+    if saved is None:
         return compute(run)
+    result = saved.result
     if result.front is None:
         return Findings(result, None)
     if result.front.measuring:
         return Findings(result, run.agent.front())
     with read_archive(committed(Path(folder)) / FRONT_FILE, "front") as (_, arrays):
         policies = _policies_from(arrays, run.model)
-    rows, d = result.front, len(run.objectives)
-    front = me.Front(
+    return Findings(result, _front_of(result, policies))
+
+
+def open_answers(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -> Findings:
+    """A run's result with its `answers`. If the folder has those, the front gets no policies.
+
+    Args:
+        preferences: more weights to answer.
+        plan: whether a log's answers include its plan, even if the run did not ask for it.
+    """
+    saved = _saved_result(folder)
+    if saved and saved.answers and not preferences:
+        return Findings(saved.result, _front_of(saved.result, ()), answers=saved.answers)
+    from morl_agents.runs.answering import with_answers  # It loads the planners.
+
+    findings = open_findings(folder, run := open_run(folder))
+    if plan:
+        findings = findings._replace(result=replace(findings.result, shows_front=True))
+    return with_answers(run, findings, preferences)
+
+
+def _front_of(result: Result, policies: Any) -> "me.Front":
+    rows, objectives = result.front, result.terms.objectives
+    assert rows is not None
+    return me.Front(
         returns=np.array(rows.returns),
         policies=policies,
-        weights=np.array([w or [np.nan] * d for w in rows.weights]),
+        weights=np.array([w or [np.nan] * len(objectives) for w in rows.weights]),
         gap=np.inf if rows.gap is None else rows.gap,
         complete=rows.complete,
-        objectives=run.objectives,
-        signs=run.signs,
+        objectives=tuple(objectives),
+        signs=np.array(result.terms.signs),
         kind=rows.kind,
     )
-    return Findings(result, front)
 
 
 def read_notes(path: Path) -> Notes:
@@ -192,7 +219,7 @@ def _migrated(run: Run) -> Run:
     return run
 
 
-def _saved_result(folder: Path) -> Result | None:
+def _saved_result(folder: Path) -> _SavedResult | None:
     """None for formats 1 and 2, for samples with no result, and for files that have changed."""
     files = committed(folder)
     if not ((files / RESULT_FILE).is_file() and (files / NOTES_FILE).is_file()):
@@ -202,7 +229,7 @@ def _saved_result(folder: Path) -> Result | None:
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None  # It can be computed again.
     is_current = saved.digest == _digest(files, read_notes(files / NOTES_FILE).file)
-    return saved.result if is_current else None
+    return saved if is_current else None
 
 
 def _digest(folder: Path, source_name: str) -> str:

@@ -1,6 +1,7 @@
 """Reports are opened in Chromium, alone and offline."""
 
 import contextlib
+import functools
 import io
 import shutil
 from pathlib import Path
@@ -21,10 +22,18 @@ LAYOUT_FAULTS = """() => {
     ...all(".finder td").filter((cell) => outside(cell, cell.closest(".scroll"))),
     ...all(".chart text").filter((text) => outside(text, text.closest("svg"))),
     ...all(".chart text").filter((text) => Math.min(box(text).height, box(text).width * 2) < 11),
+    ...all(".wide, .scroll").filter((frame) => frame.scrollWidth > frame.clientWidth + 1),
+    ...all(".weight input").filter((field) => field.scrollWidth > field.clientWidth + 2),
+    ...all(".weight :is(input, select), .stepper button").filter((c) => box(c).height < 44),
     // Figures have 180 pixels an inch, and 9 point text.
     ...all("figure img").filter((image) => !(22.5 * image.width / image.naturalWidth >= 8.5)),
-  ].map((fault) => fault.alt ?? fault.textContent ?? fault);
+  ].map((fault) => fault.ariaLabel ?? fault.alt ?? fault.textContent?.slice(0, 80) ?? fault);
 }"""
+STATES = """rows => rows.map(({ cells: [state, action] }) => [
+  state.querySelector("span").textContent,
+  [...action.children].map((line) =>
+    ["span", ".steps", ".tied"].map((part) => line.querySelector(part)?.textContent ?? "")),
+])"""
 
 
 class Reader:
@@ -42,20 +51,25 @@ class Reader:
         return [[" ".join(cell.split()) for cell in row] for row in found]
 
     def type(self, *weights):
-        for box, weight in zip(self.page.get_by_role("spinbutton").all(), weights, strict=True):
+        for box, weight in zip(self.page.get_by_role("textbox").all(), weights, strict=True):
             box.fill(str(weight))
 
     def weights(self):
-        return [float(box.input_value()) for box in self.page.get_by_role("spinbutton").all()]
+        return [float(box.input_value()) for box in self.page.get_by_role("textbox").all()]
 
     def returns(self):
-        return [self.number(value) for _, value in self.rows(".returns")[: len(self.weights())]]
+        rows = self.rows(".returns")
+        return [self.number(value) for name, value in rows if not name.startswith("Value ")]
+
+    def states(self):
+        """Each state's label, and for each stretch of steps its action, its steps and its ties."""
+        return self.page.eval_on_selector_all(".policy tbody tr", STATES)
 
     def policy(self):
         return int(self.text(".chosen").split()[1])
 
     def faults_on_a_phone(self):
-        self.page.set_viewport_size({"width": 375, "height": 700})
+        self.page.set_viewport_size({"width": 390, "height": 700})
         self.page.reload()
         return self.page.evaluate(LAYOUT_FAULTS)
 
@@ -65,19 +79,24 @@ class Reader:
 
 
 @pytest.fixture(scope="package")
-def tab():
+def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-        yield browser.new_page(offline=True)
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="package")
+def tab_in(browser):
+    """One tab for each language."""
+    return functools.cache(lambda locale: browser.new_page(offline=True, locale=locale))
 
 
 @pytest.fixture
-def show(tab, tmp_path):
+def show(tab_in, tmp_path):
     """Opens a copy of a folder's report. It may ask for nothing and raise nothing."""
-    trouble = []
+    trouble, tabs = [], set()
     allowed = ("data:", tmp_path.as_uri())
     listeners = {
         "pageerror": lambda error: trouble.append(error),
@@ -85,18 +104,21 @@ def show(tab, tmp_path):
         "request": lambda sent: sent.url.startswith(allowed) or trouble.append(sent.url),
     }
 
-    def show(folder):
-        alone = tmp_path / f"{folder.name}.html"
+    def show(folder, locale="en-GB"):
+        alone, tab = tmp_path / f"{folder.name}.html", tab_in(locale)
+        if tab not in tabs:
+            tabs.add(tab)
+            for event, listener in listeners.items():
+                tab.on(event, listener)
         shutil.copy(folder / "report.html", alone)
         tab.set_viewport_size({"width": 1200, "height": 800})
         tab.goto(alone.as_uri())
         return Reader(tab)
 
-    for event, listener in listeners.items():
-        tab.on(event, listener)
     yield show
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
+    for tab in tabs:
+        for event, listener in listeners.items():
+            tab.remove_listener(event, listener)
     assert not trouble
 
 
@@ -131,3 +153,10 @@ def lab(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     shutil.copy(Path(__file__).parents[1] / "studies" / "lab.py", folder)
     return folder
+
+
+@pytest.fixture(scope="package")
+def customers(reported):
+    options = "--columns episode=customer,step=month,terminal=churned --state plan,hours"
+    options += " --bands hours=10,40 --minimize cost --gamma 0.97"
+    return reported("fit", Path(__file__).parents[3] / "examples" / "customers.csv", options)

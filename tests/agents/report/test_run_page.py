@@ -1,8 +1,6 @@
 """The page of `morl solve`, `train` and `fit`, as a browser shows it."""
 
 import csv
-import json
-import re
 import shutil
 from pathlib import Path
 
@@ -11,11 +9,10 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.report import packing
-from morl_agents.report.old_run import open_run
+from morl_agents.runs import state_tables
+from morl_agents.runs.files import open_run
 from morl_agents.studies.lookup import importing_from
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 MARKUP = "</script><img/src=x/onerror=alert(1)>{{7*7}}"
 LONG_STATE, LONG_ACTION = "a_state_with_a_long_name_" * 5, "an_action_with_a_long_name_" * 4
@@ -45,13 +42,6 @@ def care(reported, care_table):
     return reported("solve", care_table, "--gamma 0.9 --minimize cost --start ill")
 
 
-@pytest.fixture(scope="module")
-def customers(reported):
-    options = "--columns episode=customer,step=month,terminal=churned --state plan,hours"
-    options += " --bands hours=10,40 --minimize cost --gamma 0.97"
-    return reported("fit", EXAMPLES / "customers.csv", options)
-
-
 def test_any_state_can_be_found_and_the_list_sorted(care, show):
     reader = show(care)
     page, search = reader.page, reader.page.get_by_role("searchbox")
@@ -68,49 +58,92 @@ def test_any_state_can_be_found_and_the_list_sorted(care, show):
         page.get_by_role("button", name="State").click()
         assert [int(state.split()[1]) for state, _ in reader.rows(".policy")[:3]] == first
     search.fill("nowhere")
-    assert "Nothing found" in reader.text(".count")
+    assert "has all these words" in reader.text(".count")
 
 
 def test_a_page_that_cannot_hold_every_state_says_so(care, show, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(state_tables, "MOST_CHARACTERS", 1000)
     ma.write_report(copy := shutil.copytree(care, tmp_path / "copy"))
     assert f"nearest the start, of {UNREACHED + 3}" in show(copy).text(".limit")
 
 
-def test_a_typed_preference_selects_what_query_does_also_at_ties(care, show, morl):
-    reader = show(care)
-    for weights in ("9999,1", "10000,1", "40000,1", "40001,1", "0,1", "1,2.1e-5"):
-        reader.type(*weights.split(","))
-        answer = json.loads(morl("query", care, "--preference", weights, "--json"))
-        assert reader.returns() == answer["returns"], weights
-        assert ("tie" in reader.text(".remark")) == weights.endswith("0000,1")
-    reader.type(-1, 1)
-    assert "0 or more" in reader.text(".problem")
-
-
-def test_a_tie_goes_neither_to_the_first_policy_nor_to_the_last(show, tmp_path):
-    model = me.MOMDP(np.ones((1, 3, 1)), [[[3, 3], [0, 4], [4, 0]]], gamma=0)
+def test_a_search_takes_words_in_any_order_and_starts_from_the_top(show, tmp_path):
+    labels = [f"grade {grade}, limit {limit}k" for grade in range(1, 13) for limit in (2, 5, 25)]
+    stay = np.eye(len(labels))[:, None]
+    model = me.MOMDP(stay, np.ones((len(labels), 1, 2)), gamma=0.5, states=labels, actions=["hold"])
     me.save_model(model, tmp_path / "model.npz")
     ma.write_report(tmp_path)
     reader = show(tmp_path)
-    for w in ([1, 3], [3, 1]):
-        reader.type(*w)
-        assert reader.returns() == me.solve(model, w).returns.tolist() == [3, 3]
+    search, frame = reader.page.get_by_role("searchbox"), reader.page.locator(".policy .scroll")
+    for words in ("grade 2 limit 5", "Limit=5k GRADE=2", "hol limit 5 grade 2"):
+        search.fill(words)
+        assert [state for state, _ in reader.states()] == ["grade 2, limit 5k"]
+    search.fill("")
+    sort = reader.page.get_by_role("button", name="State")
+    for act in (lambda: search.fill("grade"), sort.click):
+        assert frame.evaluate("frame => (frame.scrollTop = 400, frame.scrollTop)") == 400
+        act()
+        assert frame.evaluate("frame => frame.scrollTop") == 0
+
+
+def test_a_tie_is_shown_as_one(care, show):
+    reader = show(care)
+    for price, actions in ((9999, {"none"}), (10000, {"none", "basic"}), (40001, {"good"})):
+        reader.type(price, 1)
+        assert set(reader.rows(".policy")[0][1].replace("tied with", " ").split()) == actions
+        assert ("tied" in reader.text(".remark")) == (len(actions) > 1)
+
+
+@pytest.mark.parametrize(
+    ("locale", "typed", "read"),
+    [
+        ("en-GB", "0,1", "0.1"),
+        ("en-GB", "0,125", "0.125"),
+        ("en-GB", "1.125", "1.125"),
+        ("de-DE", "2e4", "20000"),
+        ("de-DE", "1.125", "Type 1125, or 1.1250"),
+        ("en-GB", "40,000", "Type 40000, or 40,0000"),
+        ("en-GB", "1,000.5", "no separator"),
+        ("en-GB", "-1", "0 or more"),
+        ("en-GB", "", "Type a number"),
+        ("en-GB", "0", "At least one"),
+    ],
+)
+def test_a_weight_is_read_as_it_was_meant_or_gets_no_answer(care, show, locale, typed, read):
+    reader = show(care, locale)
+    reader.type(typed, 0)
+    if " " not in read:
+        assert reader.text(".command").endswith(f"--preference {read},0")
+    else:
+        assert read in reader.text(".problem")
+    assert reader.page.locator(".policy").is_visible() == (" " not in read)
 
 
 def test_the_weights_shown_select_their_policy_and_the_sliders_reach_each(care, show):
     reader = show(care)
-    table = reader.rows(".summary")
-    assert [row[3] for row in table] == ["", "10,000", "40,000", "50,000"]
-    for policy, *_, weights in table:
-        reader.type(*weights.split(","))
-        assert reader.policy() == int(policy)
-    reader.type(1e5, 1)
+    sliders = reader.page.get_by_role("slider").all()
+    assert [slider.input_value() for slider in sliders] == ["500", "500"]
     reached = set()
-    for position in (0, 250, 450, 1000):
-        reader.page.get_by_role("slider").first.fill(str(position))
+    for position in (0, 860, 888, 1000):
+        sliders[0].fill(str(position))
         reached.add(reader.policy())
     assert reached == {0, 1, 2, 3}
+    table = reader.rows(".policies")
+    assert [row[3] for row in table] == ["", "10,000", "40,000", "50,000"]
+    for policy, *_, weights in table:
+        reader.type(*weights.split(" : "))
+        assert reader.policy() == int(policy)
+
+
+def test_the_list_of_policies_can_be_sorted(care, show):
+    reader = show(care)
+    heading = reader.page.locator(".policies").get_by_role("button", name="cost (less")
+    heading.click()
+    heading.click()
+    assert [row[0] for row in reader.rows(".policies")] == list("3210")
+    reader.page.get_by_role("button", name="Policy 3", exact=True).click()
+    reader.page.keyboard.press("ArrowDown")
+    assert reader.returns() == list(CARE["good"])
 
 
 def test_points_rows_and_sliders_work_by_keyboard(care, show):
@@ -121,14 +154,14 @@ def test_points_rows_and_sliders_work_by_keyboard(care, show):
     page.keyboard.press("ArrowRight")
     assert "Policy 1: qaly 1, cost 10,000" in page.evaluate("document.activeElement.textContent")
     assert reader.rows(".policy")[0] == ["ill", "basic"]
-    page.locator(".summary [tabindex='0']").focus()
+    page.locator(".policies [tabindex='0']").focus()
     page.keyboard.press("End")
     assert reader.returns() == list(CARE["best"])
-    assert page.locator(".summary [aria-current]").inner_text() == "3"
-    reader.type(40000, 1)
+    assert page.locator(".policies [aria-current]").inner_text() == "3"
+    reader.type(1, 1)
     (slider := page.get_by_role("slider", name="qaly")).press("ArrowRight")
-    assert reader.weights() == [41000, 1]
-    assert slider.get_attribute("aria-valuetext") == "weight 41000"
+    assert reader.weights() == [1.32, 1]
+    assert slider.get_attribute("aria-valuetext") == "weight 1.32"
 
 
 def test_after_back_the_weights_and_the_results_agree(care, show):
@@ -137,7 +170,6 @@ def test_after_back_the_weights_and_the_results_agree(care, show):
     reader.page.goto("about:blank")
     reader.page.go_back()
     assert (reader.weights(), reader.returns()) == ([45000, 1], list(CARE["good"]))
-    assert reader.page.get_by_role("slider").first.input_value() == "450"
 
 
 def test_long_names_and_figures_fit_a_phone(care, customers, show):
@@ -151,9 +183,9 @@ def test_long_names_and_figures_fit_a_phone(care, customers, show):
 
 def test_a_page_gives_its_terms_with_their_sources(care, show):
     reader = show(care)
-    for term in ("gamma 0.9 source: --gamma", "Start ill source: the start", "cost (minimised)"):
+    for term in ("gamma 0.9 source: --gamma", "Start ill source: --start", "cost (minimised)"):
         assert term in reader.text(".terms")
-    assert "4 policies for weighted sums" in reader.text()
+    assert "4 optimal trade-offs for weighted sums" in reader.text()
 
 
 def test_solving_again_removes_the_old_page(care, care_table, morl, tmp_path):
@@ -164,7 +196,7 @@ def test_solving_again_removes_the_old_page(care, care_table, morl, tmp_path):
 
 def test_a_pareto_page_tells_the_points_that_weights_miss(reported, care_table, show):
     reader = show(reported("solve", care_table, "--gamma 0.9 --minimize cost --start ill --pareto"))
-    assert "5 policies, and weights can select 4" in reader.text()
+    assert "5 optimal trade-offs on the Pareto front" in reader.text()
     reader.page.locator(".chart .hollow").click()
     assert reader.returns() == list(CARE["poor"])
     assert reader.rows(".policy")[0][1] == "poor"
@@ -172,68 +204,43 @@ def test_a_pareto_page_tells_the_points_that_weights_miss(reported, care_table, 
     assert reader.text(".command").endswith("--trade-off 2")
 
 
-def test_a_log_leads_with_its_gain_its_interval_and_its_counts(customers, show):
-    reader, advice = show(customers), open_run(customers).log.recommend([1, 1])
+def test_a_log_explains_its_advice_and_shows_its_plan_only_if_asked(
+    customers, show, morl, tmp_path
+):
+    reader = show(customers)
     assert reader.text("h2") == "Advice"
-    shown = [float(text) for text in re.findall(r"\d+\.\d+", reader.text(".gain"))[:3]]
-    assert shown == pytest.approx([advice.gain, *advice.interval], rel=1e-3)
-    for row, decision in zip(reader.rows(".advised"), advice.decisions, strict=True):
-        assert (row[0], reader.number(row[2])) == (decision.state, decision.count)
-        assert row[1].startswith(decision.action if decision.changed else "keep as logged")
-    assert "optimistic return" in reader.text(".stepper")
+    assert "“none” is advice to do nothing" in reader.text(".method")
+    assert "optimistic" not in reader.text()
+    morl("report", copy := shutil.copytree(customers, tmp_path / "copy"), "--plan")
+    assert "optimistic return" in show(copy).text(".stepper")
 
 
 def test_a_log_whose_plan_is_infinite_still_shows_its_advice(reported, show, tmp_path):
     rows = [["episode", "state", "action", "next_state", "terminal", "gain"]]
     rows += [[i, "s", "ab"[i % 2], "s", 1, 1 + i % 2] for i in range(200)]
     rows.append([200, "s", "wait", "s", 0, 0.1])
-    reader = show(reported("fit", write_table(tmp_path / "log.csv", rows), "--gamma 1"))
-    assert reader.rows(".advised")[0][1].startswith("b logged")
+    reader = show(reported("fit", write_table(tmp_path / "log.csv", rows), "--gamma 1 --plan"))
+    assert reader.rows(".advised")[0][1].startswith("b so far")
     assert "is infinite" in reader.text(".notice")
 
 
-def test_sliders_show_a_certified_loss_and_the_estimate_is_labelled(show, tmp_path):
-    rng = np.random.default_rng(1)
-    model = me.MOMDP(rng.dirichlet(np.ones(3), (3, 2)), rng.random((3, 2, 2)), gamma=0.7)
-    agent = ma.ModelBasedEVI(me.TabularEnv(model), seed=0).learn(samples=300)
-    agent.save(tmp_path / "agent.npz")
-    ma.write_report(tmp_path)
-    reader, certificate = show(tmp_path), agent.certificate()
-
-    def bound_at(w):
-        reader.type(*w)
-        return float(re.match(r"Certified loss: (?:at most )?([\d.]+)", reader.text(".bound"))[1])
-
-    preferences = [(0.5, 0.5), (1, 0), (0, 1), (0.13, 0.87), (0.71, 0.29)]
-    proven = np.array([certificate.loss(w) for w in preferences])
-    shown = np.array([bound_at(w) for w in preferences])
-    assert proven.max() > 0
-    assert (shown >= 0.98 * proven).all()
-    assert shown == pytest.approx(proven, abs=0.1 * proven.max())
-    quality = reader.text(".quality")
-    assert reader.number(quality.split("gap: ")[1]) == pytest.approx(certificate.gap, rel=1e-3)
-    assert re.search(r"Estimated loss: \S+ .* an estimate, not a bound", quality)
-
-
-def test_a_continuous_run_shows_played_returns_beside_its_estimates(reported, show, lab):
+def test_a_continuous_run_answers_with_a_measured_row(reported, show, lab):
     with importing_from(lab):
         folder = reported("train", "lab:Signs-v0", "--agent continuous --steps 60 --gamma 0.5")
-    reader, played = show(folder), open_run(folder).notes.played
-    assert "estimates" in reader.text(".notice")
+    reader, front = show(folder), open_run(folder).agent.front()
     assert "Certified" not in reader.text()
-    reader.page.get_by_role("button", name="Policy 0", exact=True).click()
-    shown = [reader.number(cell.split("played:")[1]) for _, cell in reader.rows(".returns")[:2]]
-    assert shown == pytest.approx(played[0], rel=1e-4)
+    for w in np.random.default_rng(0).random((5, 2)).round(2):
+        reader.type(*w)
+        assert reader.returns() == pytest.approx(front.returns[front.best(w)], rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["model", "log", "explorer"])
 def test_a_run_of_the_first_release_has_a_page(kind, show, tmp_path):
-    ma.write_report(copy := shutil.copytree(SAVED / kind, tmp_path / kind))
-    reader = show(copy)
+    copy = shutil.copytree(SAVED / kind, tmp_path / kind)
     saved = np.loadtxt(copy / "front.csv", delimiter=",", skiprows=1, ndmin=2)
     returns, weights = np.split(saved[-1], 2)
-    reader.type(*weights)
-    assert reader.returns() == pytest.approx(returns, rel=1e-4)
+    ma.write_report(copy, preferences=[weights], plan=True)
+    assert show(copy).returns() == pytest.approx(returns, rel=1e-4)
 
 
 def test_a_folder_that_holds_no_run_is_refused(tmp_path):

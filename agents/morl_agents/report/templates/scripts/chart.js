@@ -22,19 +22,20 @@ function scaleOf(values, most) {
 
 class Chart {
   constructor(root, data, choose) {
-    Object.assign(this, { data, choose, chosen: 0 });
+    Object.assign(this, { data, choose, chosen: { row: null } });
     this.svg = root.querySelector(".chart");
     this.shown = [0, Math.min(1, data.objectives.length - 1)];
     this.axes = shape("g", { "aria-hidden": true });
     this.marks = shape("g", { class: "marks" });
+    this.bars = shape("path", { class: "bars" });
     this.points = data.returns.map((returns, policy) => {
       const said = returns.map((value, i) => `${data.objectives[i]} ${number(value)}`).join(", ");
       const attributes = { role: "button", r: data.returns.length > 100 ? 3 : 5,
-        class: data.typed[policy] ? "point" : "point hollow" };
+        class: data.typed?.[policy] === null ? "point hollow" : "point" };
       return shape("circle", attributes, shape("title", {}, `Policy ${policy}: ${said}`));
     });
     this.marker = shape("circle", { class: "marker", r: 8 });
-    this.svg.append(this.axes, ...this.points, this.marks, this.marker);
+    this.svg.append(this.axes, this.bars, ...this.points, this.marks, this.marker);
     this.markCurrent = arrowKeyGroup(this.points, choose);
     this.svg.addEventListener("click", (event) => this.chooseNearest(event));
     if (data.objectives.length > 2) {
@@ -46,13 +47,13 @@ class Chart {
 
   axisMenu(name, axis) {
     const options = this.data.objectives.map((objective) => element("option", {}, objective));
-    const menu = element("select", { autocomplete: "off" }, ...options);
-    menu.selectedIndex = this.shown[axis];
-    menu.addEventListener("change", () => {
-      this.shown[axis] = menu.selectedIndex;
+    const select = element("select", { autocomplete: "off" }, ...options);
+    select.selectedIndex = this.shown[axis];
+    select.addEventListener("change", () => {
+      this.shown[axis] = select.selectedIndex;
       this.draw();
     });
-    return element("label", {}, name, menu);
+    return element("label", {}, name, select);
   }
 
   // A finger is wider than a point.
@@ -64,16 +65,23 @@ class Chart {
     if (point === target || distance(point) < 40) this.choose(this.points.indexOf(point));
   }
 
-  select(policy) {
-    this.chosen = policy;
-    this.markCurrent(policy);
-    for (const name of ["cx", "cy"]) this.marker.setAttribute(name, this.points[policy].getAttribute(name));
+  // Rings an answer's `returns`, if it has any. Its `row` is null if the front does not list them.
+  select(answer) {
+    this.chosen = answer;
+    this.markCurrent(answer.row);
+    this.marker.style.display = answer.returns ? "" : "none";
+    if (!answer.returns) return;
+    const [cx, cy] = this.place(answer.returns);
+    this.marker.setAttribute("cx", cx);
+    this.marker.setAttribute("cy", cy);
   }
 
   draw() {
     const { returns, marks = {} } = this.data;
+    // For each policy the lower ends of its intervals, and the upper ends.
+    const ends = (this.data.intervals ?? []).map((pairs) => [0, 1].map((end) => pairs.map((pair) => pair[end])));
     const { width, height } = this.svg.getBoundingClientRect();
-    const all = [...returns, ...Object.values(marks)];
+    const all = [...returns, ...ends.flat(), ...Object.values(marks)];
     const [xs, ys] = this.shown.map((objective) => all.map((point) => point[objective]));
     const up = scaleOf(ys, 6);
     const room = scaleOf(xs, 6).room;
@@ -82,12 +90,17 @@ class Chart {
     const x = (value) => frame.left + across.share(value) * (frame.right - frame.left);
     const y = (value) => frame.bottom + up.share(value) * (frame.top - frame.bottom);
     const place = (point) => [x(point[this.shown[0]]), y(point[this.shown[1]])];
+    this.place = place;
 
     this.drawAxes(frame, across.ticks.map((t) => [x(t.value), t.text]), up.ticks.map((t) => [y(t.value), t.text]));
     returns.map(place).forEach(([cx, cy], policy) => {
       this.points[policy].setAttribute("cx", cx);
       this.points[policy].setAttribute("cy", cy);
     });
+    this.bars.setAttribute("d", ends.map((pair, policy) => {
+      const [[cx, cy], [left, bottom], [right, top]] = [returns[policy], ...pair].map(place);
+      return `M${left} ${cy}H${right}M${cx} ${bottom}V${top}`;
+    }).join(""));
     this.marks.replaceChildren(...Object.entries(marks).flatMap(([name, point]) => {
       const [cx, cy] = place(point);
       const side = cx > (frame.left + frame.right) / 2 ? -1 : 1;

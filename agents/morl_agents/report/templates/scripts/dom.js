@@ -19,6 +19,7 @@ const sum = (values) => values.reduce((a, b) => a + b, 0);
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const dot = (first, second) => sum(first.map((value, i) => value * second[i]));
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const count = (value) => value.toLocaleString("en-US");
 
 function bestBy(items, score) {
@@ -39,8 +40,8 @@ function number(value, digits = 5, options = {}) {
 }
 
 // Makes `items` one stop for the Tab key, within which the arrow keys move and choose.
-// Returns a function that marks an item as the chosen one.
-function arrowKeyGroup(items, choose) {
+// `order` gives their indices as they now stand. Returns a function that marks one, or null for none.
+function arrowKeyGroup(items, choose, order = () => [...items.keys()]) {
   let current = 0;
   const moves = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1, PageUp: -10, PageDown: 10,
     Home: -Infinity, End: Infinity, Enter: 0, " ": 0 };
@@ -49,7 +50,8 @@ function arrowKeyGroup(items, choose) {
     item.addEventListener("keydown", (event) => {
       if (!(event.key in moves) || event.altKey || event.metaKey) return;
       event.preventDefault();
-      const next = Math.max(0, Math.min(items.length - 1, index + moves[event.key]));
+      const indices = order();
+      const next = indices[clamp(indices.indexOf(index) + moves[event.key], 0, items.length - 1)];
       choose(next);
       items[next].focus();
     });
@@ -57,8 +59,8 @@ function arrowKeyGroup(items, choose) {
   return (index) => {
     items[current].setAttribute("tabindex", "-1");
     items[current].removeAttribute("aria-current");
-    current = index;
+    current = index ?? current;
     items[current].setAttribute("tabindex", "0");
-    items[current].setAttribute("aria-current", "true");
+    if (index !== null) items[current].setAttribute("aria-current", "true");
   };
 }

@@ -1,81 +1,161 @@
-// Ties the weights, the chart and the tables of one problem together.
+// Ties one problem's weights to its answer, and shows that in the chart and the tables.
+
+const TIE = 1e-11;  // As in everywhere.py.
+
+// The items whose `point` the weights value most. Several differ only by rounding.
+function bestFor(weights, items, point) {
+  const value = (item) => dot(weights, point(item));
+  const size = (item) => dot(weights.map(Math.abs), point(item).map(Math.abs));
+  const best = bestBy(items, value);
+  const [top, topSize] = [value(best), size(best)];
+  return [best, ...items.filter((item) => item !== best && top - value(item) <= TIE * (topSize + size(item)))];
+}
+
+// The rows of the front that are best for the weights.
+function bestRows({ returns, signs }, weights) {
+  return bestFor(weights.map((weight, i) => weight * signs[i]), [...returns.keys()], (row) => returns[row]);
+}
+
+// The answer for exactly these weights, or undefined if the page holds none.
+function answerFor({ answers, any_weights }, weights) {
+  if (!any_weights) return answers.find((answer) => String(answer.weights) === String(weights));
+  const shares = normalised(weights);
+  const tied = bestFor(shares, answers.filter(({ score }) => score), ({ score }) => score);
+  const exact = answers.find((answer) => !answer.score && String(normalised(answer.weights)) === String(shares));
+  return { ...(exact ?? tied[0]), weights, rivals: tied.map(({ table }) => table) };
+}
+
+// A study's agents were asked about a fixed set of preferences, so its page holds just those.
+// Until a run has finished there is only the front, which answers any weights.
+function studyAnswers(data) {
+  const { returns, signs, scored } = data;
+  if (!scored) {
+    const answers = returns.map((point, row) => ({ weights: [], row, returns: point, score: point.map((x, i) => x * signs[i]) }));
+    return { answers, any_weights: true, asked: [signs.map(() => 1)] };
+  }
+  const byText = new Map(scored.preferences.map((exact, index) => {
+    const [row] = bestRows(data, exact);
+    const weights = exact.map((weight) => Number(weight.toPrecision(4)));
+    return [String(weights), { weights, row, returns: returns[row], scored: index }];
+  }));
+  const answers = [...byText.values()];
+  return { answers, asked: [bestBy(answers, ({ weights }) => least(weights) - largest(weights)).weights] };
+}
+
+function controlsFor(root, data, changed) {
+  if (data.any_weights) return new FreeWeights(root, data, changed);
+  if (data.levels) return new NotchedWeights(root, data, data.levels, changed);
+  return new ListedWeights(root, data, data.answers.map(({ weights }) => weights), changed);
+}
 
 class Explorer {
   // `saved` is an earlier `state`, and `remember` is called when the reader has changed it.
-  constructor(root, data, saved, remember) {
-    Object.assign(this, { data, remember, spans: spansOf(data) });
-    this.find = (selector) => root.querySelector(selector);
-    const choose = (policy) => {
-      this.choose(policy);
+  constructor(root, given, saved, remember) {
+    const data = given.answers ? given : { ...given, ...studyAnswers(given) };
+    Object.assign(this, { root, data, find: (selector) => root.querySelector(selector) });
+    const remembering = (change) => (value) => {
+      change.call(this, value);
       remember();
     };
-    this.controls = new WeightControls(root, data, (weights) => this.weigh(weights));
-    this.chart = new Chart(root, data, choose);
-    this.policyView = data.decisions && new PolicyView(this.find(".decisions"), data);
-    this.find(".sliders").addEventListener("input", remember);
-    this.find(".previous").addEventListener("click", () => choose(Math.max(this.state.policy - 1, 0)));
-    this.find(".next").addEventListener("click", () => choose(Math.min(this.state.policy + 1, data.returns.length - 1)));
-    const rows = (this.rows = [...root.querySelectorAll("tr[data-policy]")]);
-    rows.forEach((row, policy) => row.addEventListener("click", () => choose(policy)));
-    this.markRow = rows.length ? arrowKeyGroup(rows.map((row) => row.querySelector("button")), choose) : () => {};
-    this.restore(saved?.weights.length === data.objectives.length ? saved : null);
+    this.controls = controlsFor(root, data, remembering(this.weigh));
+    for (const [i, button] of root.querySelectorAll(".asked button").entries()) {
+      button.addEventListener("click", () => remembering(this.set)(data.asked[i]));
+    }
+    this.adviceView = this.find(".advised") && new AdviceView(root, data);
+    // Beside advice, the plan follows the weights: a point may have none that were advised on.
+    if (data.returns) this.buildFront(this.adviceView ? () => {} : remembering(this.choose));
+    const fits = saved?.weights?.length === data.objectives.length && answerFor(data, saved.weights);
+    this.set(fits ? saved.weights : data.asked[0]);
+    if (fits && data.returns?.[saved.row]) this.choose(saved.row);
   }
 
-  restore(saved) {
-    const weights = saved?.weights ?? this.data.first ?? this.data.objectives.map(() => 1);
+  buildFront(choose) {
+    const { data, find } = this;
+    this.chart = new Chart(this.root, data, choose);
+    this.policyView = data.tables && new PolicyView(find(".decisions"), data);
+    const values = (row) => [row, ...data.returns[row], data.increments?.[row]?.[1]];
+    this.list = find(".policies") && new PolicyList(find(".policies"), values, choose);
+    // From an answer that is not listed, the steps begin at the row nearest to it.
+    const step = (by) => clamp((this.answer.row ?? bestRows(data, this.state.weights)[0]) + by, 0, data.returns.length - 1);
+    find(".previous")?.addEventListener("click", () => choose(step(-1)));
+    find(".next")?.addEventListener("click", () => choose(step(1)));
+  }
+
+  set(weights) {
     this.controls.set(weights);
     this.weigh(weights);
-    if (saved && this.data.typed[saved.policy] === null) this.choose(saved.policy);
   }
 
+  // `weights` is null while the controls show none that can be used. No answer is shown then.
   weigh(weights) {
-    const { policy, tied } = bestPolicy(this.data, normalised(weights));
-    this.show(policy, weights, tied);
+    this.root.classList.toggle("unanswered", !weights);
+    this.root.classList.remove("idle");
+    if (!weights) return this.chart?.select({ row: null });
+    this.state = { weights };
+    this.show(answerFor(this.data, weights));
   }
 
-  choose(policy) {
-    const weights = this.data.typed[policy]?.split(",").map(Number);
-    if (weights) this.controls.set(weights);
-    this.show(policy, weights, [policy]);
+  // Goes to weights that select this row of the front, or else shows the row without weights.
+  choose(row) {
+    const { data } = this;
+    const typed = data.typed?.[row] ? [data.typed[row].split(",").map(Number)] : [];
+    const held = data.answers.filter((answer) => answer.row === row && answer.weights.length).map(({ weights }) => weights);
+    const weights = [...typed, ...held].find((some) => answerFor(data, some)?.row === row);
+    if (weights) return this.set(weights);
+    this.root.classList.remove("unanswered");
+    this.root.classList.add("idle");
+    this.state = { weights: this.state.weights, row };
+    this.show({ row, returns: data.returns[row] });
   }
 
-  // `weights` is undefined for a policy that no weights select.
-  show(policy, weights, tied) {
+  show(answer) {
     const { data, find } = this;
-    const shares = weights && normalised(weights);
-    const tables = data.table_of ? data.table_of[policy] : policy;
-    this.state = { policy, weights: this.controls.weights };
-    this.chart.select(policy);
-    this.markRow(policy);
-    if (this.rows.length) revealRow(this.rows[policy]);
-    this.policyView?.show(policy, tables);
-    find(".chosen").textContent = `Policy ${policy}`;
-    find(".sliders").classList.toggle("idle", !weights);
-    find(".remark").textContent = weights ? this.remarkOn(policy, tied) : "No weights select this policy, so those above do not apply.";
-    find(".returns").replaceChildren(element("tbody", {}, ...this.returnRows(policy, shares)));
-    find(".bound").replaceChildren(...(data.bounds && shares ? boundText(data.bounds, tables, shares, this.spans) : []));
-    const option = weights ? `--preference ${sum(weights) ? weights : shares}` : `--trade-off ${policy}`;
+    this.answer = answer;
+    const option = answer.weights ? `--preference ${answer.weights}` : `--trade-off ${answer.row}`;
     find(".command")?.replaceChildren(`morl query FOLDER ${option}`);
-    if (data.scored) showAgents(find(".agents"), data, normalised(this.controls.weights), this.spans);
-  }
-
-  remarkOn(policy, tied) {
-    const others = tied.filter((other) => other !== policy);
-    if (others.length) {
-      return `These weights tie it with ${others.length > 1 ? `${others.length} other policies` : `policy ${others[0]}`}.`;
+    this.adviceView?.show(answer);
+    if (!data.returns) return;
+    this.chart.select(answer);
+    this.list?.select(answer.row);
+    this.policyView?.show(answer);
+    find(".chosen").textContent = answer.row === null ? "The best policy" : `Policy ${answer.row}`;
+    find(".returns").replaceChildren(element("tbody", {}, ...this.returnRows(answer)));
+    find(".remark").textContent = this.remarkOn(answer);
+    find(".trust")?.replaceChildren(...trustIn(answer));
+    if (data.scored) {
+      find(".agents").hidden = !answer.weights;
+      if (answer.weights) showAgents(find(".agents"), data, answer.scored);
+      fitTable(find(".agents table"));
     }
-    const step = this.data.increments?.steps[policy];
-    return step ? `Against policy ${step.start}, the ${this.data.increments.name} is ${number(step.ratio)}.` : "";
   }
 
-  returnRows(policy, shares) {
-    const { returns, objectives, signs } = this.data;
-    const played = this.data.played?.[policy];
-    const cell = (of) => [number(of(returns[policy])), played ? small(`played: ${number(of(played))}`) : ""];
-    const rows = objectives.map((name, i) =>
-      tableRow([name + (signs[i] < 0 ? " (less is better)" : ""), cell((point) => point[i])]));
-    if (!shares) return rows;
-    const signed = shares.map((share, i) => share * signs[i]);
-    return [...rows, tableRow([["Utility ", small("weights scaled to sum to 1")], cell((point) => dot(signed, point))], "utility")];
+  remarkOn({ weights, row }) {
+    const { data } = this;
+    if (!weights && data.typed?.[row] === null) return "No weights select this policy.";
+    if (!weights) return "The page holds no weights that select this policy.";
+    if (row === null) return "It is not among the listed policies.";
+    const tied = data.intervals ? [] : bestRows(data, weights);
+    const others = tied.filter((other) => other !== row);
+    if (others.length && tied.includes(row)) {
+      return `For these weights it is tied with ${others.length > 1 ? `${others.length} other policies` : `policy ${others[0]}`}.`;
+    }
+    const [start, ratio] = data.increments?.[row] ?? [];
+    return data.ratio_name && start !== undefined ? `Against policy ${start}, the ${data.ratio_name} is ${number(ratio)}.` : "";
   }
+
+  returnRows({ weights, returns, row }) {
+    const { objectives, signs, intervals } = this.data;
+    const range = (i) => (intervals ? small(intervals[row][i].map((end) => number(end, 4)).join(" to ")) : "");
+    const rows = objectives.map((name, i) =>
+      tableRow([name + (signs[i] < 0 ? " (less is better)" : ""), [number(returns[i]), range(i)]]));
+    if (!weights || objectives.length === 1) return rows;
+    const value = dot(normalised(weights).map((share, i) => share * signs[i]), returns);
+    return [...rows, tableRow([["Value ", small("weights scaled to sum to 1")], number(value)], "utility")];
+  }
+}
+
+// How far to trust a learned policy. Only a bound that says something is in bold.
+function trustIn({ weights, bound, no_bound, estimate }) {
+  if (!weights) return [element("p", {}, "See below for what any policy of the list may lose.")];
+  return [bound ? element("strong", {}, bound) : no_bound, estimate].map((text) => element("p", {}, text));
 }

@@ -1,4 +1,4 @@
-// What the chosen policy does in each state. packing.py and decisions.py describe the data.
+// What a policy does in each state, and a log's advice for each. answer_book.py describes the data.
 
 const STATE_COLUMN = { title: "State", value: (row) => row.state };
 
@@ -8,57 +8,79 @@ function valueAt(runs, index) {
   return runs[at];
 }
 
-// A choice as the stretches of steps over which one action is taken.
-function stretchesOf([, ...runs], { actions, horizon }) {
+// The stretches of steps over which one action is taken. `last` is null for the one that ends them.
+function stretchesOf([, ...runs], options) {
   const stretches = [];
   for (let at = 0; at < runs.length; at += 2) {
-    const [first, last] = [at ? runs[at - 1] : 0, (runs[at + 1] ?? horizon) - 1];
-    const steps = runs.length === 1 ? "" : first === last ? `step ${first}` : `steps ${first} to ${last}`;
-    if (runs[at] >= 0) stretches.push({ action: runs[at], name: actions[runs[at]], steps });
+    const [action, ...tied] = options[runs[at]];
+    stretches.push({ action, tied, first: at ? runs[at - 1] : 0, last: at + 1 < runs.length ? runs[at + 1] - 1 : null });
   }
   return stretches;
 }
 
+function stepsText({ first, last }) {
+  if (last === null) return first ? `from step ${first}` : "";
+  return first === last ? `step ${first}` : `steps ${first} to ${last}`;
+}
+
 const lines = (parts) => parts.map((part) => element("div", {}, ...[part].flat()));
 
-function showStates(table, data, policy, countName) {
-  const { states, runs, choices, visits, total, partial } = data.decisions;
-  const stretches = new Map();
+// Each `show…` fills a SearchTable, and returns a note to go below it.
+// `rivals` are the tables of other policies that are just as good for these weights.
+function showStates(table, { tables, actions }, policy, rivals, countName) {
+  const { states, runs, choices, options, visits, total } = tables;
   const rows = states.map((state, s) => {
-    const choice = choices[valueAt(runs[s], policy)];
-    if (!stretches.has(choice)) stretches.set(choice, stretchesOf(choice, data));
-    return { state, reached: choice[0], taken: stretches.get(choice), visits: visits?.[s] };
+    const [choice, ...others] = [policy, ...rivals].map((number) => choices[valueAt(runs[s], number)]);
+    const taken = withTies(stretchesOf(choice, options), others.flatMap((other) => stretchesOf(other, options)));
+    return { state, reached: choice[0], taken, visits: visits?.[s] };
   });
-  const counts = (row) => row.taken.map(({ action }) => row.visits[action]);
-  const columns = [
-    { ...STATE_COLUMN, cell: (row) => [row.state, row.reached ? "" : small("never reached")] },
-    { title: "Action", value: (row) => row.taken.map(({ name }) => name).join(" "),
-      cell: (row) => lines(row.taken.map(({ name, steps }) => [name, steps && small(steps)])) },
-    ...(visits ? [{ title: countName, numeric: true, value: (row) => least(counts(row)),
-      cell: (row) => lines(counts(row).map((n) => (n ? count(n) : element("em", {}, "none")))) }] : []),
+  const line = (stretch) => [
+    element("span", {}, actions[stretch.action]),
+    ...(stepsText(stretch) ? [element("small", { className: "steps" }, stepsText(stretch))] : []),
+    ...(stretch.tied.length ? [element("small", { className: "tied" }, `tied with ${stretch.tied.map((a) => actions[a]).join(", ")}`)] : []),
   ];
-  const ordered = [...rows.filter((row) => row.reached), ...rows.filter((row) => !row.reached && !partial)];
-  let limit = "";
-  if (partial) {
-    limit = "An earlier release stored only the states that a policy reaches first. morl compare with a new --out lists all.";
-  } else if (states.length < total) {
-    limit = `The page has room for the ${count(states.length)} states nearest the start, of ${count(total)}. morl query --out writes all.`;
+  const fewest = (row) => least(row.taken.map(({ action }) => row.visits[action]));
+  const columns = [
+    { ...STATE_COLUMN, cell: (row) => [element("span", {}, row.state), " ", row.reached ? "" : small("never reached")] },
+    { title: "Action", value: (row) => row.taken.map(({ action }) => actions[action]).join(" "),
+      cell: (row) => lines(row.taken.map(line)) },
+    ...(visits ? [{ title: countName, numeric: true, value: fewest,
+      cell: (row) => (fewest(row) ? count(fewest(row)) : element("em", {}, "0")) }] : []),
+  ];
+  const ordered = [...rows.filter((row) => row.reached), ...rows.filter((row) => !row.reached)];
+  table.show(columns, ordered, "state", "A state in which an episode ends has no action, and is not listed.");
+  if (states.length === total) return "";
+  return `The page has room for the ${count(states.length)} states nearest the start, of ${count(total)}. morl query --out writes all.`;
+}
+
+// The stretches, cut wherever the actions that `others` tie with them change.
+function withTies(stretches, others) {
+  if (!others.length) return stretches;
+  const starts = [...new Set([...stretches, ...others].map(({ first }) => first))].sort((a, b) => a - b);
+  const cut = [];
+  for (const first of starts) {
+    const [own, ...rest] = [...stretches, ...others].filter((one) => one.first <= first && first <= (one.last ?? first));
+    const all = new Set([own, ...rest].flatMap(({ action, tied }) => [action, ...tied]));
+    const tied = [...all].filter((action) => action !== own.action).sort((a, b) => a - b);
+    const before = cut.at(-1);
+    if (before?.action === own.action && String(before.tied) === String(tied)) continue;
+    if (before) before.last = first - 1;
+    cut.push({ action: own.action, tied, first, last: null });
   }
-  table.show(columns, ordered, "state", "A terminal state has no action, and is not listed.");
-  return limit;
+  return cut;
 }
 
 // A policy with memory is a graph of nodes, numbered breadth first as `morl query` does.
-function showNodes(table, { memory, actions }, policy) {
-  const queue = [...memory.starts[policy]];
+function showNodes(table, { nodes, actions }, policy) {
+  const queue = [...nodes.starts[policy]];
   const numbers = new Map(queue.map((node, i) => [node, i]));
   const rows = [];
   for (const node of queue) {
-    const children = memory.children.slice(memory.offsets[node], memory.offsets[node + 1]);
+    const children = nodes.children.slice(nodes.offsets[node], nodes.offsets[node + 1]);
     for (const child of children) if (!numbers.has(child)) numbers.set(child, queue.push(child) - 1);
-    const next = children.map((child) => `${memory.states[memory.state[child]]}: node ${numbers.get(child)}`);
-    const place = `node ${rows.length}` + (memory.step ? `, step ${memory.step[node]}` : "");
-    rows.push({ state: memory.states[memory.state[node]], place, action: actions[memory.action[node]], next });
+    const next = children.map((child) => `${nodes.states[nodes.state[child]]}: node ${numbers.get(child)}`);
+    const place = `node ${rows.length}` + (nodes.step ? `, step ${nodes.step[node]}` : "");
+    rows.push({ state: nodes.states[nodes.state[node]], place, action: actions[nodes.action[node]], next });
   }
   table.show([
     { ...STATE_COLUMN, cell: (row) => [row.state, small(row.place)] },
@@ -74,34 +96,49 @@ class PolicyView {
     this.table = new SearchTable(root.querySelector(".policy"));
   }
 
-  // `tables` is the policy's number in `data.decisions`, or null if it has memory.
-  show(policy, tables) {
-    if (policy === this.shown) return;
-    this.shown = policy;
-    const { root, data, table } = this;
-    const listed = tables !== null || data.memory;
-    let note = `This policy has memory, and too many nodes for the page. morl query --trade-off ${policy} --out writes it.`;
-    if (listed) {
-      note = tables === null ? showNodes(table, data, policy) : showStates(table, data, tables, root.dataset.counts);
+  // An answer with no `weights` is a row of the front, as `morl query --trade-off` gives it.
+  show({ weights, row, table, rivals = [] }) {
+    const { root, data } = this;
+    const key = JSON.stringify([!weights && row, table, rivals]);
+    if (key === this.shown) return;
+    this.shown = key;
+    const number = weights ? table : data.row_tables[row];
+    let note = "The page has no room for this policy's actions. The command prints them.";
+    if (number !== undefined) {
+      note = showStates(this.table, data, number, rivals, root.dataset.counts);
+      if (!weights) note = `This policy was planned from the start. Where it never comes, its action may not be the best. ${note}`;
+    } else if (data.nodes) {
+      note = showNodes(this.table, data, row);
     }
-    root.querySelector(".policy").hidden = !listed;
-    root.querySelector("h4").textContent = `What policy ${policy} does`;
+    root.querySelector(".policy").hidden = number === undefined && !data.nodes;
     root.querySelector(".limit").textContent = note;
   }
 }
 
-// A log's advice, for every state that has rows.
-function showAdvice(root, advice) {
-  const rows = advice.rows.map(([state, action, changed, rows, margin, reason]) =>
-    ({ state, action, changed, rows, margin, mix: reason.replace(/^.*?: /, ""), className: changed ? "changed" : "" }));
-  const advised = (row) => (row.changed ? row.action : "keep as logged");
-  const limit = advice.total > rows.length ? ` The page has room for ${count(rows.length)} of ${count(advice.total)} states; morl apply covers all.` : "";
-  new SearchTable(root).show([
-    STATE_COLUMN,
-    { title: "Advice", value: advised, cell: (row) => [element("span", {}, advised(row)), small(`logged: ${row.mix}`)] },
-    { title: "Rows", numeric: true, value: (row) => row.rows, cell: (row) => count(row.rows) },
-    { title: "Margin", numeric: true, value: (row) => (row.changed ? row.margin : null),
-      cell: (row) => (row.changed && row.margin !== null ? number(row.margin, 3) : "–") },
-  ], rows, "state", "A state that the log never shows gets no advice.");
-  root.append(element("p", { className: "note" }, limit));
+// The page has a section of advice for each answer, and one table for all.
+class AdviceView {
+  constructor(root, data) {
+    Object.assign(this, { root, data });
+    this.table = new SearchTable(root.querySelector(".advised"));
+  }
+
+  show(answer) {
+    const index = this.data.answers.indexOf(answer);
+    for (const part of this.root.querySelectorAll("[data-answer]")) part.hidden = Number(part.dataset.answer) !== index;
+    this.root.querySelector(".advised").hidden = !answer.decisions?.length;
+    const share = ([action, part]) => `${action} ${number(100 * part, 2)}%`;
+    const rows = (answer.decisions ?? []).map(([state, action, changed, rows, margin, mix]) =>
+      ({ state, action, changed, rows, margin, mix: mix.map(share).join(", "), className: changed ? "changed" : "" }));
+    const advised = (row) => (row.changed ? element("span", { className: "action" }, row.action) : element("span", {}, "as before"));
+    this.table.show([
+      STATE_COLUMN,
+      { title: "Advice", value: (row) => (row.changed ? row.action : "as before"),
+        cell: (row) => [advised(row), small(`so far: ${row.mix}`)] },
+      { title: "Rows", numeric: true, value: (row) => row.rows, cell: (row) => count(row.rows) },
+      { title: "Margin", numeric: true, value: (row) => (row.changed ? row.margin : null),
+        cell: (row) => (row.changed && row.margin !== null ? number(row.margin, 3) : "–") },
+    ], rows, "state", "A state that the log never shows gets no advice.");
+    const limit = `The page has room for ${count(rows.length)} of ${count(answer.n_decisions ?? 0)} states. morl apply covers all.`;
+    this.root.querySelector(".advised + .note").textContent = rows.length < answer.n_decisions ? limit : "";
+  }
 }
