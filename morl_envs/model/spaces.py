@@ -16,7 +16,7 @@ from morl_envs._support.errors import TooLargeError
 Key = tuple[int, ...]
 _MAX_ACTIONS = 100_000
 _LARGEST_WHOLE = 2.0**53
-_FOR_CONTINUOUS = "for continuous observations use ma.ContinuousExplorer"
+_FOR_CONTINUOUS = "for continuous observations use ma.ContinuousExplorer or ma.NeuralExplorer"
 
 
 def describe(space: gym.Space[Any], role: str = "observation") -> dict[str, Any]:

@@ -38,7 +38,8 @@ def plot_front(
 ) -> Figure:
     """The returns, and the best value for each preference. A policy keeps its colour and number.
 
-    On a Pareto front, the policies that no weights make best are hollow, or dotted lines.
+    On a Pareto front, the policies that no weights make best are hollow, or dotted lines. With up
+    to three objectives, the `intervals` of a measured front are drawn as error bars.
 
     Args:
         front: what to draw.
@@ -72,6 +73,8 @@ def plot_front(
 
 
 def _caption(front: Front) -> str:
+    if np.isnan(front.gap):  # Nothing is known of what better policies would earn.
+        return f"{counted(len(front), 'trade-off')}, measured in play"
     within = f", within {front.gap:.3g} of the model's best" if front.gap else ""
     if front.kind == "pareto":
         return counted(len(front), f"{'' if front.gap else 'Pareto-optimal '}trade-off") + within
@@ -113,6 +116,11 @@ def _scatter(axes: Axes, front: Front, pair: list[int], colours: Any, marks: Mar
     sizes = np.where(few, 45, np.where(front.supported, 10 if front.supported.all() else 40, 8))
     x, y = points[order].T
     axes.scatter(x, y, sizes[order], faces[order], edgecolors=colours[order], zorder=2)
+    if (intervals := getattr(front, "intervals", None)) is not None:
+        x_error, y_error = np.abs(intervals[:, pair] - points[..., None]).transpose(1, 2, 0)
+        axes.errorbar(
+            points[:, 0], points[:, 1], y_error, x_error, fmt="none", ecolor="0.5", lw=1, zorder=1
+        )
     axes.locator_params(axis="x", nbins=6 if len(front.objectives) == 2 else 4)
     if few:
         _number_points(axes, points)
@@ -194,5 +202,5 @@ def _best_value(axes: Axes, front: Front, colours: Any, interval: Interval | Non
     names = [("only " if d < 4 else "") + _shortened(front.objectives[i]) for i in stops]
     axes.set_xticks(range(len(stops)), names, rotation=30 if d > 7 else 0)
     along = "preference, from each objective to the next" if d > 2 else "preference"
-    axes.set(xlabel=along, ylabel="best value")
+    axes.set(xlabel=along, ylabel="measured value" if np.isnan(front.gap) else "best value")
     axes.grid(alpha=0.25)

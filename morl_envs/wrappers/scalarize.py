@@ -60,7 +60,8 @@ class Scalarize(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         if show_preference:
             self.observation_space = _with_weights(env.observation_space, self._n_objectives)
 
-    @functools.wraps(__init__, assigned=())  # So that help shows the real arguments.
+    # `wraps` is there so that help shows the real arguments.
+    @functools.wraps(__init__, assigned=())  # type: ignore[misc]
     def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
         if type(env).__module__ == "stable_baselines3.common.monitor":
             env.env = cls(env.env, *args, **kwargs)

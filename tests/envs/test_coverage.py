@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -115,3 +117,13 @@ def test_many_objectives_with_ties_stop_before_the_hull_grows_huge(monkeypatch, 
 def test_a_front_does_not_answer_for_a_negative_weight():
     with pytest.raises(ValueError, match="negative weight"):
         me.coverage_set(one_shot([[1, 1], [0.9, 0]])).best([1, -1])
+
+
+def test_a_measured_front_is_drawn_with_its_intervals_and_not_called_optimal():
+    front = replace(me.coverage_set(one_shot([[0, 4], [3, 0]])), gap=np.nan)
+    vars(front)["intervals"] = front.returns[..., None] + [-0.5, 1.0]
+    figure = me.plot_front(front)
+    assert figure.get_suptitle() == "2 trade-offs, measured in play"
+    across, upward = figure.axes[0].containers[0].lines[2]
+    assert across.get_segments()[1].tolist() == [[2.5, 0], [4, 0]]
+    assert upward.get_segments()[0].tolist() == [[0, 3.5], [0, 5]]
