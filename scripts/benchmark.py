@@ -11,7 +11,7 @@ import warnings
 
 SECTIONS = (
     "single", "preferences", "storm", "linear_support", "ucbvi", "generative", "hard", "steps",
-    "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup",
+    "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup", "logs",
 )  # fmt: skip
 
 

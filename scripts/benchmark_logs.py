@@ -1,84 +1,20 @@
-"""The time and peak memory of advice from a large panel or log, and from a tenth of it.
+"""The time and peak memory of fitting a large log or panel, and a tenth of it.
 
 python scripts/benchmark_logs.py [--rows 10000000] [--panel]
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-
-import morl_agents as ma
-
-STATES, ACTIONS, SUCCESSORS, EPISODE_LENGTH = 1000, 5, 8, 50
-EPISODES_AT_A_TIME = 4000
-MONTHS = np.datetime64("2020-01") + np.arange(EPISODE_LENGTH)
-PANEL = {"state": ["grade", "site", "load"], "bands": {"load": list(range(10, 100, 10))}}
+from benchmarks.logs import fit, write_log
+from benchmarks.measuring import in_new_process, peak_gigabytes, timed
 
 
-def write_log(path: Path, rows: int, as_panel: bool) -> None:
-    """Random play on a random model, with text labels and rewards that rarely repeat.
-
-    A panel has dates, three columns for the state and no next state, and its rows are shuffled.
-    """
-    rng = np.random.default_rng(0)
-    successors = rng.integers(STATES, size=(STATES, ACTIONS, SUCCESSORS))
-    means = rng.uniform(1, 9, (STATES, ACTIONS, 2))
-    state_names = pa.array([f"machine state {i}" for i in range(STATES)])
-    action_names = pa.array([f"action {i}" for i in range(ACTIONS)])
-    episodes = -(-rows // EPISODE_LENGTH)
-    with path.open("wb") as file:
-        for first in range(0, episodes, EPISODES_AT_A_TIME):
-            count = min(EPISODES_AT_A_TIME, episodes - first)
-            action = rng.integers(ACTIONS, size=(count, EPISODE_LENGTH))
-            state = np.zeros((count, EPISODE_LENGTH + 1), np.int64)
-            for step in range(EPISODE_LENGTH):
-                drawn = rng.integers(SUCCESSORS, size=count)
-                state[:, step + 1] = successors[state[:, step], action[:, step], drawn]
-            reward = means[state[:, :-1], action].reshape(-1, 2)
-            reward = (reward + rng.uniform(-1, 1, reward.shape)).round(6)
-            columns = {
-                "episode": np.repeat(first + np.arange(count), EPISODE_LENGTH),
-                "state": state_names.take(state[:, :-1].ravel()),
-                "action": action_names.take(action.ravel()),
-                "next_state": state_names.take(state[:, 1:].ravel()),
-                "output": reward[:, 0],
-                "cost": reward[:, 1],
-            }
-            table = pa.table(columns)
-            if as_panel:
-                del columns["state"], columns["next_state"]
-                columns["episode"] = np.char.add("unit ", columns["episode"].astype(str))
-                columns["step"] = np.tile(MONTHS.astype("datetime64[D]"), count)
-                grade, site, load = np.unravel_index(state[:, :-1].ravel(), (10, 10, 10))
-                columns |= {
-                    "grade": grade,
-                    "site": site,
-                    "load": 10 * load + reward[:, 0].round(2) % 9,
-                }
-                table = pa.table(columns).take(rng.permutation(len(reward)))
-            options = pyarrow.csv.WriteOptions(include_header=first == 0)
-            pyarrow.csv.write_csv(table, file, options)
-
-
-def measure(path: Path, as_panel: bool) -> tuple[float, float]:
-    """CPU seconds to read, fit and advise once, and the whole process's peak gigabytes."""
-    # Imports and compiling take the same time for any log, so they are done beforehand.
-    tiny = {"state": ["a"] * 10, "action": ["b"] * 10, "next_state": ["a"] * 10, "x": [1.0] * 10}
-    ma.fit(tiny).recommend([1])
-    began = time.process_time()
-    ma.fit(path, gamma=0.95, minimize=["cost"], **(PANEL if as_panel else {})).recommend([1, 1])
-    seconds = time.process_time() - began
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+def measure(path: Path, small: Path, as_panel: bool) -> tuple[float, float]:
+    """CPU seconds to fit, and the whole process's peak gigabytes."""
+    fit(small, as_panel)  # Imports and compiling take the same time for any log.
+    return timed(fit, path, as_panel)[0], peak_gigabytes()
 
 
 def main() -> None:
@@ -89,11 +25,11 @@ def main() -> None:
     rows, as_panel = arguments.rows, arguments.panel
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "log.csv")
+        path, small = Path(folder, "log.csv"), Path(folder, "small.csv")
+        write_log(small, 1000, as_panel)
         for size in (rows // 10, rows):
             write_log(path, size, as_panel)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                seconds, gigabytes = fresh.submit(measure, path, as_panel).result()
+            seconds, gigabytes = in_new_process(measure, path, small, as_panel)
             megabytes = path.stat().st_size / 1e6
             print(f"{size:>11,} rows, {megabytes:4.0f} MB: {seconds:5.1f} s, {gigabytes:.2f} GB")
             results.append(seconds)
