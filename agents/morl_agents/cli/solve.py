@@ -86,5 +86,5 @@ def _carried_model(
     if (tabular := plain_tabular_env(env)) is None:
         raise ValueError(f"{name} does not carry its model; learn it with morl train {name}")
     task = task_of(env, tabular.model.n_objectives, gamma, horizon)
-    model = tabular.model.replace(gamma=task.gamma, horizon=task.horizon)
+    model = me.model_of(env).replace(gamma=task.gamma, horizon=task.horizon)
     return model, {**task.sources, "start": "the environment's own"}
