@@ -1,5 +1,7 @@
 """An agent's table of actions, as a policy that can be played and scored."""
 
+import math
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,14 +10,18 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, Ints, frozen
+from morl_envs._support.errors import Message, Option
 from morl_envs._support.text import listing, quoted
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
+from morl_envs.planning.evaluation import evaluate
 from morl_envs.simulation.policy import AlignedPolicy, MarkovPolicy, allowed_or_first
 from morl_envs.simulation.policy import Policy as Policy
 from morl_envs.wrappers.masks import allowed_actions
 
+# A loss below this share of the return is within the planners' own tolerance.
+_NO_LOSS = 1e-6
 _last_positions: WeakKeyDictionary[MOMDP, tuple[Index, int, Ints]] = WeakKeyDictionary()
 
 
@@ -26,30 +32,62 @@ class TablePolicy(MarkovPolicy):
         table: action indices (S,) or (H, S), by the agent's own numbering of states.
         experience: what numbers the states and the actions.
         task: anything that has the `gamma`, `horizon` and `objectives` that it was planned for.
+        problem: the model and the preference that it was planned for, which decide `needs_step`.
 
     Attributes:
         table: as given, but read-only.
         experience: as given.
     """
 
-    def __init__(self, table: Ints, experience: Experience, task: Any = None) -> None:
-        self.table, self.experience = frozen(table.view()), experience
+    def __init__(
+        self,
+        table: Ints,
+        experience: Experience,
+        task: Any = None,
+        problem: tuple[MOMDP, Floats] | None = None,
+    ) -> None:
+        self.table, self.experience, self._problem = frozen(table.view()), experience, problem
         self._take_terms(task)
+
+    @cached_property
+    def needs_step(self) -> bool:
+        """Whether playing the first step's actions at every step would lose return."""
+        if self.table.ndim == 1 or (self.table == self.table[0]).all():
+            return False
+        if self._problem is None:
+            return True
+        model, w = self._problem
+        table = within(model.allowed, self.table)
+        planned, played = (evaluate(model, t) * model.signs * w for t in (table, table[0]))
+        return bool(planned.sum() - played.sum() > _NO_LOSS * np.abs(planned).sum())
 
     def __call__(self, observation: Any, step: int | None = None, action_mask: Any = None) -> Any:
         """The action; where the table has none that is allowed, the first that is.
 
         Args:
             observation: as the environment gives it.
-            step: the steps taken in this episode so far.
+            step: the steps taken in this episode so far. It may be left out unless `needs_step`.
             action_mask: that of the observation, in case the agent has not met it.
 
         Returns:
             An action, as the environment takes it.
 
         Raises:
-            ValueError: the observation is not of its space, or the step is past the horizon.
+            ValueError: the observation is not of its space, or the step is past the horizon, or
+                is needed and not given.
         """
+        if step is None and self.needs_step:
+            raise ValueError(
+                Message(
+                    "the best action depends on the steps that are left, and the first step's "
+                    "would lose return; give ",
+                    Option("step", ...),
+                    " (the steps taken so far), play with rollout or Player, which count them, "
+                    "or give ",
+                    Option("horizon", math.inf),
+                    " if the problem goes on",
+                )
+            )
         experience, state = self.experience, self.experience.states.find(observation)
         if state < 0 and self._has_labels:
             raise ValueError(

@@ -55,7 +55,6 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
     if given.dtype.kind in "iu" and given.shape in action_shapes:
         pairs = _pairs_of(model, given)
         if model.horizon is not None or model.gamma < 1:
-            pairs = np.array(np.broadcast_to(pairs, flat.policy_shape), order="C")
             return planner_for(model).returns(pairs)
         chances = np.zeros(flat.end + 1)
         chances[pairs] = 1.0

@@ -1,4 +1,4 @@
-"""Watching whether a step of an environment draws a random number.
+"""An environment's random numbers: private ones for sampling, and whether a step draws any.
 
 Up to its first draw, a step is a fixed function of the state and the action. So a pair that once
 finished without a draw always gives the same result, unless its chance comes from a source that is
@@ -7,7 +7,8 @@ not watched. That is why `deterministic="observed"` is an assumption.
 
 import pickle
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -20,11 +21,52 @@ _GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomStat
 _KNOWN_PACKAGES = ("morl_envs.", "gymnasium.", "mo_gymnasium.")
 # These standard classes run a function of the user's, or draw from JAX's keys.
 _OPAQUE = {"TransformAction", "TransformObservation", "TransformReward", "FunctionalJaxEnv"}
+# In a batch of up to this many pairs, every generator is compared around each pair.
 _SMALL_BATCH = 100
 
 
-class Unwatched:
-    """No longer needed: nothing that a wrapper holds is searched."""
+class RandomStreams:
+    """The generators that an environment draws from while it is sampled.
+
+    Seeding them all again repeats a step exactly, in this process or in another.
+
+    Attributes:
+        by_type: a private generator of each kind, to stand in for the environment's own.
+        seeds: the source of every seed, and of the random actions of the checks.
+    """
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        kinds = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+        self._numpy, self._legacy, self._python = kinds
+        self.by_type: dict[type, Any] = {type(generator): generator for generator in kinds}
+        self._state: dict[str, Any] = dict(self._numpy.bit_generator.state)
+        self.draw_seeds_from(rng)
+
+    def draw_seeds_from(self, rng: np.random.Generator) -> None:
+        self.seeds = random.Random(rng.bytes(16))
+
+    def new_seed(self) -> int:
+        return self.seeds.getrandbits(256)
+
+    def seed(self, seed: int) -> None:
+        """Seed every generator, each with its own bits. The streams must be `installed`."""
+        self._state["state"]["state"] = seed >> 128
+        self._numpy.bit_generator.state = self._state
+        self._legacy.seed(seed & 0xFFFFFFFF)
+        self._python.seed(seed >> 32 & 0xFFFFFFFF)
+        np.random.seed(seed >> 64 & 0xFFFFFFFF)  # noqa: NPY002
+        random.seed(seed >> 96 & 0xFFFFFFFF)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Seed the streams anew, and give the user's two global generators back afterwards."""
+        pythons, numpys = random.getstate(), np.random.get_state()  # noqa: NPY002
+        try:
+            self.seed(self.new_seed())
+            yield
+        finally:
+            random.setstate(pythons)
+            np.random.set_state(numpys)  # noqa: NPY002
 
 
 def shows_its_draws(env: gym.Env[Any, Any]) -> bool:
@@ -111,6 +153,11 @@ class PairWatcher:
         self._generators = list({id(generator): generator for generator in generators}.values())
         self._in_use: list[Any] = []
         self.drew: set[Any] = set()
+
+    @property
+    def uses_globals(self) -> bool:
+        """Whether a step has drawn from `random` or `np.random`."""
+        return random in self._in_use or np.random in self._in_use
 
     def states(self) -> list[Any]:
         return list(map(state_of, self._generators))

@@ -7,20 +7,19 @@ import numpy as np
 
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
-from morl_envs._support.errors import TooLargeError
+from morl_envs._support.errors import Message, Option, TooLargeError
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
-from morl_envs.simulation.base import Simulator
-from morl_envs.simulation.multinomial import MultinomialSimulator
+from morl_envs.simulation import workers
+from morl_envs.simulation.clocks import with_own_limit
 from morl_envs.simulation.sandbox import Restore, Sandbox, Save
-from morl_envs.simulation.snapshot_env import SnapshotEnv
+from morl_envs.simulation.simulator import MAX_SAMPLES, MultinomialSimulator, Simulator
+from morl_envs.simulation.snapshot import SnapshotEnv
 from morl_envs.simulation.stepping import SteppingSimulator
 from morl_envs.wrappers import declarations, stack
 from morl_envs.wrappers.tabular_env import TabularEnv
-
-MAX_SAMPLES = 10**13
 
 
 class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
@@ -33,8 +32,8 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
     Args:
         env: an environment with finite observations and actions.
         seed: fixes every sample.
-        max_states: refuse more reachable states than this; by default 20,000, or 2,000 once an
-            observation has left its space. A `TabularEnv` has no default limit.
+        max_states: refuse more reachable states than this. By default memory is the limit,
+            unless the observations have no bounds (20,000) or leave them (2,000).
         save: `save(env)` returns the state, where that is not in Python attributes.
         restore: `restore(env, state)` brings it back.
         check: replay a sample of steps to confirm that restoring works and that the
@@ -66,18 +65,21 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         self._states = Index.of_observations(env.observation_space)
         self._actions = Index.of_actions(env.action_space)
         self._last_step = declarations.own_horizon(env)
-        rng = np.random.default_rng(seed)
+        self.rng = rng = np.random.default_rng(seed)
         self.simulator: Simulator
         if save is None and (tabular := plain_tabular_env(env)) is not None:
             if tabular.model.n_states > (max_states or np.inf):
                 raise TooLargeError(
-                    f"the environment has {tabular.model.n_states:,} states, more than "
-                    f"max_states={max_states:,}; raise max_states"
+                    Message(
+                        f"the environment has {tabular.model.n_states:,} states, more than "
+                        f"max_states={max_states:,}; raise ",
+                        Option("max_states"),
+                    )
                 )
             self.simulator = MultinomialSimulator(tabular.sampler, rng)
         else:
             restorable = SnapshotEnv(env, Sandbox(env, rng, save, restore))
-            self.simulator = SteppingSimulator(restorable, rng, max_states, check, self._last_step)
+            self.simulator = SteppingSimulator(restorable, max_states, check)
 
     @property
     def steps(self) -> int:
@@ -111,28 +113,44 @@ class GenerativeModel(gym.Wrapper[Any, Any, Any, Any]):
         return self.simulator.sample(observation, move, step)
 
     def estimate(
-        self, samples: int = 100, gamma: float | None = None, horizon: int | None = None
+        self,
+        samples: int = 100,
+        gamma: float | None = None,
+        horizon: float | None = None,
+        *,
+        jobs: int | None = None,
+        scheduler: Any = None,
     ) -> MOMDP:
         """The empirical model from `samples` fresh draws of every pair of every reachable state.
 
         Args:
             samples: of each pair.
-            gamma: by default the environment's own; failing that 0.99, or 1 with a horizon.
-            horizon: by default the environment's own, if it has one.
+            gamma: by default the environment's own; failing that 0.99, or 1 with a horizon
+                that is given or declared.
+            horizon: by default the step at which episodes end, if there is one. `math.inf` says
+                that the problem goes on.
+            jobs: step the environment in so many processes; -1 uses every core. The model is the
+                same for any number.
+            scheduler: step it on a Dask cluster, given by its address or its `Client`.
 
         Returns:
             The model. Unreached states of a Discrete space are marked terminal.
 
         Raises:
-            SimulationError: the environment cannot be restored, or hides part of its state.
-            TooLargeError: it has more than `max_states` states.
+            SimulationError: the environment cannot be restored, hides part of its state, or
+                ends its episodes before `horizon`.
+            TooLargeError: it has more than `max_states` states, or than memory holds.
         """
         samples = checks.whole_number("samples", samples, 1, MAX_SAMPLES)
         task = declarations.task_of(self.env, self.simulator.n_objectives, gamma, horizon)
         experience = Experience(
             Index(self._states.form), self._actions, len(task.objectives), task.reward_steps
         )
-        with self.simulator.run(task.horizon):
+        with (
+            workers.started(jobs, scheduler) as pool,
+            self.simulator.run(task.gamma, task.horizon, workers=pool),
+        ):
+            task = with_own_limit(task, self.simulator.own_limit)
             self.simulator.fill(experience, samples)
         nothing = np.zeros(len(task.objectives))
         return empirical_model(

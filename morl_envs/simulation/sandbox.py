@@ -3,7 +3,7 @@
 `copy` and `pickle` lose the state of many environments, and closures keep pointing at the original.
 So the objects stay, and each one's `__dict__` is swapped for a private copy while sampling lasts.
 A snapshot holds only the attributes that have been seen to change, and never a random generator.
-The pickles here never leave memory.
+The pickles here are of the user's own objects, and are never read from a file.
 """
 
 import io
@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from morl_envs._support.errors import SimulationError
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.sampling import ModelSampler
-from morl_envs.simulation.random_streams import RandomStreams
+from morl_envs.simulation.draws import RandomStreams
 from morl_envs.wrappers import stack
 from morl_envs.wrappers.tabular_env import TabularEnv
 
@@ -30,7 +31,6 @@ Restore = Callable[[Any, Any], None]
 _ATOMS = {int, float, bool, str, bytes, complex, type(None), *np.sctypeDict.values()} - {np.void}
 _CONTAINERS = {list, tuple, dict, set, frozenset, np.ndarray}
 _SHALLOW = {list, set, np.ndarray}
-_NOTHING = types.ModuleType("nothing")  # Marks a missing attribute. A module is never copied.
 _NEVER_COPIED = (
     type, types.FunctionType, types.ModuleType, gym.Env, gym.Space, gym.envs.registration.EnvSpec,
     MOMDP, ModelSampler,
@@ -40,8 +40,19 @@ _BYPASSED = stack.RENDERERS | {"Autoreset", "OrderEnforcing", "PassiveEnvChecker
 CURE = "pass save= and restore= to GenerativeModel"
 
 
+class _Missing:
+    """Stands in a snapshot for an attribute that does not exist. A class is never copied."""
+
+
 class Sandbox:
-    """`save` and `restore`, if given, take over from the automatic way for the innermost env."""
+    """Swaps an environment's attributes for private ones, and takes snapshots of those.
+
+    Args:
+        env: the environment, with its wrappers.
+        rng: fixes all that it draws in the sandbox.
+        save: with `restore`, takes over from the automatic way for the innermost environment.
+        restore: brings back what `save` returned.
+    """
 
     def __init__(
         self,
@@ -53,9 +64,10 @@ class Sandbox:
         self._env, self._save, self._restore = env, save, restore
         self.streams = RandomStreams(rng)
         self._generators = self.streams.by_type
-        self._uncopyable: set[int] = set()
+        self._uncopyable: dict[int, Any] = {}
         self._referenced: dict[int, Any] = {}
         self._static: dict[int, Any] = {}
+        self._constants: list[tuple[dict[str, Any], str, Any]] = []
         self.layers = _layers_of(env)
         self._overlaps = _overlapping_arrays(self.layers)
         self._private = self._private_copies()
@@ -72,9 +84,8 @@ class Sandbox:
             entry[1], layer.__dict__ = layer.__dict__, attributes
 
     @property
-    def swapping_is_enough(self) -> bool:
-        """Whether `swap` can stand in for `entered`, which is much slower."""
-        return self._save is None and not self.streams.uses_globals
+    def has_users_save(self) -> bool:
+        return self._save is not None
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -88,7 +99,7 @@ class Sandbox:
                 finally:
                     self.swap()
         finally:
-            if self._restore and in_progress is not _NOTHING:
+            if self._restore and in_progress is not _Missing:
                 self._restore(self._env, in_progress)
 
     def reset(self) -> tuple[Any, dict[str, Any]]:
@@ -100,7 +111,7 @@ class Sandbox:
         return result
 
     def snapshot(self) -> Any:
-        values = [attributes.get(name, _NOTHING) for attributes, name in self._tracked]
+        values = [attributes.get(name, _Missing) for attributes, name in self._tracked]
         mutable = [value for value in values if not _is_immutable(value)]
         if all(map(_is_flat, mutable)) and len(set(map(id, mutable))) == len(mutable):
             saved: Any = tuple([v.copy() if type(v) in _SHALLOW else v for v in values])
@@ -118,7 +129,7 @@ class Sandbox:
         for (attributes, name), value in zip(self._tracked, values):  # noqa: B905
             if type(value) in _SHALLOW and values is saved:
                 attributes[name] = value.copy()
-            elif value is _NOTHING:
+            elif value is _Missing:
                 attributes.pop(name, None)
             else:
                 attributes[name] = value
@@ -159,19 +170,47 @@ class Sandbox:
             self._baseline = self._fingerprints()
         return bool(changed)
 
+    def a_constant_has_changed(self) -> bool:
+        """A quick part of `track_changes`: whether an untracked number or flag has a new value."""
+        return any(
+            (now := attributes.get(name)) is not value and type(now) in _ATOMS and now != value
+            for attributes, name, value in self._constants
+        )
+
+    def readings(self) -> dict[tuple[int, str], Any]:
+        """The attributes that change, by layer and name: numbers as they are, the rest as bytes."""
+        layer_of = {id(attributes): i for i, attributes in enumerate(self._private)}
+        found = {}
+        for attributes, name in self._tracked:
+            value = attributes.get(name)
+            is_number = isinstance(value, int | float | np.number)
+            found[layer_of[id(attributes)], name] = value if is_number else self._fingerprint(value)
+        return found
+
+    def pickled(self, holder: Any) -> bytes:
+        """An object that holds this sandbox, which is entered, for another process to load."""
+        buffer = io.BytesIO()
+        _LayerPickler(buffer, self.layers).dump(holder)
+        return buffer.getvalue()
+
+    def after_loading(self) -> None:
+        """In another process objects have other ids, so what rests on those is worked out anew."""
+        self._uncopyable = {id(value): value for value in self._uncopyable.values()}
+        self._baseline = self._fingerprints()
+
     def _users_state(self) -> Any:
         """What the user's `save` makes of the episode in progress, if there is one."""
         try:
-            return _NOTHING if self._save is None else self._save(self._env)
+            return _Missing if self._save is None else self._save(self._env)
         except (AttributeError, TypeError):  # The environment has not been reset yet.
-            return _NOTHING
+            return _Missing
 
     def _private_copies(self) -> list[dict[str, Any]]:
         for value in itertools.chain.from_iterable(vars(layer).values() for layer in self.layers):
             try:
                 self._freeze(value, {})
             except Exception:  # Fonts, locks and the like are shared, and taken to be constant.
-                self._uncopyable.add(id(value))
+                self._uncopyable[id(value)] = value
         copies: list[dict[str, Any]] = self._thaw(self._freeze([vars(x) for x in self.layers], {}))
         for attributes, layer in zip(copies, self.layers, strict=True):
             if not isinstance(layer, gym.Wrapper):
@@ -187,12 +226,14 @@ class Sandbox:
         """The bytes of each attribute that is not tracked. Objects in them are noted as static."""
         tracked = {(id(attributes), name) for attributes, name in self._tracked}
         prints: dict[tuple[int, str], Any] = {}
-        self._static = {}
+        self._static, self._constants = {}, []
         for i, attributes in enumerate(self._private):
             if self._save is not None and self.layers[i] is self._env.unwrapped:
                 continue
             for name, value in attributes.items():
                 if (id(attributes), name) not in tracked:
+                    if type(value) in _ATOMS:
+                        self._constants.append((attributes, name, value))
                     try:
                         prints[i, name] = self._freeze(value, {}, self._static)
                     except Exception:
@@ -246,13 +287,34 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[pid]
 
 
+class _LayerPickler(cloudpickle.Pickler):
+    """Sends each layer with its attributes, where `EzPickle` would send its arguments alone."""
+
+    def __init__(self, file: io.BytesIO, layers: list[Any]) -> None:
+        super().__init__(file)
+        self._layer_ids = set(map(id, layers))
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) in self._layer_ids:
+            return _blank, (type(obj),), vars(obj), None, None, _install
+        return super().reducer_override(obj)
+
+
+def _blank(kind: Any) -> Any:
+    return kind.__new__(kind)
+
+
+def _install(layer: Any, attributes: dict[str, Any]) -> None:
+    layer.__dict__ = attributes
+
+
 def _is_bypassed(layer: Any) -> bool:
     return stack.is_transparent(layer) and stack.kind_of(layer) in _BYPASSED
 
 
 def _is_immutable(value: Any) -> bool:
     if type(value) is not tuple:
-        return type(value) in _ATOMS or value is _NOTHING
+        return type(value) in _ATOMS or value is _Missing
     return _ATOMS.issuperset(map(type, value)) or all(map(_is_immutable, value))
 
 

@@ -1,7 +1,7 @@
 """Clocks, masks, budgets and draws, as simulators and `ModelBasedEVI` meet them."""
 
+import math
 import random
-import weakref
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
@@ -16,7 +16,6 @@ from morl_envs.simulation.probing import count_objectives, require_finite
 from tests.models import TAXI, toy_text_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
-MODULE_RNG = np.random.default_rng(0)
 
 
 class Clocked(gym.Env):
@@ -44,22 +43,88 @@ def value(env, samples=1, gamma=None, horizon=None, seed=0):
 
 def test_the_least_of_nested_time_limits_counts():
     env = wrappers.TimeLimit(wrappers.TimeLimit(Clocked(), 2), 50)
-    assert value(me.ShowStep(env)) == 2
-    with pytest.warns(UserWarning, match="so the horizon is 2"):
-        assert value(env, horizon=50) == 2
-    with pytest.warns(UserWarning, match="ends episodes after 2 steps"):
-        assert value(env.env, horizon=50) == 50
-    with pytest.warns(UserWarning, match="truncated an episode after 2 steps"):
-        value(Clocked(ends=lambda env: (False, env.t >= 2)), horizon=50)
+    assert value(me.ShowStep(env)) == value(env, gamma=1) == 2
+    assert value(env, gamma=0.5, horizon=math.inf) == pytest.approx(2)
+    with pytest.raises(ValueError, match="horizon=2"):
+        value(env, horizon=50)
 
 
-@pytest.mark.parametrize("length", [10, 400])
-def test_termination_at_the_horizon_is_no_outcome_of_a_pair(length):
-    env = Clocked(ends=lambda env: (env.t >= length, False))
-    assert value(env, horizon=length) == length
-    assert value(me.ShowStep(env, length)) == length
-    with pytest.raises(me.SimulationError, match=f"always end after {length} steps"):
-        value(env, gamma=0.999)
+class Nested(Clocked):
+    """Its clock is a number of seconds, inside a dict."""
+
+    def reset(self, **options):
+        self.world = {"seconds": 0.0}
+        return super().reset(**options)
+
+    def step(self, action):
+        self.t = round(self.world["seconds"] * 2)
+        self.world["seconds"] += 0.5
+        result = super().step(action)
+        self.t = 0
+        return result
+
+
+@pytest.mark.parametrize("kind", [Clocked, Nested])
+@pytest.mark.parametrize("flags", [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("length", [10, 300])
+def test_a_limit_that_the_environment_keeps_to_itself_is_the_horizon(kind, flags, length):
+    env = kind(ends=lambda env: flags if env.t == length else (False, False))
+    assert value(env, horizon=length) == value(env, gamma=1) == length
+    assert value(env, horizon=length - 3) == length - 3
+    assert value(env, gamma=0.99, horizon=math.inf) == pytest.approx(100)
+    with pytest.raises(ValueError, match=f"after {length} steps; give horizon={length}"):
+        value(env, horizon=length + 1)
+
+
+def test_a_wrapper_that_terminates_at_the_time_limit_changes_no_value():
+    class Stop(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            return observation, reward, terminated or truncated, truncated, info
+
+    env = Stop(wrappers.TimeLimit(Clocked(4, pay=lambda env: env.at), 3))
+    assert value(env, gamma=1) == 1 + 2 + 3
+    assert value(env, gamma=0.5, horizon=math.inf) == pytest.approx(1 + 1 + 1.5)
+
+
+@pytest.mark.parametrize("flags", [(False, True), (True, True)])
+def test_truncation_at_a_step_that_is_no_time_limit_is_an_ending(flags):
+    env = Clocked(
+        3, pay=lambda env: 5 * env.at - 6, ends=lambda env: flags * (env.at == 2) or (0, 0)
+    )
+    assert value(wrappers.TimeLimit(env, 40), gamma=1) == -1 + 4
+
+
+def test_episodes_of_a_hidden_random_length_are_refused():
+    class Fuelled(Clocked):
+        def reset(self, **options):
+            start = super().reset(**options)
+            self.fuel = int(self.np_random.integers(300, 900))
+            return start
+
+    with pytest.raises(me.SimulationError, match="observation"):
+        value(Fuelled(ends=lambda env: (env.t == env.fuel, False)))
+
+
+def test_a_longer_view_is_checked_before_it_is_taken(tmp_path):
+    env = Clocked(ends=lambda env: (env.t == 10, False))
+    agent = ma.ModelBasedEVI(env, horizon=5, seed=0).learn(3)
+    agent.save(tmp_path / "agent.npz")
+    for longer in agent, ma.load(tmp_path / "agent.npz"):
+        with pytest.raises(ValueError, match=r"after 10 steps|over 5 steps only"):
+            longer.horizon = 50
+        assert longer.front().returns.tolist() == [[5]]
+    agent.horizon = 10
+    assert agent.front().returns.tolist() == [[10]]
+
+
+def test_no_certificate_comes_before_a_hidden_clock_has_been_followed():
+    agent = ma.ModelBasedEVI(mo_gym.make("fishwood-v0"), seed=0).learn(steps=400)
+    with pytest.raises(ma.AssumptionError, match="keeps a clock"):
+        agent.certificate()
+    lower, upper = agent.learn(steps=20_000).certificate().interval([0, 1])
+    assert agent.horizon == 200
+    assert lower < 0.9 * (1 - 0.99**200) / 0.01 < upper < 90
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -149,15 +214,12 @@ def test_the_callback_follows_every_batch_and_an_error_loses_nothing(tmp_path):
     assert ma.ModelBasedEVI(Clocked()).learn(10**6, callback=lambda _: False).steps < 5000
 
 
-def test_an_attribute_gamma_is_never_taken_without_a_word():
+def test_attributes_are_the_task_only_where_the_class_says_so():
     env = Clocked()
-    env.gamma = 0.1
-    with pytest.warns(UserWarning, match="does not look like a discount"):
-        assert ma.ModelBasedEVI(env).gamma == 0.99
-    env.gamma = 0.9
-    with pytest.warns(UserWarning, match="is taken as the discount"):
-        assert ma.ModelBasedEVI(env).task.sources["gamma"] == "the environment's attribute gamma"
-    assert ma.ModelBasedEVI(env, 0.5).task.sources["gamma"] == "given"
+    env.gamma, env.horizon = 0.5, 3
+    assert value(env) == pytest.approx(100)
+    env.declares_task = True
+    assert value(env) == 1.75
 
 
 def test_names_and_bounds_follow_the_wrappers():
@@ -186,13 +248,12 @@ def test_counting_objectives_leaves_an_episode_as_it_was():
         lambda env: random.random(),
         lambda env: np.random.random(),  # noqa: NPY002
         lambda env: env.action_space.sample(),
-        lambda env: env.parts["inner"][0].random(),
-        lambda env: MODULE_RNG.random(),
+        lambda env: env.own.random(),
     ],
 )
 def test_only_the_pairs_that_draw_nothing_are_marked(draw):
     env = Clocked(80, pay=lambda env: 0 * draw(env) if env.at in (2, 79) else 0)
-    env.parts = {"inner": [random.Random(0)]}
+    env.own = random.Random(0)
     experience = ma.ModelBasedEVI(env, seed=0).learn(1).experience
     assert np.argwhere(~experience.drew_nothing).tolist() == [
         [1, 1], [2, 0], [78, 1], [79, 0], [79, 1]
@@ -204,18 +265,6 @@ def test_only_the_pairs_that_draw_nothing_are_marked(draw):
     assert not watcher.reset()[1]
 
 
-@pytest.mark.parametrize("generators", [0, 1])
-def test_a_huge_attribute_is_searched_once_and_a_generator_in_it_always_counts(generators):
-    env = Clocked(80, pay=lambda env: 0)
-    env.gone = [weakref.proxy(set())]
-    env.history = [[i] for i in range(20_000)] + [random.Random(0)] * generators
-    env.reset(seed=0)
-    watcher = DrawWatcher(env)
-    assert watcher.step(1)[1] == bool(generators)
-    env.history.append(late := random.Random(1))
-    assert late not in watcher.generators()
-
-
 @pytest.mark.parametrize("wrap", [lambda env: env, me.IntegerBoxView])
 def test_a_models_rows_of_one_outcome_draw_nothing(wrap):
     agent = ma.ModelBasedEVI(wrap(gym.make("morl_envs/RiverSwim-v0")), seed=0).learn(5)
@@ -223,7 +272,7 @@ def test_a_models_rows_of_one_outcome_draw_nothing(wrap):
     assert agent.experience.start_drew_nothing
 
 
-@pytest.mark.parametrize("budget", [{"steps": 20_000}, {"epsilon": 1.5}])
+@pytest.mark.parametrize("budget", [{"steps": 10_000}, {"epsilon": 1.5}])
 def test_samples_go_to_the_pairs_that_draw(budget):
     agent = ma.ModelBasedEVI(mo_gym.make("resource-gathering-v0"), 0.9, seed=0)
     experience = agent.learn(deterministic="observed", **budget).experience

@@ -1,3 +1,4 @@
+import math
 import random
 import threading
 
@@ -124,7 +125,7 @@ VIEWS = [
 @pytest.mark.parametrize(("space", "show"), VIEWS)
 def test_state_that_first_changes_deep_in_an_episode_is_restored(space, show):
     simulator = me.GenerativeModel(gym.wrappers.TimeLimit(Corridor(space, show), 10), seed=0)
-    model = simulator.estimate(2, gamma=1)
+    model = simulator.estimate(2, gamma=1, horizon=math.inf)
     assert (~model.terminal).sum() == 25 + 30
     np.testing.assert_allclose(me.solve(model, [1, 1]).returns, [5, -30])
     assert simulator.sample(show(29, 1), 0)[1].tolist() == [5, -1]

@@ -46,7 +46,7 @@ def answers(agent):
         "states": [repr(state) for state in model.states],
         "initial": model.initial.tolist(),
         "front": agent.front().returns.tolist(),
-        "actions": [[agent.act(state, w) for state in model.states] for w in W],
+        "actions": [[agent.act(state, w, 0) for state in model.states] for w in W],
     }
     if getattr(agent, "episodes", 0) and isinstance(agent, ma.PreferenceFreeExplorer):
         found["exploration_q"] = agent.exploration_q().tolist()

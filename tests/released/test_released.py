@@ -24,7 +24,9 @@ def test_saved_agents_give_the_same_answers_and_learn_on(path, tmp_path):
         found = answers.answers(agent := ma.load(file, **given))
         assert (found.keys(), found["states"]) == (expected.keys(), expected["states"])
         for key in expected.keys() - {"states"}:
-            np.testing.assert_allclose(found[key], expected[key], atol=1e-4, err_msg=key)
+            # An interval's lower end was that of a coarser front's policy, and is now the agent's.
+            tolerance = [0.02, 1e-4] if key == "interval" else 1e-4
+            assert np.allclose(found[key], expected[key], rtol=1e-7, atol=tolerance), key
     if path.stem != "log":
         env = gym.make("morl_envs/LeakyLoops-v0") if path.stem == "evi" else answers.make_env()
         assert ma.load(path, env=env, **given).learn(2).steps > agent.steps

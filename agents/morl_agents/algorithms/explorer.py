@@ -25,9 +25,9 @@ from morl_agents.algorithms.exploration_rules import FocusedRule, NoveltyRule
 from morl_agents.algorithms.ucbvi import PrintedBonus, checked_episodes, ucb_q_value
 from morl_agents.core import scalarization
 from morl_agents.core.episode import Episode
-from morl_agents.core.gap_watch import GapWatch
 from morl_agents.core.online import OnlineAgent, Preferences
 from morl_agents.core.scalarization import Scalarize
+from morl_agents.core.stopping import GapWatch
 from morl_agents.core.training import Callback, Callbacks, callbacks_in
 from morl_agents.policy import TablePolicy
 from morl_envs._support import checks

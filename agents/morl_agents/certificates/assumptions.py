@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_envs._support.arrays import Bools, Floats
+from morl_envs._support.errors import Message, Option
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards
 
 PARTS = ("transitions", "rewards", "start")
 OBSERVED = "observed"
+REWARD_BOUNDS = Option("reward_bounds=(low, high)", flag="--reward-bounds NAME=LOW,HIGH")
+RETURN_BOUNDS = Option("return_bounds=(low, high)", flag="--return-bounds NAME=LOW,HIGH")
 # Bounds and rewards often differ by a float32's rounding.
 _ROUNDING = 1e-6
 
@@ -22,6 +25,10 @@ class UnboundedError(ValueError):
 
 class AssumptionError(ValueError):
     """The data contradict what was assumed."""
+
+
+class UncheckedError(AssumptionError):
+    """The budget was too small to check an assumption."""
 
 
 class Exact(NamedTuple):
@@ -81,11 +88,15 @@ class Assumptions(NamedTuple):
         """Raise `AssumptionError` if something was seen that these rule out."""
         (low, high), (least, most) = self.reward_bounds, experience.reward_range
         outside = (least < low - _ROUNDING * np.abs(low)) | (most > high + _ROUNDING * np.abs(high))
-        for i in np.flatnonzero(outside & bounds).tolist():
+        if bounds and outside.any():
+            i = int(outside.argmax())
             raise AssumptionError(
-                f"rewards of {objectives[i]!r} from {least[i]:g} to {most[i]:g} were seen, "
-                f"outside its assumed bounds of {low[i]:g} to {high[i]:g}; "
-                "give reward bounds that hold"
+                Message(
+                    f"rewards of {objectives[i]!r} from {least[i]:g} to {most[i]:g} were seen, "
+                    f"outside its assumed bounds of {low[i]:g} to {high[i]:g}; give ",
+                    REWARD_BOUNDS,
+                    " that hold",
+                )
             )
         starts = np.count_nonzero(experience.start_distribution)
         if "start" in self.deterministic and starts > 1:

@@ -1,21 +1,68 @@
-"""The set of models that the counts leave possible, and the best and worst values over it."""
+"""The set of models that the counts leave possible, and the best and worst values over it.
+
+The counts are sparse rows: one for each pair, and a last one for the start. Their columns are the
+S states, then the end of the episode, then an outcome that was never seen.
+"""
 
 import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from morl_agents.certificates import intervals, kernels
-from morl_agents.certificates.assumptions import Assumptions, Exact, UnboundedError
-from morl_agents.certificates.frequencies import END, Frequencies, by_step
+from morl_agents.certificates.assumptions import (
+    RETURN_BOUNDS,
+    REWARD_BOUNDS,
+    Assumptions,
+    Exact,
+    UnboundedError,
+)
 from morl_agents.certificates.kernels import Problem, Rows
-from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each, row_sums
+from morl_envs._support.arrays import Bools, Floats, Ints, offsets_of, row_of_each, row_sums
+from morl_envs._support.errors import Message
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.momdp import MOMDP
 from morl_envs.wrappers.declarations import Task
 
+END = -2
+_START_SHARE = 0.05
 _WORK_PER_BOUND = 2_000_000_000
+
+
+class Frequencies(NamedTuple):
+    """An untried pair has one entry, which ends the episode and has a count of 0."""
+
+    offsets: Ints
+    successor: Ints
+    count: Ints  # type: ignore[assignment]
+    frequency: Floats
+    n_states: int
+
+    @classmethod
+    def of(cls, experience: Experience) -> "Frequencies":
+        offsets, next_state, terminated, count = experience.counts
+        end, initial = experience.n_states, experience.start_distribution
+        lengths, starts = np.diff(offsets), np.flatnonzero(initial)
+        untried = offsets[:-1][lengths == 0]
+        successor = np.insert(np.where(terminated, end, next_state), untried, end)
+        count = np.append(np.insert(count, untried, 0), experience.starts[starts])
+        offsets = offsets_of(np.append(lengths.clip(min=1), len(starts)))
+        total = row_sums(offsets, count)[row_of_each(offsets)]
+        frequency = np.where(total > 0, count / total.clip(min=1), 1.0)
+        frequency[offsets[-2] :] = initial[starts]
+        return cls(offsets, np.append(successor, starts), count, frequency, end)
+
+    def matrix(self, entries: Floats) -> Any:
+        """A CSR array (pairs + 1, S + 2) that has these values for the entries."""
+        shape = len(self.offsets) - 1, self.n_states + 2
+        return sparse.csr_array((entries, self.successor, self.offsets), shape, copy=True)
+
+
+def by_step(table: Any) -> Any:
+    """(S, A, steps, ...) as (steps, pairs, ...)."""
+    return np.ascontiguousarray(table.reshape(-1, *table.shape[2:]).swapaxes(0, 1))
 
 
 class Bound(NamedTuple):
@@ -77,12 +124,22 @@ class ConfidenceSet:
         narrowed.rows = self.rows._replace(closed=self.rows.closed or self._space_is_listed)
         return narrowed
 
-    def upper(self, weights: Floats, policy: Ints | None = None) -> Bound:
-        """The most that `policy`, or any policy, can earn for signed weights."""
+    def upper(
+        self, weights: Floats, policy: Ints | None = None, among: Bools | None = None
+    ) -> Bound:
+        """The most that can be earned for signed weights.
+
+        Args:
+            weights: (d,).
+            policy: the actions (S,) or (H, S) that are played; by default any.
+            among: (steps, S, A), the only actions that may be played.
+        """
         gamma, horizon = self.model.gamma, self.model.horizon
         # The policy's action in a state never seen depends on a mask that is not known yet.
         fixed = np.where(self.live, np.atleast_2d(-1 if policy is None else policy), np.int64(-1))
-        rewards = self.rewards[1] @ weights.clip(min=0) + self.rewards[0] @ weights.clip(max=0)
+        rewards = self.rewards_for(weights)
+        if among is not None:
+            rewards = np.where(among.reshape(len(among), -1), rewards, -np.inf)
         caps = (self.return_bounds * weights).max(axis=1).sum(axis=1)
         sweeps = horizon or min(max(_WORK_PER_BOUND // self.sweep_work, 20), 200_000)
         tolerance = self.tolerance(weights)
@@ -90,13 +147,13 @@ class ConfidenceSet:
         bound = self.maximize(problem, caps[:, None])
         return bound._replace(value=bound.value + tolerance / 100)
 
-    def maximize(self, problem: Problem, ceilings: Floats) -> Bound:
+    def maximize(self, problem: Problem, ceilings: Floats, rows: Rows | None = None) -> Bound:
         """Optimistic value iteration, from upper bounds on the values at each step."""
         steps, n_states = self.model.horizon or 1, self.model.n_states
         values, actions = np.empty((steps + 1, n_states + 2)), np.zeros((steps, n_states), np.int64)
         values[:], values[:, END] = ceilings, 0.0
         order = np.arange(len(self.rows.successor))
-        value = kernels.upper_values(self.rows, problem, values, actions, order)
+        value = kernels.upper_values(rows or self.rows, problem, values, actions, order)
         return Bound(value, problem, values, actions)
 
     def best_cases(self, values: Floats) -> Floats:
@@ -104,6 +161,11 @@ class ConfidenceSet:
         means = np.empty((len(values), len(self.rows.missing)))
         kernels.best_cases(self.rows, values, np.arange(len(self.rows.successor)), means)
         return means
+
+    def rewards_for(self, weights: Floats) -> Floats:
+        """(steps, pairs): the most that each mean reward can be worth for signed weights."""
+        most: Floats = self.rewards[1] @ weights.clip(min=0) + self.rewards[0] @ weights.clip(max=0)
+        return most
 
     def tolerance(self, weights: Floats) -> float:
         """How far above its limit an iteration may stop. A hundredth of it covers rounding."""
@@ -114,21 +176,18 @@ class ConfidenceSet:
         frequency, rows = self._seen.frequency, self.rows
         return self._seen.matrix(np.maximum(rows.upper - frequency, frequency - rows.lower))
 
-    def variation(self) -> Floats:
-        """For each row, the most total variation between the truth and the frequencies."""
-        rows = self.rows
-        gained = row_sums(rows.offsets, (rows.upper - self._seen.frequency).clip(min=0))
-        most: Floats = np.minimum(gained + rows.missing, 1 - row_sums(rows.offsets, rows.lower))
-        return most.clip(0, 1)
-
 
 def return_bounds(rewards: Floats, declared: Floats | None, task: MOMDP | Task) -> Floats:
     """(steps, 2, d) from the bounds on rewards and any on returns, or `UnboundedError`."""
     gamma, horizon, objectives = task.gamma, task.horizon, task.objectives
-    for i in np.flatnonzero(~np.isfinite(rewards).all(axis=0)):
+    if (is_unbounded := ~np.isfinite(rewards).all(axis=0)).any():
+        name = objectives[is_unbounded.argmax()]
         raise UnboundedError(
-            f"a certificate needs bounds on the rewards of {objectives[i]!r}; give "
-            "reward_bounds=(low, high), or the environment a reward_space"
+            Message(
+                f"a certificate needs bounds on the rewards of {name!r}; give ",
+                REWARD_BOUNDS,
+                ", or the environment a reward_space",
+            )
         )
     if horizon is not None:
         lengths = np.append(np.cumsum(gamma ** np.arange(horizon))[::-1], 0.0)
@@ -138,12 +197,22 @@ def return_bounds(rewards: Floats, declared: Floats | None, task: MOMDP | Task) 
         ends = lengths[:, None, None] * np.array([rewards[0].clip(max=0), rewards[1].clip(min=0)])
     if declared is not None:
         ends = np.clip(ends, declared[0].clip(max=0), declared[1].clip(min=0))
-    for i in np.flatnonzero(np.abs(ends[0]).max(axis=0) > 1e200):
+    if (is_unbounded := np.abs(ends[0]).max(axis=0) > 1e200).any():
         raise UnboundedError(
-            f"with no discount and no horizon, a certificate needs bounds on the return of "
-            f"{objectives[i]!r}; give return_bounds=(low, high)"
+            Message(
+                "with no discount and no horizon, a certificate needs bounds on the return of "
+                f"{objectives[is_unbounded.argmax()]!r}; give ",
+                RETURN_BOUNDS,
+            )
         )
     return np.asarray(ends)
+
+
+def unseen_starts(experience: Experience, delta: float) -> float:
+    """The most chance that an episode begins in a state in which none has yet."""
+    starts = experience.starts
+    risk = np.array([_START_SHARE * delta / 3])  # No more than `ConfidenceSet` gives it.
+    return intervals.missing_mass(np.array([np.count_nonzero(starts)]), starts.sum(), risk).item()
 
 
 def _risk_shares(experience: Experience) -> Floats:
@@ -158,7 +227,7 @@ def _risk_shares(experience: Experience) -> Floats:
         states[:] = 1 / len(states)
     if experience.actions.form["kind"] != "label":
         actions[:] = 1 / len(actions)
-    return np.append(0.95 * np.outer(states, actions), 0.05)
+    return np.append((1 - _START_SHARE) * np.outer(states, actions), _START_SHARE)
 
 
 def _transition_intervals(

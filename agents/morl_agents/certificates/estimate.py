@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from morl_agents.certificates.assumptions import OBSERVED, Assumptions, Exact
-from morl_agents.certificates.frequencies import Frequencies, by_step, model_of
+from morl_agents.certificates.confidence import END, Frequencies, by_step
 from morl_agents.policy import within
-from morl_envs._support.arrays import Floats, Ints, row_of_each
+from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards
 from morl_envs.model.momdp import MOMDP
-from morl_envs.model.preferences import check_preference
+from morl_envs.model.preferences import check_preferences
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.solving import solve
 
@@ -41,7 +41,7 @@ def estimate_loss(
     policy_for: Callable[[Floats], Ints],
     w: ArrayLike | None = None,
     utility: Callable[[Floats], Any] | None = None,
-) -> LossEstimate:
+) -> Any:
     """The 95% quantile, over the posterior, of the worst loss of `policy_for`.
 
     Args:
@@ -50,7 +50,8 @@ def estimate_loss(
         known: rewards that were given.
         assumed: what is deterministic. A step that drew no random number is taken to be.
         policy_for: gives the actions that are served for a preference.
-        w: one preference; by default the whole simplex.
+        w: one preference; by default the whole simplex. Several (n, d) get an array of what
+            each would get alone, from one drawing of the models.
         utility: gives a preference's `ScalarRewards`, where they are not a weighted sum.
     """
     rng = np.random.default_rng(0)
@@ -58,11 +59,12 @@ def estimate_loss(
     sweep_work = len(experience.counts.count) + 2 * experience.visits.size
     affordable = _WORK // (39 * (_LEAST_WORK + sweep_work * (model.horizon or 50)))
     if w is not None:
-        preferences = check_preference(w, model.n_objectives)[None]
+        preferences = np.atleast_2d(check_preferences(w, model.n_objectives))
     else:
         most = affordable if utility is None else min(affordable, _MOST_WITH_SCALARIZE)
         preferences = _preferences(model, max(most, _FEWEST_PREFERENCES), rng)
-    tables = np.array([within(experience.allowed, policy_for(w)) for w in preferences], np.int32)
+    served = (within(experience.allowed, policy_for(w)) for w in preferences)
+    tables = np.array(np.broadcast_arrays(*served), np.int32)  # Some may have no axis for the step.
     # The drawn models have two more states, both terminal.
     tables = np.pad(tables, [*[(0, 0)] * (tables.ndim - 1), (0, 2)])
     policies = {table.tobytes(): table for table in tables}
@@ -79,21 +81,38 @@ def estimate_loss(
         mean = known.table_for(experience)
 
     # A further draw exceeds the second largest of 39, or the largest of 19, with chance 5%.
-    draws, losses = 39 if affordable >= len(preferences) else 19, []
+    draws = 39 if affordable >= (len(preferences) if w is None else 1) else 19
+    losses = []
     all_chances = _drawn_chances(experience, exact, model.gamma == 1 and not model.horizon, rng)
     all_rewards = _drawn_rewards(experience, exact, mean, spread, rng)
     for i, chances, rewards in zip(range(draws), all_chances, all_rewards, strict=False):
         logging.getLogger(__name__).info("estimating the loss: model %d of %d", i + 1, draws)
-        drawn = model_of(chances, rewards, experience.allowed, model)
+        drawn = _model_of(chances, rewards, experience.allowed, model)
         try:
             returns = {key: evaluate(drawn, table) for key, table in policies.items()}
             played = (np.array([returns[table.tobytes()] for table in tables]) * weights).sum(1)
             best = solve(drawn, weights).value
         except InfiniteReturnError:
-            losses.append(np.inf)
+            losses.append(np.full(len(weights), np.inf))
             continue
-        losses.append(np.where(best - played > 1e-11 * np.abs(best), best - played, 0.0).max())
-    return LossEstimate(sorted(losses)[(draws + 1) * 19 // 20 - 1])
+        losses.append(np.where(best - played > 1e-11 * np.abs(best), best - played, 0.0))
+    rank = (draws + 1) * 19 // 20 - 1
+    if np.ndim(w) == 2:  # type: ignore[arg-type]
+        return np.sort(losses, axis=0)[rank]
+    return LossEstimate(np.sort(np.max(losses, axis=1))[rank])
+
+
+def _model_of(chances: Any, rewards: Floats, allowed: Bools, task: MOMDP) -> MOMDP:
+    """The model with these rows and rewards (steps, pairs, k). Its last two states are terminal."""
+    (n_states, n_actions), moves = allowed.shape, chances[:-1]
+    moves.resize((n_states + 2) * n_actions, n_states + 2)
+    table = np.zeros((len(rewards), n_states + 2, n_actions, rewards.shape[-1]))
+    table[:, :END] = rewards.reshape(len(rewards), n_states, n_actions, -1)
+    return MOMDP(
+        moves, table if len(table) > 1 else table[0], chances[-1:].toarray()[0],
+        [n_states, n_states + 1], np.vstack([allowed, np.ones((2, n_actions), np.bool_)]),
+        task.gamma, task.horizon,
+    )  # fmt: skip
 
 
 def _preferences(model: MOMDP, most: int, rng: np.random.Generator) -> Floats:

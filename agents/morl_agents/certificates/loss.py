@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from morl_agents.certificates.confidence import Bound, ConfidenceSet
-from morl_agents.certificates.frequencies import END
-from morl_envs._support.arrays import Floats, Ints
+from morl_agents.certificates.confidence import END, Bound, ConfidenceSet
+from morl_envs._support.arrays import Bools, Floats, Ints
 
 _MOST_ADVANTAGES = 20_000_000
 # Cancelling errors inverts a dense matrix, with a row for each step and state.
@@ -21,10 +20,16 @@ _WORK_TO_CANCEL = 2_000_000_000
 _MOST_STEPS = 1e6
 
 
-def loss_bound(confidence: ConfidenceSet, weights: Floats, policy: Ints) -> float:
-    """The most that `policy` can lose for signed weights, over the confidence set."""
-    confidence, policy = confidence.within_space(), np.atleast_2d(policy)
-    best, low = confidence.upper(weights), confidence.upper(-weights, policy)
+def loss_bound(
+    confidence: ConfidenceSet, weights: Floats, policy: Ints, among: Bools | None = None
+) -> float:
+    """The most that `policy` can lose for signed weights, over the confidence set.
+
+    It loses to the best policy of all, or to the best that plays only `among` (steps, S, A).
+    """
+    confidence, model = confidence.within_space(), confidence.model
+    policy = np.broadcast_to(policy, (model.horizon or 1, model.n_states))
+    best, low = confidence.upper(weights, among=among), confidence.upper(-weights, policy)
     width = max(best.value + low.value, 0.0)
     if policy.size * confidence.model.n_actions > _MOST_ADVANTAGES:
         return width
@@ -32,6 +37,8 @@ def loss_bound(confidence: ConfidenceSet, weights: Floats, policy: Ints) -> floa
     np.put_along_axis(advantages, policy[..., None], 0.0, axis=2)
     # Where no mask has been seen, it is not known which action the policy takes.
     advantages[:, ~confidence.live] = np.inf
+    if among is not None:
+        advantages[~among] = -np.inf
     problem = best.problem._replace(
         rewards=advantages.reshape(len(policy), -1),
         caps=best.problem.caps + low.problem.caps,
@@ -43,13 +50,24 @@ def loss_bound(confidence: ConfidenceSet, weights: Floats, policy: Ints) -> floa
     return min(width, bound.value + confidence.tolerance(weights) / 100)
 
 
+def cost_of_loss_bound(confidence: ConfidenceSet) -> float:
+    """About the operations that cancelling errors takes; infinite where it is left out."""
+    model = confidence.model
+    steps = model.horizon or 1
+    nodes = steps * model.n_states
+    products = nodes * steps * confidence.chances.nnz
+    if nodes > _MOST_NODES or products > _WORK_TO_CANCEL:
+        return np.inf
+    return float(nodes**3 / 10 + products + 10 * (model.n_actions + 5) * nodes**2)
+
+
 def _advantages(confidence: ConfidenceSet, high: Bound, low: Bound, policy: Ints) -> Floats:
     """(steps, S, A): upper bounds on the advantages, given those on V^π and on -V^π."""
     model, allowed = confidence.model, confidence.rows.allowed
     q = high.problem.rewards + model.gamma * confidence.best_cases(high.values[1:])[:, :-1]
     advantages: Floats = q.reshape(-1, *allowed.shape) + low.values[:-1, :END, None]
     nodes, n_actions = policy.size, model.n_actions
-    if nodes > _MOST_NODES or nodes * len(policy) * confidence.chances.nnz > _WORK_TO_CANCEL:
+    if cost_of_loss_bound(confidence) == np.inf:
         return advantages
 
     # γ P̂ from each (step, state, action) to each (step, state), and M = (I - γ P̂_π)⁻¹.

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.assumptions import AssumptionError, Assumptions
-from morl_agents.certificates.certificate import Certificate
-from morl_agents.certificates.estimate import LossEstimate, estimate_loss
+from morl_agents.certificates.certificate import Certificate, Plan, optimal_policy
+from morl_agents.certificates.estimate import estimate_loss
 from morl_agents.core import scalarization
 from morl_agents.core.agent import Agent, act_on_each
 from morl_agents.policy import TablePolicy
@@ -26,7 +26,7 @@ from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference
 from morl_envs.planning.fronts.coverage import coverage_set
 from morl_envs.planning.fronts.front import Front
-from morl_envs.planning.solving import solve
+from morl_envs.planning.time_limit import stationary_front, stationary_policy
 from morl_envs.wrappers import declarations
 from morl_envs.wrappers.declarations import Task, task_of
 from morl_envs.wrappers.masks import allowed_actions
@@ -96,16 +96,15 @@ class CountingAgent(Agent):
             max_corners: as for `morl_envs.coverage_set`.
 
         Returns:
-            For every weighted sum of the objectives, a best policy and its return. Later calls
-            share its arrays, so copy one before you change it.
+            For every weighted sum of the objectives, a best policy and its return, as read-only
+            arrays.
 
         Raises:
             ValueError: there is no experience yet.
         """
         self._require_no_objection()
         return self.cached(
-            ("front", epsilon, max_corners),
-            lambda: coverage_set(self.model(), epsilon, max_corners=max_corners),
+            ("front", epsilon, max_corners), lambda: self._cover(epsilon, max_corners)
         )
 
     def pareto_front(self, epsilon: float = 0.0, *, max_points: int | None = None) -> Front:
@@ -144,9 +143,7 @@ class CountingAgent(Agent):
         """
         experience = self._experience
         if rewards is not None:
-            return TablePolicy(
-                solve(self._model_paying(rewards, w), w).policy, experience, self._task
-            )
+            return self._solved(self._model_paying(rewards, w), w)
         weights = check_preference(w, len(self.objectives))
         if not self.cached("has a start", lambda: experience.start_distribution.any()):
             shape = (*filter(None, [self.horizon]), experience.n_states)
@@ -169,7 +166,8 @@ class CountingAgent(Agent):
         Args:
             observation: as the environment gives it.
             w: (d,), a weight for each objective.
-            step: the steps taken in this episode so far. It matters where there is a horizon.
+            step: the steps taken in this episode so far. With a horizon it is needed, unless the
+                first step's rule loses nothing when it is played throughout.
             rewards: as for `policy`.
             action_mask: (A,), true for each action that may be taken. By default the one that the
                 observation had in learning, which a new observation lacks.
@@ -179,7 +177,8 @@ class CountingAgent(Agent):
             they are labels or have several parts.
 
         Raises:
-            ValueError: the observation is not of its space, or the step is past the horizon.
+            ValueError: the observation is not of its space, or the step is past the horizon, or
+                is needed and not given.
         """
         one = partial(self._act, rewards)
         actions = act_on_each(one, observation, self._rows(observation), w, step, action_mask)
@@ -195,7 +194,12 @@ class CountingAgent(Agent):
         Returns:
             Action indices (S,), or (H, S) with a horizon.
         """
-        return solve(self._model(np.where(w < 0, -self.signs, self.signs)), w).policy
+        return self._plan(*self._problem_for(w))
+
+    @property
+    def has_own_rule(self) -> bool:
+        """Whether `act` may play something other than the optimum of the empirical model."""
+        return type(self).exploit is not CountingAgent.exploit
 
     def assume(
         self,
@@ -247,23 +251,23 @@ class CountingAgent(Agent):
         """
         assumed = self.assumptions.updated(deterministic, reward_bounds, return_bounds)
         delta = checks.number("delta", delta, 0, 1, strict=True)
-        if self.scalarize is not None:
-            raise ValueError(
-                "certificates cover linear preferences only, and this agent has scalarize="
-            )
-        self._require_no_objection()
-        return Certificate(self._experience, self.model(), self.known_rewards, assumed, delta)
+        self._require_certifiable()
+        own_rule = partial(self._table_as_of, self._version()) if self.has_own_rule else None
+        return Certificate(
+            self._experience, self.model(), self.known_rewards, assumed, delta, self._plan, own_rule
+        )
 
-    def estimated_loss(self, w: ArrayLike | None = None) -> LossEstimate:
+    def estimated_loss(self, w: ArrayLike | None = None) -> Any:
         """Estimate what `act` loses to the best policy, from models that the counts make likely.
 
         It needs no bounds, and is no guarantee: it cannot allow for a prize that was never seen.
 
         Args:
-            w: (d,), one preference. By default the worst one on the simplex.
+            w: one preference (d,), or several (n, d). By default the worst one on the simplex.
 
         Returns:
             A float that the loss is below in about 95% of those models. It prints as an estimate.
+            For several preferences, an array.
 
         Raises:
             ValueError: there is no experience yet, or `w` is not d finite numbers.
@@ -317,6 +321,7 @@ class CountingAgent(Agent):
 
     def _exploiting(self, w: Floats) -> TablePolicy:
         table, n_states = np.asarray(self.exploit(w)), self._experience.n_states
+        problem = self._problem_for(w) if table.ndim == 2 else None
         if table.dtype.kind not in "iu" or table.shape not in (
             (n_states,),
             (self.horizon, n_states),
@@ -325,7 +330,40 @@ class CountingAgent(Agent):
                 f"exploit must return integer actions of shape (S,) or (H, S), with S={n_states} "
                 f"and H={self.horizon}; it returned {table.dtype} of shape {table.shape}"
             )
-        return TablePolicy(table, self._experience, self._task)
+        return TablePolicy(table, self._experience, self._task, problem)
+
+    def _table_as_of(self, version: int, w: Floats) -> Ints:
+        if version != self._version():
+            raise ValueError(
+                "the agent has learned since, and plays anew; ask for a new certificate"
+            )
+        return self.policy(w).table
+
+    def _problem_for(self, w: Floats) -> tuple[MOMDP, Floats]:
+        """The model that is solved for a preference, and the weights that it is solved for."""
+        return self._model(np.where(w < 0, -self.signs, self.signs)), w
+
+    @property
+    def _tries_without_limit(self) -> bool:
+        """Whether to give policies with no step, wherever the horizon changes no answer."""
+        return False
+
+    @property
+    def _plan(self) -> Plan:
+        return _stationary_if_optimal if self._tries_without_limit else optimal_policy
+
+    def _cover(self, epsilon: float, max_corners: int | None) -> Front:
+        model = self.model()
+        if self._tries_without_limit:
+            front = stationary_front(model, epsilon, max_corners)
+            if front is not None and front.complete:
+                return front
+        return coverage_set(model, epsilon, max_corners=max_corners)
+
+    def _solved(self, model: MOMDP, w: ArrayLike) -> TablePolicy:
+        weights = check_preference(w, model.n_objectives)
+        table = self._plan(model, weights)
+        return TablePolicy(table, self._experience, self._task, (model, weights))
 
     def _policy_within(
         self, state: int, actions: Bools, w: Any, rewards: Rewards | None
@@ -334,13 +372,18 @@ class CountingAgent(Agent):
         model = self.model() if rewards is None else self._model_paying(rewards, w)
         allowed = model.allowed.copy()
         allowed[state] = actions
-        return TablePolicy(
-            solve(model.replace(allowed=allowed), w).policy, self._experience, self._task
-        )
+        return self._solved(model.replace(allowed=allowed), w)
 
     def _require_no_objection(self) -> None:
         if objection := self.objection():
             raise AssumptionError(objection)
+
+    def _require_certifiable(self) -> None:
+        if self.scalarize is not None:
+            raise ValueError(
+                "certificates cover linear preferences only, and this agent has scalarize="
+            )
+        self._require_no_objection()
 
     def _rows(self, observation: Any) -> list[Any] | None:
         """A batch is a list, an array or a column, or is laid out as a vector environment's."""
@@ -475,6 +518,11 @@ def prepare(
             f"rewards has {known.table.shape[-1]} objectives, and env pays {n_objectives}"
         )
     return Experience(states, actions, n_objectives, most_rewards=0), task, known
+
+
+def _stationary_if_optimal(model: MOMDP, w: Floats) -> Ints:
+    table = stationary_policy(model, w)
+    return optimal_policy(model, w) if table is None else table
 
 
 def _unstacked(batch: Any, form: dict[str, Any]) -> list[Any]:

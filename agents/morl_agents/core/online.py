@@ -25,8 +25,8 @@ from morl_envs._support.errors import Message, Option
 from morl_envs._support.memory import require_memory
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.counts.transitions import Transitions
+from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference, check_preferences, draw_preference
-from morl_envs.planning.solving import solve
 from morl_envs.simulation.draws import shows_its_draws
 from morl_envs.simulation.play import AnyEnv, one_of
 from morl_envs.simulation.policy import Turn
@@ -267,12 +267,12 @@ class OnlineAgent(CountingAgent):
         table = checked_plan(self, check_preference(w, len(self.objectives)))
         return TablePolicy(table, self.experience, self.task)
 
-    def exploit(self, w: Floats) -> Ints:
+    def _problem_for(self, w: Floats) -> tuple[MOMDP, Floats]:
         if self.scalarize is None:
-            return super().exploit(w)
+            return super()._problem_for(w)
         rewards, one = self.scalar_rewards(w), np.ones(1)
         table = rewards.unseen_as(rewards.mean.min(initial=0.0))
-        return solve(self._build_model(table[..., None], one, ("utility",), one), one).policy
+        return self._build_model(table[..., None], one, ("utility",), one), one
 
     def attach(self, env: AnyEnv) -> None:
         one = one_of(env)

@@ -10,8 +10,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from morl_envs.simulation.draws import Unwatched
-
 
 class BudgetSpent(BaseException):
     """Ends training from inside `step`. An agent's `except Exception` does not catch it."""
@@ -41,7 +39,7 @@ class Clock:
             self._paused_at = None
 
 
-class StepCounter(Unwatched):
+class StepCounter:
     """One count for all of a run's environments. Through `score` it holds the agent itself."""
 
     def __init__(self, checkpoints: Sequence[int], clock: Clock, score: Callable[[], None]) -> None:

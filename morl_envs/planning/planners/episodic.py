@@ -53,7 +53,7 @@ class EpisodicPlanner(Planner):
     def returns(self, policy: Ints) -> Floats:
         flat, returns = self.flat, np.zeros(len(self.flat.objectives))
         mass = np.array([flat.initial, np.zeros(flat.n_states)])
-        _episodic_returns(flat.dynamics, policy, mass, returns)
+        _episodic_returns(flat.dynamics, np.atleast_2d(policy), flat.policy_shape[0], mass, returns)
         return returns
 
 
@@ -111,20 +111,26 @@ def _backward_induction(
 
 
 @lean
-def _episodic_returns(dynamics: Dynamics, policy: Ints, mass: Floats, returns: Floats) -> None:
-    """Add up the `returns` (d,) of the pairs `policy` (H, S) by moving the start's mass forward.
+def _episodic_returns(
+    dynamics: Dynamics, policy: Ints, horizon: int, mass: Floats, returns: Floats
+) -> None:
+    """Add up the `returns` (d,) of the pairs `policy` by moving the start's mass forward.
 
+    `policy` is (H, S), or (1, S) for every step alike.
     `mass` (2, S) holds the start distribution and zeros, and its rows swap roles at each step.
     """
-    for step in range(len(policy)):
+    for step in range(horizon):
+        pairs, goes_on = policy[step if len(policy) > 1 else 0], False
         rewards = dynamics.rewards[step if len(dynamics.rewards) > 1 else 0]
         now, later = mass[step % 2], mass[1 - step % 2]
         for state in range(len(now)):
             if now[state] > 0:
-                pair = policy[step, state]
+                pair, goes_on = pairs[state], True
                 for i in range(len(returns)):
                     returns[i] += now[state] * rewards[pair, i]
                 for entry in range(dynamics.offsets[pair], dynamics.offsets[pair + 1]):
                     share = dynamics.gamma * dynamics.probability[entry]
                     later[dynamics.successor[entry]] += now[state] * share
                 now[state] = 0.0
+        if not goes_on:
+            break

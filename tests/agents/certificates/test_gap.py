@@ -57,10 +57,10 @@ def test_intervals_hold_at_every_sample_size_at_once(p):
 
 
 @pytest.mark.parametrize("horizon", [None, 5])
-def test_no_preference_exceeds_the_corner_bound(horizon):
-    certificate = known(random_model(0, S=12, d=3, horizon=horizon)).learn(3000).certificate()
-    widths = [np.diff(certificate.interval(w)).item() for w in me.sample_preferences(3, 200, 0)]
-    assert certificate.gap / 2 < max(widths) <= certificate.gap
+def test_the_gap_is_near_the_largest_bound_for_one_preference(horizon):
+    certificate = known(random_model(0, S=8, d=2, horizon=horizon)).learn(3000).certificate()
+    losses = [certificate.loss([x, 1 - x]) for x in np.linspace(0, 1, 15)]
+    assert certificate.gap / 2 < max(losses) <= certificate.gap
 
 
 def test_learning_to_a_gap_takes_ten_thousand_times_fewer_samples_than_the_theorem():

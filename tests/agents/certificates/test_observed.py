@@ -1,6 +1,7 @@
 """deterministic="observed": a step that drew no random number is exact."""
 
 import itertools
+import math
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import morl_agents as ma
+from morl_envs.counts.transitions import UNSEEN, Transitions
 
 
 class HiddenChance(gym.Wrapper):
@@ -29,7 +31,7 @@ def test_it_is_asked_for_and_then_makes_a_deterministic_task_exact():
     agent = ma.ModelBasedEVI(mo_gym.make("deep-sea-treasure-v0"), 0.99, seed=0).learn(2)
     default, observed = agent.certificate(), agent.certificate(deterministic="observed")
     assert (default.informative, default.observed, default.observed_note) == (False, False, "")
-    assert "loss(w)" in str(default)
+    assert "deterministic='observed'" in default.remedy in str(default)
     assert (observed.gap, observed.loss([1, 1]), observed.observed) == (0, 0, True)
     assert "drew no random number always gives the same result (248 of 248" in str(observed)
 
@@ -48,11 +50,14 @@ def test_a_target_spends_its_samples_on_the_pairs_that_draw(tmp_path):
 
 def test_one_pair_that_varies_without_a_draw_drops_the_rule_for_all():
     env = HiddenChance(mo_gym.make("deep-sea-treasure-v0"))
-    agent = ma.PreferenceFreeExplorer(env, horizon=10, seed=0).learn(episodes=50)
+    agent = ma.PreferenceFreeExplorer(env, horizon=10, seed=0).learn(50, deterministic="observed")
     bounds = {"reward_bounds": (-1, 24)}
     certificate = agent.certificate(deterministic="observed", **bounds)
     assert agent.experience.drew_nothing.any()
-    assert (certificate.gap, certificate.observed) == (agent.certificate(**bounds).gap, False)
+    assert (certificate.gap, certificate.observed) == (
+        agent.certificate(deterministic=False, **bounds).gap,
+        False,
+    )
     assert "varied without one" in str(certificate)
 
 
@@ -64,13 +69,15 @@ def test_a_start_that_varies_without_a_draw_drops_it_too():
 
 def test_a_reward_without_a_transition_is_not_a_whole_pair():
     agent = ma.ModelBasedEVI(mo_gym.make("fruit-tree-v0", depth=5), 0.9, seed=0).learn(1)
-    agent.experience.forget_outcomes(0, 1)
-    assert agent.certificate(deterministic=True).loss(np.ones(6)) > 1
+    new = agent.experience.add_state((9, 9))
+    agent.experience.add_starts(new)
+    agent.experience.add(Transitions.of(0, new, [0, 1], UNSEEN, False, np.zeros((2, 6))))
+    assert agent.certificate(deterministic=["transitions", "rewards"]).loss(np.ones(6)) > 0.1
 
 
 def test_bounds_are_needed_only_once_something_draws():
     def learn(name):
-        agent = ma.ModelBasedEVI(mo_gym.make(name), 1.0, seed=0)
+        agent = ma.ModelBasedEVI(mo_gym.make(name), 1.0, math.inf, seed=0)
         return agent.learn(epsilon=0.1, deterministic="observed")
 
     assert learn("deep-sea-treasure-v0").certificate().gap == 0
@@ -84,5 +91,7 @@ def test_spawning_a_generator_counts_as_a_draw():
             self.np_random.spawn(1)[0].random()
             return self.env.step(action)
 
-    agent = ma.MOUCBVI(Lottery(mo_gym.make("deep-sea-treasure-v0")), seed=0).learn(5)
+    agent = ma.MOUCBVI(Lottery(mo_gym.make("deep-sea-treasure-v0")), seed=0)
+    agent.assume(deterministic="observed")
+    agent.learn(5)
     assert not agent.experience.drew_nothing.any()

@@ -9,9 +9,9 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.certificates import corner_gap
 from morl_agents.certificates.assumptions import Assumptions
 from morl_agents.certificates.confidence import ConfidenceSet
+from morl_agents.certificates.gap import Gap, GapFinder
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards
@@ -108,14 +108,16 @@ def gaps(seed, **case):
     """At each axis and between them: the gap, and the worst loss that the search finds."""
     arguments = counted(seed, **case)
     certificate, signs = ma.Certificate(*arguments), arguments[1].signs
-    search = Search(ConfidenceSet(*arguments), arguments[3].return_bounds)
+    search = Search(ConfidenceSet(*arguments).within_space(), arguments[3].return_bounds)
     for w in np.array([[1, 0], [0.5, 0.5], [0, 1]]):
         yield certificate.gap, search.worst_loss(w * signs, certificate.policy(w).table, restarts=3)
 
 
-@pytest.fixture
-def no_corners(monkeypatch):
-    monkeypatch.setattr(corner_gap, "_MOST_CORNERS", 0)
+WAYS = {
+    "the exact front's cells": GapFinder.of_optimal_policies,
+    "coarse cells": GapFinder._gap_of_coarse_cells,
+    "one cell": lambda finder: Gap(finder._of_any_policy),
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -126,11 +128,10 @@ def test_loss_covers_the_worst_model_and_is_near_it(case):
     assert (found > 0.75 * bound)[bound > 0].any()
 
 
-@pytest.mark.parametrize("corners", [True, False])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", CASES)
-def test_the_gap_covers_the_worst_model(case, corners, request):
-    if not corners:
-        request.getfixturevalue("no_corners")
+def test_the_gap_covers_the_worst_model(case, way, monkeypatch):
+    monkeypatch.setattr(GapFinder, "of_optimal_policies", WAYS[way])
     gap, found = np.array([pair for seed in (1, 3) for pair in gaps(seed, **CASES[case])]).T
     assert (found <= gap + 1e-10).all()
     assert found.max() > 0
@@ -176,7 +177,9 @@ def a_reward_unseen_at_one_step():
 
 
 @pytest.mark.parametrize("case", [penalty_and_a_state_never_left, a_reward_unseen_at_one_step])
-def test_the_gap_without_corners_allows_for_stand_ins_outside_the_bounds(case, no_corners):
+@pytest.mark.parametrize("way", WAYS)
+def test_the_gap_allows_for_stand_ins_outside_the_bounds(case, way, monkeypatch):
+    monkeypatch.setattr(GapFinder, "of_optimal_policies", WAYS[way])
     truth, experience, stand_in, *bounds = case()
     experience.add_starts(0, 10**9)
     model = empirical_model(
@@ -185,5 +188,4 @@ def test_the_gap_without_corners_allows_for_stand_ins_outside_the_bounds(case, n
     assumed = Assumptions(np.zeros((2, 1))).updated(None, *bounds)
     certificate = ma.Certificate(experience, model, None, assumed, 0.05)
     loss = me.solve(truth, [1]).value - me.evaluate(truth, certificate.policy([1]).on(truth))[0]
-    assert certificate.front is None
     assert 4 < loss <= certificate.gap
