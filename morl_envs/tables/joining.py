@@ -69,7 +69,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
     kinds = {table.kind for table in tables}
     return replace(
         tables[-1],
-        name="the logs",
+        name="the log",
         kind=kinds.pop() if len(kinds) == 1 else "transitions",
         states=states,
         actions=actions,
