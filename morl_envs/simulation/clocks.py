@@ -11,7 +11,7 @@ from typing import Any
 
 from morl_envs._support.errors import Message, Option, SimulationError
 from morl_envs.simulation.check import RealStep, take_step
-from morl_envs.simulation.snapshot import Counter, Snapshot, SnapshotEnv
+from morl_envs.simulation.snapshot import Counter, Snapshot, SnapshotEnv, wind_back
 from morl_envs.wrappers import stack
 from morl_envs.wrappers.declarations import BY_TIME_LIMIT, Task
 
@@ -95,7 +95,6 @@ class Clock:
         layers, ticking = env.sandbox.layers, _ticking(readings)
         counters = [place for place in ticking if _is_counter(place, readings)]
         self._counters = [Counter(layers[i], name, readings[0][2][i, name]) for i, name in counters]
-        self._can_wind_back = len(counters) == len(ticking)
         env.counters = _limits_within_repeats(env.env)
         hidden = [i for i, _ in ticking if not self._is_understood(layers[i])]
         # A wrapper of the user's may pay, or terminate, when a time limit inside it truncates.
@@ -117,6 +116,7 @@ class Clock:
             return False
         self.long_episode, self.followed, limit = self._play_long(length, end)
         if limit is not None:
+            can_wind_back = self._can_wind_back
             _, followed, again = self._play_long(limit, end)
             if again not in (None, limit) or followed == limit:
                 raise SimulationError(
@@ -124,6 +124,7 @@ class Clock:
                     "does not show, and another did not; add that reason to the observation"
                 )
             self.limit = env.time_limit = limit
+            self._can_wind_back = can_wind_back
             env.counters, env.snapshots = [*env.counters, *self._counters], {}
         return True
 
@@ -152,7 +153,7 @@ class Clock:
         path = deque([(env.reset(), env.snapshot())], maxlen=2**_MOST_DEAD_ENDS)
         first_visits = dict(path)
         failures = dead_ends = 0
-        while (elapsed := path[-1][1][1]) < length and env.steps + 2 < end:
+        while (elapsed := path[-1][1][1]) < length and env.steps + 3 < end:
             key, here = path[-1]
             env.restore(here, elapsed)
             legal = env.legal_actions(key)
@@ -168,7 +169,8 @@ class Clock:
                 first_visits.setdefault(*path[-1])
                 failures = 0
             elif (failures := failures + 1) > max(_TRIES_TO_GO_ON, len(legal)):
-                if self._ended_by_clock(steps[-1], here, first_visits[key]):
+                self._can_wind_back = self._goes_on_from(self._wound_back(here), steps[-1])
+                if self._can_wind_back or self._goes_on_from(first_visits[key], steps[-1]):
                     return steps, math.inf, elapsed + 1
                 if (dead_ends := dead_ends + 1) > _MOST_DEAD_ENDS:
                     return steps, math.inf, None
@@ -177,17 +179,16 @@ class Clock:
                 failures = 0
         return steps, elapsed, None
 
-    def _ended_by_clock(self, step: RealStep, here: Snapshot, first_visit: Snapshot) -> bool:
-        """Whether the same step, with the same random numbers, goes on when it comes earlier."""
-        env = self._env
-        if first_visit[1] < step.elapsed:
-            env.restore(first_visit, 0)
-        else:
-            env.restore((here[0], 0), 0)
-            for layer, name, start in self._counters:
-                vars(layer)[name] = start
-        env.sandbox.streams.seed(step.seed)
-        return not env.step(step.action)[2]
+    def _wound_back(self, snapshot: Snapshot) -> Snapshot:
+        self._env.restore(snapshot, 0)
+        wind_back(self._counters)
+        return self._env.sandbox.snapshot(), 0
+
+    def _goes_on_from(self, snapshot: Snapshot, step: RealStep) -> bool:
+        """Whether a step that ended goes on from another snapshot, with the same random numbers."""
+        self._env.restore(snapshot, 0)
+        self._env.sandbox.streams.seed(step.seed)
+        return not self._env.step(step.action)[2]
 
 
 def _ticking(readings: list[_Reading]) -> list[tuple[int, str]]:

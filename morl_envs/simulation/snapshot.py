@@ -36,6 +36,11 @@ class Counter(NamedTuple):
     start: Any
 
 
+def wind_back(counters: Sequence[Counter]) -> None:
+    for layer, name, start in counters:
+        vars(layer)[name] = start
+
+
 class OutOfSteps(Exception):
     """A step was asked for when the budget was spent."""
 
@@ -127,16 +132,12 @@ class SnapshotEnv:
         """
         self.note_mask(key)
         if self.elapsed + 1 >= self.time_limit:
-            self.wind_back()
+            wind_back(self.counters)
         snapshot = self.snapshot()
         if self.elapsed >= self.time_limit and not self._goes_on(key, snapshot):
             return False
         self.snapshots[key] = snapshot
         return True
-
-    def wind_back(self) -> None:
-        for layer, name, start in self.counters:
-            vars(layer)[name] = start
 
     def sample_into(
         self, tally: Tally, key: Any, snapshot: Snapshot, action: int, step: int, count: int
