@@ -12,6 +12,7 @@ import warnings
 SECTIONS = (
     "single", "preferences", "storm", "linear_support", "ucbvi", "generative", "hard", "steps",
     "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup", "logs",
+    "report",
 )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 from PIL import Image
@@ -13,6 +14,8 @@ from PIL import Image
 from morl_envs._support.files import write_atomically
 
 _DPI = 180
+# More points make a PDF slow to write and to open, so they become an image within it.
+_MOST_VECTOR_POINTS = 1_000
 
 
 class Panel(NamedTuple):
@@ -23,8 +26,10 @@ class Panel(NamedTuple):
 
 def write_figure(figure: Figure, folder: Path, name: str) -> Image.Image:
     """Write the PDF and the PNG, and return the picture."""
+    for points in figure.findobj(PathCollection):
+        points.set_rasterized(len(points.get_offsets()) > _MOST_VECTOR_POINTS)
     with write_atomically(folder / "figures" / f"{name}.pdf") as file:
-        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(file, format="pdf", dpi=2 * _DPI, metadata={"CreationDate": None})
     figure.set_dpi(_DPI)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     picture = Image.frombytes("RGBA", size, pixels).convert("RGB")

@@ -32,6 +32,7 @@ _FEWEST_ANSWERS, _MOST_ANSWERS = 5, 1_000
 _ROWS_TO_ADVISE, _MOST_ADVICE = 400_000, 15
 # With more objectives, even a few policies have too many corners.
 _MOST_OBJECTIVES_TO_SEARCH = 6
+_MANY_STATES = 1_000
 _MOST_TABLE_ENTRIES = 50_000_000
 
 # The notches of a slider, as multiples of its objective's usual weight. The finest come first.
@@ -93,7 +94,9 @@ def _answer_any_weights(book: AnswerBook, run: Run, findings: Findings) -> bool:
     model, front = run.model, findings.result.front
     assert front is not None
     solving = 3e-4 + 1e-8 * _sweep_work(model) * (model.horizon or 5)
-    most_solves = int(_SECONDS_TO_SEARCH / solving)
+    # Among many states, few policies are enough only where most states switch at the same weights.
+    seconds = _SECONDS_TO_SEARCH if model.n_states < _MANY_STATES else _SECONDS_TO_SEARCH / 10
+    most_solves = int(seconds / solving)
     # Each listed policy has at least one of them, which takes some solves for each objective.
     least_solves = sum(w is not None for w in front.weights) * (model.n_objectives + 1)
     if model.n_objectives > _MOST_OBJECTIVES_TO_SEARCH or least_solves > most_solves:
