@@ -276,7 +276,7 @@ class CountAnswers(ModelAnswers):
         if certificate is None:
             lines = [f"No certificate: {refusal}."]
         else:
-            bound = loss_of(certificate, w, policy)
+            bound = loss_of(self.run, certificate, w, policy)
             facts |= {"loss": bound.loss, "interval": bound.interval}
             if certificate.observed:
                 facts |= {"observed_loss": bound.loss, "observed_interval": bound.interval}

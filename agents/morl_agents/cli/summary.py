@@ -19,21 +19,18 @@ if TYPE_CHECKING:
 
 _ROWS_OF_A_LONG_LIST = 20
 _MOST_DECIMALS = 16
-# From this size the page's answers add little to solving, and spare `morl report` the model.
-_STATES_WORTH_ANSWERING = 1_000
 
 
 def finish(run: "Run", folder: "RunFolder | None", as_json: bool) -> None:
     """Compute a run's result, write its files, and print it. All that can fail comes first."""
+    from morl_agents.runs.answering import MANY_STATES, with_answers
     from morl_agents.runs.compute import compute
     from morl_agents.runs.files import draw
 
     findings = wait_for("Planning", lambda: compute(run))
     written = []
     if folder is not None:
-        if run.kind == "model" and run.model.n_states >= _STATES_WORTH_ANSWERING:
-            from morl_agents.runs.answering import with_answers
-
+        if run.kind == "model" and run.model.n_states >= MANY_STATES:
             findings = wait_for("Planning", lambda: with_answers(run, findings))
         picture = wait_for("Drawing", lambda: draw(findings))
         written = [f"Wrote {', '.join(folder.write(run, findings, picture))} to {folder.path}"]

@@ -88,9 +88,13 @@ def _answer(answer: Answer, result: Result) -> dict[str, Any]:
         ]
         data["n_decisions"] = len(answer.advice["decisions"])
     if result.quality is not None and answer.table is not None:
+        bound, remedy = answer.bound, result.quality.remedy
         data["estimate"] = wording.estimated_loss(answer.estimated_loss, "this preference")
-        if answer.bound is None:
+        if bound is None:
             data["no_bound"] = wording.certified_gap(result.quality)
+        elif bound.informative:
+            data["bound"] = wording.certified_loss(bound)
         else:
-            data["bound"] = wording.certified_loss(answer.bound)
+            cure = f" To narrow it: {remedy}." if remedy else ""
+            data["no_bound"] = wording.certified_loss(bound) + cure
     return data

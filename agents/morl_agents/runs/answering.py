@@ -11,7 +11,7 @@ import morl_envs as me
 from morl_agents.runs.answer_book import Answer, AnswerBook
 from morl_agents.runs.compute import Findings, advice_for, best_policy
 from morl_agents.runs.everywhere import optimal_everywhere
-from morl_agents.runs.quality import certificate_of, estimated_loss, loss_of
+from morl_agents.runs.quality import certificate_of, estimated_losses, loss_of
 from morl_agents.runs.result import TradeOffs
 from morl_agents.runs.run import Run
 from morl_agents.runs.state_tables import nodes_of, reached_states, state_tables
@@ -26,13 +26,16 @@ if TYPE_CHECKING:
 Weights = list[float]
 
 # Budgets, in seconds of an ordinary core. They are reckoned from sizes, so no clock changes a page.
-_SECONDS_TO_SEARCH, _SECONDS_TO_SOLVE, _SECONDS_TO_CERTIFY = 3.0, 2.0, 10.0
+_SECONDS_TO_SEARCH, _SECONDS_TO_SOLVE, _SECONDS_TO_CERTIFY = 8.0, 6.0, 12.0
+# From this size `morl solve` saves the answers, so that the report need not load the model. They
+# then get a small share of the budgets, since everyone who solves pays for them.
+MANY_STATES = 1_000
+_LARGE_SEARCH_SHARE, _LARGE_SOLVING_SHARE = 1 / 25, 1 / 3
 _FEWEST_ANSWERS, _MOST_ANSWERS = 5, 1_000
 # Advice takes about a second for 40,000 rows.
 _ROWS_TO_ADVISE, _MOST_ADVICE = 400_000, 15
 # With more objectives, even a few policies have too many corners.
 _MOST_OBJECTIVES_TO_SEARCH = 6
-_MANY_STATES = 1_000
 _MOST_TABLE_ENTRIES = 50_000_000
 
 # The notches of a slider, as multiples of its objective's usual weight. The finest come first.
@@ -94,9 +97,8 @@ def _answer_any_weights(book: AnswerBook, run: Run, findings: Findings) -> bool:
     model, front = run.model, findings.result.front
     assert front is not None
     solving = 3e-4 + 1e-8 * _sweep_work(model) * (model.horizon or 5)
-    # Among many states, few policies are enough only where most states switch at the same weights.
-    seconds = _SECONDS_TO_SEARCH if model.n_states < _MANY_STATES else _SECONDS_TO_SEARCH / 10
-    most_solves = int(seconds / solving)
+    share = 1 if model.n_states < MANY_STATES else _LARGE_SEARCH_SHARE
+    most_solves = int(share * _SECONDS_TO_SEARCH / solving)
     # Each listed policy has at least one of them, which takes some solves for each objective.
     least_solves = sum(w is not None for w in front.weights) * (model.n_objectives + 1)
     if model.n_objectives > _MOST_OBJECTIVES_TO_SEARCH or least_solves > most_solves:
@@ -120,9 +122,10 @@ def _affordable_answers(run: Run) -> int:
     model = run.model
     solving = 1e-3 + 1e-9 * _sweep_work(model) * (2 * model.horizon if model.horizon else 500)
     if run.kind == "model":
-        count = _SECONDS_TO_SOLVE / solving
+        share = 1 if model.n_states < MANY_STATES else _LARGE_SOLVING_SHARE
+        count = share * _SECONDS_TO_SOLVE / solving
     else:
-        count = _SECONDS_TO_CERTIFY / (20 * solving)
+        count = _SECONDS_TO_CERTIFY / (12 * solving)
     return int(np.clip(count, _FEWEST_ANSWERS, _MOST_ANSWERS))
 
 
@@ -186,9 +189,9 @@ def _plan(book: AnswerBook, run: Run, findings: Findings) -> None:
     if run.agent is not None:
         certificate, _ = certificate_of(run)
         shares = _shares(answers)
-        estimates = [estimated_loss(run, w) for w in shares]
+        estimates = estimated_losses(run, shares)
         for answer, w, policy, estimate in zip(answers, shares, policies, estimates, strict=True):
-            answer.bound = None if certificate is None else loss_of(certificate, w, policy)
+            answer.bound = None if certificate is None else loss_of(run, certificate, w, policy)
             answer.estimated_loss = estimate
     _add_tables(book, run, findings, policies, None)
 

@@ -52,11 +52,30 @@ def estimated_loss(run: "Run", w: Floats | None = None) -> float | None:
     return estimate if math.isfinite(estimate) else None
 
 
-def loss_of(certificate: "ma.Certificate", w: Floats, policy: Ints) -> Loss:
+def estimated_losses(run: "Run", preferences: Floats) -> list[float | None]:
+    """What `estimated_loss` gives for each row, from one drawing of the models."""
+    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+        return [None] * len(preferences)
+    estimates = run.agent.estimated_loss(preferences).tolist()
+    return [estimate if math.isfinite(estimate) else None for estimate in estimates]
+
+
+def loss_of(run: "Run", certificate: "ma.Certificate", w: Floats, policy: Ints) -> Loss:
     """What one policy may lose for one preference."""
     lower, upper = certificate.interval(w, policy=policy)
     loss, interval = float(certificate.loss(w, policy=policy)), (float(lower), float(upper))
-    return Loss(loss, interval, certificate.delta, _assumptions(certificate))
+    informative = loss == 0 or loss < _range_of_values(run, certificate, w)
+    return Loss(loss, interval, certificate.delta, _assumptions(certificate), informative)
+
+
+def _range_of_values(run: "Run", certificate: "ma.Certificate", w: Floats) -> float:
+    """The best policy's value less the worst's; on a large model, that of the widest objective."""
+    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+        return certificate.range_of_returns * float(abs(w).sum())
+    try:
+        return float(me.solve(run.model, [w, -w]).value.sum())
+    except me.InfiniteReturnError:
+        return math.inf
 
 
 def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:

@@ -133,6 +133,8 @@ class Loss(msgspec.Struct, frozen=True):
     """It holds the true value of this policy and of the best one."""
     delta: float
     assumptions: list[str]
+    informative: bool
+    """False if the best and the worst policy seem to differ by less, for this preference."""
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):

@@ -112,7 +112,10 @@ def gap_assumptions(quality: Quality) -> list[str]:
 def certified_loss(bound: Loss) -> str:
     if bound.loss == 0:
         return f"Certified loss: 0, so this policy is optimal, {_chance(bound)}."
-    return f"Certified loss: at most {bound.loss:.4g} for this preference, {_chance(bound)}."
+    claim = f"Certified loss: at most {bound.loss:.4g} for this preference, {_chance(bound)}."
+    if bound.informative:
+        return claim
+    return f"{claim} That says nothing yet: the best and the worst policy seem to differ by less."
 
 
 def certified_interval(bound: Loss) -> str:

@@ -112,6 +112,17 @@ def test_a_trained_run_with_its_bound_and_its_estimate(show, morl, tmp_path, mon
         bound, estimate = reader.page.locator(".trust p").all_inner_texts()
         assert bound.startswith("Certified loss")
         assert {bound, estimate} <= set(printed)
+        assert reader.text(".trust strong") == bound
+
+
+def test_a_bound_that_says_nothing_is_not_in_bold_and_has_a_remedy(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(answering, "_MOST_ANSWERS", 5)
+    env = me.TabularEnv(sparse_model(3, 2, gamma=0.9, horizon=4))
+    ma.ModelBasedEVI(env, seed=0).learn(samples=2).save(tmp_path / "agent.npz")
+    ma.write_report(tmp_path)
+    reader = show(tmp_path)
+    assert re.match(r"Estimated loss: .* says nothing.* To narrow it: ", reader.text(".trust"))
+    assert not reader.page.locator(".trust strong, .quality strong").count()
 
 
 def test_a_fitted_run_gives_the_advice_for_the_weights_on_screen(customers, show, morl):
@@ -134,7 +145,7 @@ def test_a_fitted_run_gives_the_advice_for_the_weights_on_screen(customers, show
 
 
 def test_a_large_model_is_reported_without_planning(morl, show, tmp_path, monkeypatch):
-    monkeypatch.setattr("morl_agents.cli.summary._STATES_WORTH_ANSWERING", 4)
+    monkeypatch.setattr(answering, "MANY_STATES", 4)
     morl("solve", PUMP, "--gamma", 0.95, "--minimize", "cost", "--out", tmp_path / "run")
     with monkeypatch.context() as patched:
         patched.delattr(answering, "with_answers")

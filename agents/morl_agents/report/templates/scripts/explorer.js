@@ -145,7 +145,10 @@ class Explorer {
 
   returnRows({ weights, returns, row }) {
     const { objectives, signs, intervals } = this.data;
-    const range = (i) => (intervals ? small(intervals[row][i].map((end) => number(end, 4)).join(" to ")) : "");
+    const range = (i) => {
+      const [low, high] = (intervals?.[row][i] ?? []).map((end) => number(end));
+      return low === high ? "" : small(`${low} to ${high}`);
+    };
     const rows = objectives.map((name, i) =>
       tableRow([name + (signs[i] < 0 ? " (less is better)" : ""), [number(returns[i]), range(i)]]));
     if (!weights || objectives.length === 1) return rows;
@@ -157,5 +160,6 @@ class Explorer {
 // How far to trust a learned policy. Only a bound that says something is in bold.
 function trustIn({ weights, bound, no_bound, estimate }) {
   if (!weights) return [element("p", {}, "See below for what any policy of the list may lose.")];
-  return [bound ? element("strong", {}, bound) : no_bound, estimate].map((text) => element("p", {}, text));
+  const lines = bound ? [element("strong", {}, bound), estimate] : [estimate, small(no_bound)];
+  return lines.map((line) => element("p", {}, line));
 }
