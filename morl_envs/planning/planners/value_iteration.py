@@ -95,13 +95,16 @@ def _sweep(
         # LLVM would unroll `for` loops, which is slower for so few turns.
         while row < stop:
             future, entry, end = zero, rows.begin[row], rows.end[row]
-            prefetches = end + _AHEAD < np.uint64(last_to_prefetch)
-            if prefetches:
+            if not gamma:
+                end = entry
+            if end + _AHEAD < np.uint64(last_to_prefetch):
                 prefetch(rows.probability, entry + _AHEAD + _AHEAD)
                 prefetch(rows.rewards, row + _AHEAD)
-            while entry < end and gamma:
-                if prefetches:
+                while entry < end:
                     prefetch(old, rows.successor[entry + _AHEAD])
+                    future += rows.probability[entry] * load(old, rows.successor[entry])
+                    entry += ONE
+            while entry < end:
                 future += rows.probability[entry] * load(old, rows.successor[entry])
                 entry += ONE
             value = load(rows.rewards, row) + gamma * future
@@ -125,6 +128,29 @@ def _sweep(
             store(greedy, state, chosen)
             lead = smaller(best - second, lead)
     return least, most, total, size, lead
+
+
+@internal
+def _plain_sweep(
+    rows: SweepRows, gamma: float, states: Any, old: Floats, new: Floats, drift: Any
+) -> tuple[Any, Any, Any, Any]:
+    """`_sweep` with no marking and no prefetching, so that its loop fits in the registers."""
+    zero, lowest = filled(old, 0.0), filled(old, -np.inf)
+    least, most, total, size = zero - lowest, lowest, zero, zero
+    for state in states:
+        row, stop = rows.first[np.uint64(state)], rows.first[np.uint64(state) + ONE]
+        best = lowest
+        while row < stop:
+            future, entry, end = zero, rows.begin[row], rows.end[row]
+            while entry < end:
+                future += rows.probability[entry] * load(old, rows.successor[entry])
+                entry += ONE
+            best, row = larger(load(rows.rewards, row) + gamma * future, best), row + ONE
+        residual = best - drift - load(old, state)
+        store(new, state, best - drift)
+        least, most, total = smaller(residual, least), larger(residual, most), total + residual
+        size = larger(magnitude(best), size)
+    return least, most, total, size
 
 
 @internal
@@ -173,7 +199,7 @@ def _iterate(
     shortens = gamma < 1 and not deterministic and n_rows > n_states
     drifts = not (deterministic or can_end)
     rows, old, spare = model, values, scratch.values
-    zero = drift = margin = filled(values, 0.0)
+    zero = drift = margin = lead = filled(values, 0.0)
     # The span over what is allowed: now, and eight sweeps ago. At 1 it has converged.
     excess = earlier = np.inf
     checking = nearly = start == _SETTLED
@@ -186,10 +212,13 @@ def _iterate(
         in_place = in_place_helps and not checking and sweep > 1
         new, drift = (old, drift) if in_place else (spare, zero)
         discount = 0.0 if start == _COLD and sweep == 1 else gamma  # Zeros need no looking up.
-        least, most, total, size, lead = _sweep(
-            rows, discount, states, old, new, drift, scratch.options, margin,
-            scratch.close[: n_rows * shortening], greedy[: n_states * checking],
-        )  # fmt: skip
+        if checking or shortening or not discount or values.nbytes > _CACHED_BYTES:
+            least, most, total, size, lead = _sweep(
+                rows, discount, states, old, new, drift, scratch.options, margin,
+                scratch.close[: n_rows if shortening else 0], greedy[: n_states if checking else 0],
+            )  # fmt: skip
+        else:
+            least, most, total, size = _plain_sweep(rows, gamma, states, old, new, drift)
         old, spare = new, spare if in_place else old
         if can_end:
             least, most = smaller(least, 0.0), larger(most, 0.0)
@@ -209,8 +238,8 @@ def _iterate(
             slow = np.log(excess) > np.log(earlier / excess) * (budget - spent) / cost / 8
             hopeless, earlier = slow and (n_rows == n_states or 8 * spent > budget), excess
         hopeless |= spent >= budget
-        # Check when the next sweep should converge, at the rate of the last.
-        nearly = excess <= 1 or excess * excess < previous < np.inf
+        # Check when the next sweep should converge, even at half the rate of the last.
+        nearly = excess <= 1 or 2 * excess * excess < previous < np.inf
         checking = hopeless or nearly or (shortens and age == _OLDEST)
         if checking:
             rows, age = model, 1
