@@ -103,7 +103,7 @@ def test_a_bonus_function_is_added_to_each_tried_pair(tmp_path):
         values = q.max(1)
 
     agent.save(path := tmp_path / "agent.npz")
-    assert ma.load(path).act(0, W) == agent.act(0, W)
+    assert ma.load(path).act(0, W, 0) == agent.act(0, W, 0)
     with pytest.raises(ValueError, match="bonus="):
         ma.load(path, env=agent.env).learn(1)
     assert ma.load(path, env=agent.env, bonus=bonus).learn(1).episodes == 201

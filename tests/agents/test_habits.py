@@ -55,12 +55,12 @@ def test_act_on_a_batch_is_act_on_each():
     agent, states = ma.MOUCBVI(me.TabularEnv(MODEL), seed=0).learn(100), np.arange(6)
     steps = states % 4
     assert agent.act(states, W, steps).tolist() == list(map(agent.act, states, W, steps))
-    assert agent.act([0, 1, 2], W[0]).tolist() == [agent.act(s, W[0]) for s in range(3)]
-    assert agent.act(0, W).tolist() == [agent.act(0, w) for w in W]
+    assert agent.act([0, 1, 2], W[0], 0).tolist() == [agent.act(s, W[0], 0) for s in range(3)]
+    assert agent.act(0, W, 0).tolist() == [agent.act(0, w, 0) for w in W]
     with pytest.raises(ValueError, match="as many rows"):
         agent.act([0, 1], W)
     with pytest.raises(ValueError, match="outside the Discrete space"):
-        agent.act([0, 9], W[0])
+        agent.act([0, 9], W[0], 0)
 
 
 def test_batches_of_structured_observations_and_of_labels():
@@ -71,8 +71,8 @@ def test_batches_of_structured_observations_and_of_labels():
     agent = ma.MOUCBVI(env, seed=0).learn(100)
     points = [env.observation(s) for s in range(5)]
     stacked = {name: np.array([point[name] for point in points]) for name in "ab"}
-    expected = [agent.act(point, W[0]) for point in points]
-    assert agent.act(points, W[0]).tolist() == agent.act(stacked, W[0]).tolist() == expected
+    expected = [agent.act(point, W[0], 0) for point in points]
+    assert agent.act(points, W[0], 0).tolist() == agent.act(stacked, W[0], 0).tolist() == expected
 
     log = {"state": ["x", "y"], "action": ["go", "stay"], "next_state": ["y", "y"], "r": [1, 2]}
     with pytest.warns(me.TableWarning):
@@ -130,7 +130,8 @@ def test_morl_baselines_plays_every_step_of_an_episodic_policy_through_the_adapt
     env = me.TabularEnv(me.MOMDP(np.ones((1, 2, 1)), rewards))
     agent, w = ma.ModelBasedEVI(env).learn(1), np.ones(1)
     adapter = ma.EvaluationAdapter(agent, env)
-    assert evaluation.eval_mo(agent, env, w)[0] == 1
+    with pytest.raises(ValueError, match="depends on the steps that are left"):
+        evaluation.eval_mo(agent, env, w)
     assert evaluation.policy_evaluation_mo(adapter, adapter, w, rep=2)[0] == 3
 
 

@@ -133,6 +133,8 @@ class Agent(ABC):
     def eval(self, obs: Any, w: ArrayLike) -> Any:
         """`act` with no step, under the name that morl-baselines uses.
 
+        Where the step or a mask matters, use an `EvaluationAdapter`.
+
         Args:
             obs: the observation.
             w: the preference.
