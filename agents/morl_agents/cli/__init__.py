@@ -18,7 +18,7 @@ from morl_agents.cli import waiting
 from morl_agents.cli.apply import apply
 from morl_agents.cli.environments import list_environments
 from morl_agents.cli.fit import fit
-from morl_agents.cli.output import note, with_flags
+from morl_agents.cli.output import note
 from morl_agents.cli.query import query
 from morl_agents.cli.report import report
 from morl_agents.cli.solve import solve
@@ -125,7 +125,7 @@ def _cause(error: Exception) -> str:
 
 
 def _one_line(text: str, error: BaseException) -> str:
-    return with_flags(" ".join("; ".join([text, *getattr(error, "__notes__", [])]).split()))
+    return " ".join("; ".join([text, *map(worded, getattr(error, "__notes__", []))]).split())
 
 
 class _CompileNotice(logging.Handler):

@@ -59,7 +59,7 @@ def apply(
             output.term_facts(terms_of(run)) | {"advice": advice.to_dict(), "rows": rows}
         )
         return
-    notes = [f"  {text_of(output.with_flags(note))}" for note in advice.notes]
+    notes = [f"  {text_of(note)}" for note in advice.notes]
     print(
         *headline_lines(advice.to_dict(), run.objectives),
         *notes,

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,13 +13,6 @@ from morl_agents.runs.wording import text_of
 from morl_envs._support.errors import worded
 
 MOST_ROWS = 64
-# The library's messages give their cures in Python.
-_CURES = {
-    "use model.replace(horizon=...)": "make the run with --horizon",
-    "criterion='ser'": "--criterion ser",
-    "terminal_states: ": "--terminal-states: ",
-    "raise max_states": "raise --max-states",
-}
 
 
 def table_lines(rows: Sequence[Sequence[Any]], *, left: bool = False) -> list[str]:
@@ -48,20 +40,10 @@ def term_facts(terms: Terms) -> dict[str, Any]:
     return {key: getattr(terms, key) for key in keys} | {"sources": sources}
 
 
-def with_flags(text: str) -> str:
-    """The library's "the columns option" is `--columns` here."""
-    for python, flag in _CURES.items():
-        text = text.replace(python, flag)
-    text = re.sub(r"bands\['([^']*)'\]", r"--bands \1", text)
-    names = "bands|columns|decimal|encoding|objectives|period|rewards|sheet|start|state"
-    pattern = rf"the ({names}|terminal_states) option"
-    return re.sub(pattern, lambda match: "--" + match[1].replace("_", "-"), text)
-
-
 def note(message: object) -> None:
     """Tell the user something on standard error: text, a `Message` or a warning."""
     text = worded(message)
-    print(f"morl: note: {text_of(with_flags(' '.join(text.split())))}", file=sys.stderr)
+    print(f"morl: note: {text_of(' '.join(text.split()))}", file=sys.stderr)
 
 
 def print_json(data: dict[str, Any]) -> None:

@@ -149,7 +149,7 @@ def _learning(run: Run, kind: str, env: Any, budget: _Budget) -> Callable[..., A
     if given:
         return partial(agent.learn, **given)
     if kind == "evi":
-        return partial(agent.learn)
+        return partial(agent.learn_to_certify)
     if kind in _CONTINUOUS:
         return partial(agent.learn, steps=agent_for(env).steps)
     return partial(agent.learn, episodes=_DEFAULT_EPISODES)

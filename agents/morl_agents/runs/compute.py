@@ -1,8 +1,10 @@
 """Computing a run's `Result`. All planning for it happens here, once."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 from msgspec.structs import replace
 
 import morl_agents as ma
@@ -15,6 +17,10 @@ from morl_agents.runs.terms import terms_of
 from morl_agents.runs.weights import trade_offs_of
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import worded
+
+_CORNERS_BEFORE_THINNING = 2_000
+# A thinned list loses at most this share of the front's width.
+_THINNING = 1e-3
 
 
 class Findings(NamedTuple):
@@ -49,11 +55,14 @@ def compute(run: Run) -> Findings:
 
 def best_policy(run: Run, w: Floats) -> Plan:
     """What `morl query --preference` answers."""
-    if run.agent is None:
+    if run.agent is not None:
+        # Not the agent's own `exploit`, which for Q-learning knows one preference only.
+        table = ma.CountingAgent.exploit(run.agent, w)
+    elif (stationary := _stationary_policy(run, w)) is not None:
+        table = stationary
+    else:
         best = me.solve(run.model, w, tolerance=0)
         return Plan(best.policy, best.returns, best.value)
-    # Not the agent's own `exploit`, which for Q-learning knows one preference only.
-    table = ma.CountingAgent.exploit(run.agent, w)
     returns = me.evaluate(run.model, table)
     return Plan(table, returns, float(w @ (run.signs * returns)))
 
@@ -72,14 +81,17 @@ def advice_for(
 
 def _solved(run: Run, result: Result) -> Findings:
     """The front of the run's model, be it known or empirical."""
-    from morl_envs.planning.fronts.coverage import search_front
-
     if run.notes.pareto:
         from morl_envs.planning.pareto.search import search_pareto  # It is slow to import.
 
         front = search_pareto(run.model, run.notes.epsilon or 0.0)
+    elif run.notes.epsilon is None and _has_time_limit(run):
+        # Near a time limit each step can have its own switch, so rows multiply and barely differ.
+        front = _coverage_set(run, 0.0, _CORNERS_BEFORE_THINNING)
+        if not front.complete:
+            front = _coverage_set(run, _THINNING * np.ptp(front.returns, axis=0).max())
     else:
-        front = search_front(run.model, run.notes.epsilon or 0.0, None)
+        front = _coverage_set(run, run.notes.epsilon or 0.0)
     is_table = run.kind != "counts" and run.notes.environment is None
     return Findings(replace(result, front=trade_offs_of(front, priced=is_table)), front)
 
@@ -128,6 +140,31 @@ def _measured(run: Run, result: Result) -> Findings:
     measuring = Measuring(front.intervals.tolist(), front.episodes, front.steps)
     rows = trade_offs_of(front, priced=False, measuring=measuring)
     return Findings(replace(result, front=rows), front)
+
+
+def _coverage_set(run: Run, epsilon: float, max_corners: int | None = None) -> "me.Front":
+    """With policies that need no step, where a time limit changes no answer."""
+    from morl_envs.planning.time_limit import stationary_front
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", me.FrontLimitWarning)  # The list states its own gap.
+        if run.agent is not None:
+            return cast("me.Front", run.agent.front(epsilon, max_corners=max_corners))
+        front = stationary_front(run.model, epsilon, max_corners) if _has_time_limit(run) else None
+        return front or me.coverage_set(run.model, epsilon, max_corners=max_corners)
+
+
+def _stationary_policy(run: Run, w: Floats) -> Ints | None:
+    from morl_envs.planning.time_limit import stationary_policy
+
+    return stationary_policy(run.model, w) if _has_time_limit(run) else None
+
+
+def _has_time_limit(run: Run) -> bool:
+    """Whether the horizon is an environment's time limit, which nobody asked for by name."""
+    from morl_envs.wrappers.declarations import BY_TIME_LIMIT
+
+    return run.sources.get("horizon") == BY_TIME_LIMIT
 
 
 def logged_returns(run: Run) -> list[float] | None:

@@ -80,14 +80,23 @@ def _range_of_values(run: "Run", certificate: "ma.Certificate", w: Floats) -> fl
 
 def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:
     """The gap of the policies that `query` gives and, where it can, of the listed ones too."""
-    gap = list_gap = float(certificate.gap)
+    gap = float(certificate.gap)
     if math.isinf(gap):
         return None
+    list_gap: float | None
+    if front.kind == "pareto":  # Policies with memory are bounded only where the model is exact.
+        list_gap = float(front.gap) if gap == 0 else None
+    else:
+        list_gap = max(gap, certificate.gap_of(front))
+    if list_gap is not None and front.complete:
+        gap = list_gap
+    if list_gap == math.inf:
+        list_gap = None
     return Bound(
         gap=gap,
         list_gap=list_gap,
         delta=certificate.delta,
-        informative=certificate.informative,
+        informative=certificate.informative and (gap == 0 or gap < certificate.range_of_returns),
         assumptions=_assumptions(certificate),
         observed=certificate.observed,
     )
@@ -102,4 +111,4 @@ def _remedy(run: "Run", certificate: "ma.Certificate") -> str:
     """What is most likely to narrow a gap that says nothing."""
     if run.kind == "log" and not run.notes.logged_actions_only:
         return "if no other action is allowed, give --logged-actions-only"
-    return "more samples"
+    return worded(certificate.remedy) or "give a smaller --front-epsilon"

@@ -80,6 +80,13 @@ class Run:
     def signs(self) -> Floats:
         return self.source.signs
 
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where "gamma", "horizon", "start" and "objectives" came from, as far as that is known."""
+        source = self.source
+        own = source.sources if isinstance(source, me.MOMDP) else source.task.sources
+        return {**own, **self.notes.sources}
+
     def attach_environment(self, typed: str | None = None) -> None:
         """Give the agent the environment that it learned on, in which it can then play.
 

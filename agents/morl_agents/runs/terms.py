@@ -21,8 +21,7 @@ _GIVEN = ("given", "the start option", "the objectives option")
 
 def terms_of(run: "Run") -> Terms:
     """The problem that a run is for."""
-    source = run.source
-    sources = dict(source.sources if isinstance(source, me.MOMDP) else source.task.sources)
+    source, sources = run.source, run.sources
     if run.kind == "measured":
         start, start_words = {}, "any that it draws"
         sources["start"] = _RESETS
@@ -31,9 +30,7 @@ def terms_of(run: "Run") -> Terms:
         if run.kind == "counts" and not run.agent.experience.start_is_declared:
             sources["start"] = _RESETS
     objectives = list(zip(source.objectives, source.signs, strict=True))
-    described = written_terms(
-        source.gamma, source.horizon, start_words, objectives, sources | run.notes.sources
-    )
+    described = written_terms(source.gamma, source.horizon, start_words, objectives, sources)
     minimize = [name for name, sign in objectives if sign < 0]
     return Terms(list(source.objectives), minimize, source.gamma, source.horizon, start, described)
 

@@ -31,7 +31,7 @@ def test_the_main_job(morl):
 @pytest.mark.parametrize("name", SUITE)
 def test_train_approaches_solve_on_the_suite(morl, name):
     name += " --env-arg n_objectives=2" * ("Random" in name) + " --front-epsilon 0.01 --json"
-    exact, learned = morl(f"solve {name}"), morl(f"train {name} --samples 100000000")
+    exact, learned = morl(f"solve {name}"), morl(f"train {name}")
     assert exact["objectives"] == learned["objectives"]
     np.testing.assert_allclose(
         np.max(learned["front"], 0), np.max(exact["front"], 0), atol=0.05, rtol=0.01
@@ -129,7 +129,7 @@ def test_a_users_module_and_an_interrupt(morl, walk):
         ("train FrozenLake-v1 --horizon 0", "or inf"),
         ("train FrozenLake-v1 --gamma 2 --out run", "gamma"),
         ("train FrozenLake-v1 --gamma x", "--gamma"),
-        ("train FrozenLake-v1 --max-states 3 --out run", "max_states"),
+        ("train FrozenLake-v1 --max-states 3 --out run", "--max-states"),
         ("train FrozenLake-v1 --episodes 3", "--episodes"),
         ("train FrozenLake-v1 --out run/front.csv", "not a folder"),
         ("solve EXAMPLES/pump.csv --out run", "infinite"),
