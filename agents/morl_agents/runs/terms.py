@@ -7,7 +7,7 @@ import numpy as np
 
 import morl_envs as me
 from morl_agents.runs.result import Term, Terms
-from morl_envs._support.text import label_text
+from morl_envs._support.text import counted, label_text
 
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
@@ -49,7 +49,7 @@ def written_terms(
     names = (f"{name} (minimised)" if sign < 0 else name for name, sign in objectives)
     texts = {
         "gamma": ("discount", f"gamma {gamma:.10g}"),
-        "horizon": ("horizon", f"{horizon:,} steps" if horizon else "none"),
+        "horizon": ("horizon", counted(horizon, "step") if horizon else "none"),
         "start": ("start", start),
         "objectives": ("objectives", ", ".join(names)),
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
+import morl_agents as ma
 from morl_agents.cli import main
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -54,6 +55,8 @@ def morl(capsys, tmp_path, monkeypatch):
 def walk(morl, monkeypatch):
     """Provides my_walk:Walk-v0. Call it to say how and at which further step that fails."""
     Path("my_walk.py").write_text(WALK)
+    # The default budget takes seconds, and these tests are not about it.
+    monkeypatch.setattr(ma.ModelBasedEVI, "learn_to_certify", ma.ModelBasedEVI.learn)
 
     def fail(how, step):
         taken = getattr(sys.modules.get("my_walk"), "steps", 0)

@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import morl_agents as ma
+import morl_envs as me
 from morl_envs.envs import SUITE
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -29,13 +31,18 @@ def test_the_main_job(morl):
 
 
 @pytest.mark.parametrize("name", SUITE)
-def test_train_approaches_solve_on_the_suite(morl, name):
-    name += " --env-arg n_objectives=2" * ("Random" in name) + " --front-epsilon 0.01 --json"
-    exact, learned = morl(f"solve {name}"), morl(f"train {name}")
-    assert exact["objectives"] == learned["objectives"]
-    np.testing.assert_allclose(
-        np.max(learned["front"], 0), np.max(exact["front"], 0), atol=0.05, rtol=0.01
-    )
+def test_train_certifies_the_suite_to_a_hundredth_of_its_range(morl, name):
+    line = f"{name} --env-arg n_objectives=2" if "Random" in name else name
+    exact, learned = morl(f"solve {line} --json"), morl(f"train {line} --json")
+    model = me.model_of(gym.make(name, **{"n_objectives": 2} if "Random" in name else {}))
+    axes = np.eye(model.n_objectives)
+    best, worst = me.solve(model, axes).value, -me.solve(model, -axes).value
+    allowed = 0.01 * (best - worst).max()
+    assert learned["certificate"]["list_gap"] <= allowed
+    for result in (exact, learned):
+        assert result["horizon"] == model.horizon
+        listed = (np.array(result["front"]) * model.signs).max(axis=0)
+        np.testing.assert_allclose(listed, best, atol=allowed)
 
 
 @pytest.mark.parametrize("agent", ["ucbvi", "explorer", "psrl", "q-learning"])

@@ -66,7 +66,9 @@ def test_questions_are_answered_with_policies_that_earn_what_is_printed(morl, tr
     assert answer["returns"] == morl(f"query run --trade-off {last} --json")["returns"]
     (row,) = csv.DictReader(Path("policy.csv").read_text().splitlines())
     policy = ma.load("run/agent.npz").policy([float(row["weight goal"]), float(row["weight work"])])
-    played = me.rollout(gym.make("Slide-v0"), policy, 300, seed=7).mean(axis=0)
+    played = me.rollout(gym.make("Slide-v0", disable_env_checker=True), policy, 300, seed=7).mean(
+        axis=0
+    )
     np.testing.assert_allclose(played, answer["returns"], atol=0.1)
     assert "Measured return: goal 0 ± 0" in morl("query run --utility maximin")
     assert "A menu of 1" in morl("query run --menu 1")

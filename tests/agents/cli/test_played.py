@@ -96,8 +96,8 @@ def test_observed_determinism_is_not_assumed_of_a_users_environment(morl):
 
 
 def test_there_is_no_answer_against_the_evidence(morl):
-    (message,) = morl("train Password-v0 --agent explorer --episodes 200 --out run", 2).splitlines()
-    assert "observation" in message
+    refusal = morl("train Password-v0 --agent explorer --episodes 200 --out run", 2)
+    assert "the observation hides" in refusal.splitlines()[-1]
     assert ma.load("run/agent.npz").steps == 400
     assert "observation" in morl("query run --preference 1", 2)
 
@@ -105,9 +105,9 @@ def test_there_is_no_answer_against_the_evidence(morl):
 def test_the_gap_covers_the_rows_of_a_thinned_list(morl):
     name = "morl_envs/RiverSwim-v0"
     result = morl(f"train {name} --front-epsilon 0.5 --out run --json")
-    model, weights = me.model_of(gym.make(name)), me.preference_lattice(2, 200)
+    model, weights = me.model_of(gym.make(name)), me.preference_lattice(3, 20)
     rows = list(csv.reader(Path("run/front.csv").read_text().splitlines()))[1:]
-    listed = np.array(rows, float)[:, :2] * model.signs
+    listed = np.array(rows, float)[:, :3] * model.signs
     loss = (me.solve(model, weights).value - (weights @ listed.T).max(axis=1)).max()
     assert 0.01 < loss <= result["certificate"]["gap"] <= 0.6
 
@@ -119,6 +119,6 @@ def test_a_gap_that_says_nothing_gets_one_line_and_no_number(morl):
 
 
 def test_workers_change_no_sample(morl):
-    line = "train FrozenLake-v1 --samples 30 --json"
+    line = "train fishwood-v0 --samples 300 --json"
     assert morl(f"{line} --jobs 1") == morl(f"{line} --jobs 2")
     assert "--jobs is for --agent evi" in morl("train Tap-v0 --agent explorer --jobs 2", 2)

@@ -33,7 +33,7 @@ def rows_of(path):
     [
         PUMP,
         f"{PUMP} --horizon 3 --pareto",
-        "train morl_envs/RiverSwim-v0 --samples 5",
+        "train morl_envs/LeakyLoops-v0 --samples 50",
         "fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost",
     ],
 )
