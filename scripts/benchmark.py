@@ -13,6 +13,7 @@ SECTIONS = (
     "single", "preferences", "storm", "linear_support", "ucbvi", "generative", "hard", "steps",
     "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup", "logs",
     "report",
+    "study",
 )  # fmt: skip
 
 

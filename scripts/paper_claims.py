@@ -1,7 +1,14 @@
-"""Measure the two papers' claims, print the figures, and draw docs/images/claims.png."""
+"""Measure the two papers' claims, and write each panel's figure and numbers.
+
+python scripts/paper_claims.py                     # all, and docs/images/claims.png
+python scripts/paper_claims.py regret --out claims # claims/regret.pdf and claims/regret.csv
+"""
 
 import argparse
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,25 +17,29 @@ from matplotlib.figure import Figure
 import morl_agents as ma
 import morl_envs as me
 from morl_envs.envs.random_momdp import random_momdp
+from morl_envs.tables.write import write_csv
 
 SEEDS = range(5)
 GAMMA = 0.9
+EPISODES = 3000
 
 
-def draw(axes: Axes, x, runs, label: str, fitted: slice | None = None) -> None:
-    """The mean over seeds with their range, and the log-log slope over the `fitted` points."""
-    x, runs = np.asarray(x), np.asarray(runs)
-    mean, remark = runs.mean(axis=0), ""
-    if fitted is not None:
-        remark = f", slope {np.polyfit(np.log(x[fitted]), np.log(mean[fitted]), 1)[0]:.2f}"
-    axes.plot(x, mean, "o-" if len(x) < 20 else "-", markersize=3, label=label + remark)
-    if len(x) < 7 and x[-1] < 100:
-        axes.set_xticks(x, map(str, x))
-        axes.set_xticks([], minor=True)
-    axes.fill_between(x, runs.min(axis=0), runs.max(axis=0), alpha=0.15)
-    print(
-        f"{axes.get_title()}: {label}: {mean[0]:.3g} at {x[0]} to {mean[-1]:.3g} at {x[-1]}{remark}"
-    )
+class Curve(NamedTuple):
+    label: str
+    x: np.ndarray
+    runs: np.ndarray
+    """(seeds, points)."""
+    fitted: slice | None = None
+    """The points that the log-log slope is fitted to."""
+
+
+class Panel(NamedTuple):
+    title: str
+    across: str
+    up: str
+    measure: Callable[[], list[Curve]]
+    scales: tuple[str, str] = ("log", "log")
+    limits: tuple[float, float] | None = None
 
 
 def evi_error(seed: int, samples=1000, sweeps=200, d=3, count=32) -> float:
@@ -43,30 +54,15 @@ def evi_error(seed: int, samples=1000, sweeps=200, d=3, count=32) -> float:
     return float(np.abs(np.einsum("sand,nd->san", agent.Q - exact, W)).max())
 
 
-def evi_claims(panels) -> None:
-    every = slice(None)
-    for axes, (name, title, values, fixed, fitted) in zip(
-        panels,
-        [
-            ("samples", "EVI against samples N", 10 ** np.arange(1, 8), {}, every),
-            ("sweeps", "EVI against sweeps T", np.arange(0, 130, 10), {"samples": 10**6}, None),
-            ("d", "EVI against objectives d", 2 ** np.arange(1, 7), {}, every),
-            ("count", "EVI against the number of preferences", 4 ** np.arange(6), {}, every),
-        ],
-        strict=True,
-    ):
-        axes.set(
-            title=title, yscale="log", xscale="log" if fitted else "linear", ylabel="error of Q"
-        )
-        runs = [[evi_error(seed, **fixed, **{name: int(v)}) for v in values] for seed in SEEDS]
-        draw(axes, values, runs, "largest error", fitted)
-        if name in ("d", "count"):
-            axes.set_ylim(3e-3, 1)
+def evi_against(name: str, values, fitted: slice | None = slice(None), **fixed) -> list[Curve]:
+    runs = [[evi_error(seed, **fixed, **{name: int(v)}) for v in values] for seed in SEEDS]
+    return [Curve("largest error", values, np.array(runs), fitted)]
 
 
-def regret(kind, seed: int, episodes: int, d: int = 15, **options) -> np.ndarray:
+@cache
+def regret(kind, seed: int, d: int, **options) -> np.ndarray:
     model = random_momdp(20, 5, d, seed=seed)
-    draws = np.random.default_rng(seed).random((episodes, d))
+    draws = np.random.default_rng(seed).random((EPISODES, d))
     W, meter, env = (
         draws / draws.sum(axis=1, keepdims=True),
         ma.RegretMeter(model),
@@ -80,32 +76,32 @@ def regret(kind, seed: int, episodes: int, d: int = 15, **options) -> np.ndarray
     return meter.regrets.cumsum()
 
 
-def regret_claims(against_episodes: Axes, by_objectives: Axes) -> None:
-    episodes = 3000
+def regret_by_agent() -> list[Curve]:
     agents = {
         "MO-UCBVI": (ma.MOUCBVI, {}),
         "best fixed policy": (ma.BestFixedPolicy, {}),
         "Q-learning": (ma.OptimisticQLearning, {}),
-        "printed bonus": (ma.MOUCBVI, {"bonus": "paper", "planned_episodes": episodes}),
+        "printed bonus": (ma.MOUCBVI, {"bonus": "paper", "planned_episodes": EPISODES}),
     }
-    against_episodes.set(
-        title="Regret against episodes K", xscale="log", yscale="log", ylabel="regret"
-    )
-    checkpoints = np.unique(np.geomspace(10, episodes, 30).astype(int))
+    at, curves = np.unique(np.geomspace(10, EPISODES, 30).astype(int)), []
     for label, (kind, options) in agents.items():
-        runs = [regret(kind, seed, episodes, **options)[checkpoints - 1] for seed in SEEDS]
-        draw(against_episodes, checkpoints, runs, label, slice(-7, None))
-    by_objectives.set(title="MO-UCBVI's regret against K, for d objectives", ylabel="regret")
-    checkpoints = np.linspace(1, episodes, 60).astype(int)
-    for d in (1, 5, 15, 20, 30):
-        runs = [regret(ma.MOUCBVI, seed, episodes, d)[checkpoints - 1] for seed in SEEDS]
-        draw(by_objectives, checkpoints, runs, f"d = {d}")
+        runs = [regret(kind, seed, 15, **options)[at - 1] for seed in SEEDS]
+        curves.append(Curve(label, at, np.array(runs), slice(-7, None)))
+    return curves
 
 
-def explorer_claims(axes: Axes, certified: Axes) -> None:
-    axes.set(title="Explorer's loss against episodes K", xscale="log", yscale="log", ylabel="loss")
-    certified.set(title="Explorer's certified gap against K", xscale="log", yscale="log")
-    checkpoints, curves = [30, 100, 300, 1000, 3000], {"default": [], "printed": [], "gap": []}
+def regret_by_objectives() -> list[Curve]:
+    at = np.linspace(1, EPISODES, 60).astype(int)
+    return [
+        Curve(f"d = {d}", at, np.array([regret(ma.MOUCBVI, seed, d)[at - 1] for seed in SEEDS]))
+        for d in (1, 5, 15, 20, 30)
+    ]
+
+
+@cache
+def explorer_curves() -> list[Curve]:
+    """The default rule's loss, that of the printed algorithms, and the default's certified gap."""
+    at, runs = np.array([30, 100, 300, 1000, 3000]), []
     for seed in SEEDS:
         model = random_momdp(20, 5, 3, successors=3, seed=seed)
         W = me.sample_preferences(3, 40, seed)
@@ -114,37 +110,109 @@ def explorer_claims(axes: Axes, certified: Axes) -> None:
             ma.PreferenceFreeExplorer(
                 me.TabularEnv(model), rewards=model.rewards, seed=seed, **options
             )
-            for options in ({}, {"bonus": "paper", "planned_episodes": checkpoints[-1]})
+            for options in ({}, {"bonus": "paper", "planned_episodes": int(at[-1])})
         )
-        for curve in curves.values():
-            curve.append([])
-        for more in np.diff(checkpoints, prepend=0):
-            curves["default"][-1].append(ma.utility_loss(ours.learn(more), model, W).mean)
-            curves["gap"][-1].append(ours.certificate().gap)
+        points = []
+        for more in np.diff(at, prepend=0):
+            loss = ma.utility_loss(ours.learn(more), model, W).mean
             printed.learn(more)
             played = [me.evaluate(model, printed.mixture_policy(w).on(model)) @ w for w in W]
-            curves["printed"][-1].append(np.mean(optimal - played))
-    draw(axes, checkpoints, curves["default"], "default", slice(None))
-    draw(axes, checkpoints, curves["printed"], "Algorithms 3 and 4", slice(None))
-    draw(certified, checkpoints, curves["gap"], "default", slice(-3, None))
+            points.append([loss, np.mean(optimal - played), ours.certificate().gap])
+        runs.append(points)
+    default, algorithms, gap = np.moveaxis(np.array(runs), 2, 0)
+    return [
+        Curve("default", at, default, slice(None)),
+        Curve("Algorithms 3 and 4", at, algorithms, slice(None)),
+        Curve("default", at, gap, slice(-3, None)),
+    ]
+
+
+PANELS = {
+    "evi-samples": Panel(
+        "EVI against samples N", "N", "error of Q",
+        lambda: evi_against("samples", 10 ** np.arange(1, 8)),
+    ),
+    "evi-sweeps": Panel(
+        "EVI against sweeps T", "T", "error of Q",
+        lambda: evi_against("sweeps", np.arange(0, 130, 10), None, samples=10**6),
+        scales=("linear", "log"),
+    ),
+    "evi-objectives": Panel(
+        "EVI against objectives d", "d", "error of Q",
+        lambda: evi_against("d", 2 ** np.arange(1, 7)), limits=(3e-3, 1),
+    ),
+    "evi-preferences": Panel(
+        "EVI against the number of preferences", "preferences", "error of Q",
+        lambda: evi_against("count", 4 ** np.arange(6)), limits=(3e-3, 1),
+    ),
+    "regret": Panel("Regret against episodes K", "K", "regret", regret_by_agent),
+    "regret-objectives": Panel(
+        "MO-UCBVI's regret against K, for d objectives", "K", "regret", regret_by_objectives,
+        scales=("linear", "linear"),
+    ),
+    "explorer-loss": Panel(
+        "Explorer's loss against episodes K", "K", "loss", lambda: explorer_curves()[:2]
+    ),
+    "explorer-gap": Panel(
+        "Explorer's certified gap against K", "K", "gap", lambda: explorer_curves()[2:]
+    ),
+}  # fmt: skip
+
+
+def slope_of(curve: Curve) -> str:
+    if curve.fitted is None:
+        return ""
+    x, mean = curve.x[curve.fitted], curve.runs.mean(axis=0)[curve.fitted]
+    return f", slope {np.polyfit(np.log(x), np.log(mean), 1)[0]:.2f}"
+
+
+def draw(axes: Axes, panel: Panel, curves: list[Curve]) -> None:
+    """The mean over seeds, with their range."""
+    axes.set(title=panel.title, xlabel=panel.across, ylabel=panel.up)
+    axes.set(xscale=panel.scales[0], yscale=panel.scales[1])
+    for curve in curves:
+        x, runs, label = curve.x, curve.runs, curve.label + slope_of(curve)
+        axes.plot(x, runs.mean(axis=0), "o-" if len(x) < 20 else "-", markersize=3, label=label)
+        axes.fill_between(x, runs.min(axis=0), runs.max(axis=0), alpha=0.15)
+        if len(x) < 7 and x[-1] < 100:
+            axes.set_xticks(x, map(str, x))
+            axes.set_xticks([], minor=True)
+    if panel.limits:
+        axes.set_ylim(*panel.limits)
+    axes.legend(fontsize=8)
+    axes.grid(alpha=0.25)
+
+
+def write_panel(name: str, folder: Path) -> list[Curve]:
+    """Measure a panel, print its ends, and write its figure and each point of each seed."""
+    panel, rows = PANELS[name], []
+    curves = panel.measure()
+    for curve in curves:
+        x, mean = curve.x, curve.runs.mean(axis=0)
+        ends = f"{mean[0]:.3g} at {x[0]} to {mean[-1]:.3g} at {x[-1]}"
+        print(f"{panel.title}: {curve.label}: {ends}{slope_of(curve)}", flush=True)
+        for seed, run in zip(SEEDS, curve.runs.tolist(), strict=True):
+            rows += [[curve.label, seed, *point] for point in zip(x.tolist(), run, strict=True)]
+    write_csv(folder / f"{name}.csv", ["curve", "seed", panel.across, panel.up], rows)
+    figure = Figure(figsize=(5, 3.4), layout="constrained")
+    draw(figure.subplots(), panel, curves)
+    figure.savefig(folder / f"{name}.pdf")
+    return curves
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--out", type=Path, default=Path(__file__).parents[1] / "docs/images/claims.png"
-    )
-    out = parser.parse_args().out
-    figure = Figure(figsize=(10, 13), layout="constrained")
-    panels = figure.subplots(4, 2).ravel()
-    evi_claims(panels[:4])
-    regret_claims(*panels[4:6])
-    explorer_claims(*panels[6:])
-    for axes, label in zip(panels, ["N", "T", "d", "preferences", "K", "K", "K", "K"], strict=True):
-        axes.set_xlabel(label)
-        axes.legend(fontsize=8)
-        axes.grid(alpha=0.25)
-    figure.savefig(out, dpi=85)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("panels", nargs="*", help=f"any of {', '.join(PANELS)}; all by default")
+    parser.add_argument("--out", type=Path, default=Path("runs/claims"), help="a folder")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.panels if name not in PANELS]:
+        parser.error(f"there is no panel {unknown[0]!r}; choose from {', '.join(PANELS)}")
+    measured = {name: write_panel(name, arguments.out) for name in arguments.panels or PANELS}
+    if not arguments.panels:
+        figure = Figure(figsize=(10, 13), layout="constrained")
+        for axes, (name, curves) in zip(figure.subplots(4, 2).flat, measured.items(), strict=True):
+            draw(axes, PANELS[name], curves)
+        figure.savefig(Path(__file__).parents[1] / "docs/images/claims.png", dpi=85)
 
 
 if __name__ == "__main__":

@@ -22,19 +22,19 @@ from .core.online import OnlineAgent as OnlineAgent
 from .core.scalarization import ScalarRewards as ScalarRewards
 from .core.stopping import BudgetWarning as BudgetWarning
 from .evaluation.adapters import EvaluationAdapter as EvaluationAdapter
+from .evaluation.adapters import TensorBoardLogger as TensorBoardLogger
 from .evaluation.adversaries import CyclingAdversary as CyclingAdversary
 from .evaluation.adversaries import DriftingAdversary as DriftingAdversary
 from .evaluation.adversaries import PickiestCustomer as PickiestCustomer
 from .evaluation.best_fixed import BestFixedPolicy as BestFixedPolicy
 from .evaluation.indicators import cardinality as cardinality
+from .evaluation.indicators import hypervolume as hypervolume
 from .evaluation.indicators import igd as igd
 from .evaluation.indicators import sparsity as sparsity
 from .evaluation.metrics import RegretMeter as RegretMeter
 from .evaluation.metrics import UtilityLoss as UtilityLoss
-from .evaluation.metrics import hypervolume as hypervolume
 from .evaluation.metrics import played_returns as played_returns
 from .evaluation.metrics import utility_loss as utility_loss
-from .evaluation.tensorboard import TensorBoardLogger as TensorBoardLogger
 from .loading import load as load
 from .offline.advice import Advice as Advice
 from .offline.advice import Decision as Decision
@@ -46,3 +46,4 @@ from .offline.scoring import Score as Score
 from .policy import Policy as Policy
 from .policy import TablePolicy as TablePolicy
 from .report.page import write_report as write_report
+from .studies.problem import exact_front as exact_front

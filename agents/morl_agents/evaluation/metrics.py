@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-import moocore
 import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.core.episode import Episode
 from morl_agents.policy import TablePolicy, positions_in
-from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preferences, sample_preferences
@@ -175,33 +173,6 @@ def utility_loss(
     played = (played_returns(agent, model, weights) * model.signs * weights).sum(axis=1)
     loss = np.maximum(solve(model, weights).value - played, 0.0)
     return UtilityLoss(float(loss.max()), float(loss[: len(typical)].mean()), probes is not None)
-
-
-def hypervolume(returns: ArrayLike, reference: ArrayLike) -> float:
-    """The volume that some returns dominate.
-
-    Args:
-        returns: (n, d), all maximised.
-        reference: (d,), the point above which the volume is measured.
-
-    Returns:
-        The volume; returns that are not above `reference` add nothing.
-
-    Raises:
-        ValueError: the shapes differ, or a number is not finite.
-    """
-    points, corner = (
-        np.atleast_2d(checks.float_array("returns", returns)),
-        checks.float_array("reference", reference),
-    )
-    if corner.shape != points.shape[1:] or not (
-        np.isfinite(points).all() and np.isfinite(corner).all()
-    ):
-        raise ValueError(
-            f"returns must be finite (n, d) and reference finite (d,), "
-            f"not {points.shape} and {corner.shape}"
-        )
-    return float(moocore.hypervolume(points, ref=corner, maximise=True))
 
 
 def _corner_probes(agent: Player) -> Floats | None:

@@ -15,8 +15,9 @@ from morl_agents.report.images import Panel
 from morl_envs._support.arrays import Floats
 
 # In inches. A panel fits a phone at about its true size.
-_WIDTH, _HEIGHT, _TITLE, _LEGEND_ROW = 3.5, 2.6, 0.25, 0.22
+_WIDTH, _HEIGHT, _TITLE, _LEGEND_ROW = 3.5, 2.6, 0.25, 0.18
 _LETTER, _AXIS_LABEL, _PAD = 0.085, 0.22, 0.12
+_LEGEND_LINE, _LEGEND_LETTER = 0.55, 0.062
 _COLUMNS = 3
 
 
@@ -25,9 +26,12 @@ class Grid:
 
     def __init__(self, titles: list[str], legend: Sequence[Line2D] = ()) -> None:
         columns = 2 if len(titles) == 4 else min(len(titles), _COLUMNS)
-        cell = _HEIGHT + _TITLE
+        cell = _HEIGHT + (_TITLE if any(titles) else 0)
+        labels = [str(line.get_label()) for line in legend]
+        entry = _LEGEND_LINE + _LEGEND_LETTER * max(map(len, labels), default=0)
+        legend_columns = max(1, int(_WIDTH * columns / entry))
         height = cell * math.ceil(len(titles) / columns)
-        height += _LEGEND_ROW * (math.ceil(len(legend) / columns) + bool(legend))
+        height += _LEGEND_ROW * (math.ceil(len(legend) / legend_columns) + bool(legend) / 2)
         self._figure = figure = Figure(figsize=(_WIDTH * columns, height))
         self._panels = []
         for index, title in enumerate(titles):
@@ -39,8 +43,10 @@ class Grid:
             figure.text(*place, shortened(title, 42), fontsize=10)
         self.axes = [figure.add_axes((0, 0, 1, 1)) for _ in titles]
         if legend:
-            labels = [str(line.get_label()) for line in legend]
-            figure.legend(legend, labels, loc="lower center", ncols=columns, frameon=False)
+            figure.legend(
+                legend, labels, loc="lower center", ncols=legend_columns, frameon=False,
+                fontsize=8, handlelength=3, columnspacing=1,
+            )  # fmt: skip
 
     def finished(self) -> tuple[Figure, list[Panel]]:
         """The figure and its panels, each with the room that its ticks need."""
@@ -74,7 +80,7 @@ def _fix_ticks(axis: Axis, most_for: Callable[[int], int]) -> int:
     """Label as many ticks as fit, and return the number of letters in the longest label."""
     axis.set_minor_locator(ticker.NullLocator())
     if isinstance(axis.get_major_locator(), ticker.FixedLocator):
-        return max(len(label.get_text()) for label in axis.get_ticklabels())
+        return max((len(label.get_text()) for label in axis.get_ticklabels()), default=0)
     low, high = axis.get_view_interval()
     if axis.get_scale() == "linear":
         axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))

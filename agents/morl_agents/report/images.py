@@ -13,6 +13,19 @@ from PIL import Image
 
 from morl_envs._support.files import write_atomically
 
+STYLE: dict[Any, Any] = {
+    # Names are text, dollar signs and all.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#667085",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eaecf0",
+    "pdf.fonttype": 42,
+}
 _DPI = 180
 # More points make a PDF slow to write and to open, so they become an image within it.
 _MOST_VECTOR_POINTS = 1_000

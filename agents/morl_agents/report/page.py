@@ -2,17 +2,14 @@
 
 import errno
 import os
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib as mpl
 
-from morl_agents.report.figures import STYLE
-from morl_agents.studies.store import Store
-
-_OWN_FIGURES = re.compile(r"(overview|\d+-.*-(learning|fronts))\.(pdf|png)")
+from morl_agents.report.images import STYLE
+from morl_envs._support.files import write_atomically
 
 
 def write_report(
@@ -36,8 +33,8 @@ def write_report(
         ValueError: if the folder holds no run or study, or a damaged one; or if `preferences`
             do not suit it.
     """
-    store = Store(folder)
-    if not store.folder.is_dir():
+    path = Path(folder)
+    if not path.is_dir():
         raise FileNotFoundError(
             errno.ENOENT,
             "no such folder; give the --out of compare, train, solve or fit",
@@ -47,22 +44,16 @@ def write_report(
         # The page shows such names in full, in the browser's own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         # Each kind is imported only when needed: a study's page does not wait for the planners.
-        if (store.folder / "study.json").exists():
+        if (path / "study.json").exists():
             if len(preferences) or plan:
                 raise ValueError(f"{folder} holds a study, whose page takes no weights and no plan")
             from morl_agents.report.study_page import study_page
 
-            page = study_page(store)
+            page = study_page(path)
         else:
             from morl_agents.report.run_page import run_page
 
-            page = run_page(store.folder, preferences, plan)
-    store.write_text("report.html", page)
-    return store.folder / "report.html"
-
-
-def remove_figures(folder: Path) -> None:
-    """Delete a study's figures, since those of an earlier spec may not be overwritten."""
-    for file in (folder / "figures").glob("*"):
-        if _OWN_FIGURES.fullmatch(file.name):
-            file.unlink()
+            page = run_page(path, preferences, plan)
+    with write_atomically(path / "report.html") as file:
+        file.write(page.encode())
+    return path / "report.html"

@@ -1,13 +1,11 @@
-"""Counting every step that an agent takes, and interrupting it at checkpoints."""
+"""A run's steps and CPU time, and the global generators that its result depends on."""
 
-import contextlib
 import random
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager, nullcontext
 
-import gymnasium as gym
 import numpy as np
 
 
@@ -15,61 +13,62 @@ class BudgetSpent(BaseException):
     """Ends training from inside `step`. An agent's `except Exception` does not catch it."""
 
 
-class Clock:
-    """CPU seconds of this process, less those spent on scoring."""
+class Budget:
+    """Counts the steps of all of a run's environments, and interrupts it at each checkpoint.
 
-    def __init__(self, limit: float | None) -> None:
-        self._limit = limit
+    Other libraries' agents cannot be paused, so they are scored from inside `step`. That also
+    leaves an episode open across a checkpoint, so scoring does not change what is learned.
+
+    Args:
+        checkpoints: the steps at which to call `score`. The last ends training instead.
+        cpu_limit: seconds that end it sooner.
+        score: is given the checkpoint.
+    """
+
+    def __init__(
+        self, checkpoints: Sequence[int], cpu_limit: float | None, score: Callable[[int], None]
+    ) -> None:
+        self.total, self.ahead = checkpoints[-1], list(checkpoints)
+        self.steps = self.evaluation_steps = 0
+        self._cpu_limit, self._score = cpu_limit, score
         self._origin = time.process_time()
         self._paused_at: float | None = None
 
+    def spend(self, evaluation: bool = False) -> None:
+        """Call it before each step, when the agent has learned from the previous one."""
+        self.check()
+        self.steps += 1
+        self.evaluation_steps += evaluation
+
+    def check(self) -> None:
+        """Score the checkpoints that `steps` has reached, and end training if nothing is left."""
+        while len(self.ahead) > 1 and self.steps >= self.ahead[0]:
+            with self.paused():
+                self._score(self.ahead.pop(0))
+        if self.steps >= self.total or (self.steps and self.is_out_of_time()):
+            raise BudgetSpent
+
     def seconds(self) -> float:
+        """CPU seconds since the start, less the pauses."""
         return (self._paused_at or time.process_time()) - self._origin
 
-    def is_up(self) -> bool:
-        return self._limit is not None and self.seconds() >= self._limit
+    def is_out_of_time(self) -> bool:
+        return self._cpu_limit is not None and self.seconds() >= self._cpu_limit
 
-    @contextlib.contextmanager
+    @contextmanager
     def paused(self) -> Iterator[None]:
+        """Work that is no part of training: its time and its random draws are undone."""
+        with self.untimed(), global_generators_kept():
+            yield
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
         self._paused_at = start = time.process_time()
         try:
             yield
         finally:
             self._origin += time.process_time() - start
             self._paused_at = None
-
-
-class StepCounter:
-    """One count for all of a run's environments. Through `score` it holds the agent itself."""
-
-    def __init__(self, checkpoints: Sequence[int], clock: Clock, score: Callable[[], None]) -> None:
-        self.steps = 0
-        self.evaluation_steps = 0
-        self._budget, self._checkpoints = checkpoints[-1], set(checkpoints[:-1])
-        self._clock, self._score = clock, score
-
-    def count(self, evaluation: bool) -> None:
-        """Call it before each step, when the agent has learned from the previous one."""
-        if self.steps >= self._budget or (self.steps and self._clock.is_up()):
-            raise BudgetSpent
-        if self.steps in self._checkpoints:
-            self._checkpoints.remove(self.steps)
-            with global_generators_kept():
-                self._score()
-        self.steps += 1
-        self.evaluation_steps += evaluation
-
-
-class CountedEnv(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(
-        self, env: gym.Env[Any, Any], counter: StepCounter, *, evaluation: bool = False
-    ) -> None:
-        super().__init__(env)
-        self._counter, self._evaluation = counter, evaluation
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        self._counter.count(self._evaluation)
-        return self.env.step(action)
 
 
 def seed_global_generators(seed: int) -> None:
@@ -80,12 +79,12 @@ def seed_global_generators(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-@contextlib.contextmanager
+@contextmanager
 def global_generators_kept() -> Iterator[None]:
     """Undo the block's draws, so that asking an agent for actions does not change its training."""
     torch = sys.modules.get("torch")
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng(devices=[]) if torch else contextlib.nullcontext():
+    with torch.random.fork_rng(devices=[]) if torch else nullcontext():
         try:
             yield
         finally:

@@ -1,34 +1,48 @@
-"""An environment as a baseline sees it."""
+"""An environment as a learner sees it: counted, with plain rewards, and in the view it needs."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
-from morl_agents.studies.baselines.base import View
-from morl_envs.wrappers.masks import MaskReader
+from morl_envs.simulation.policy import allowed_or_first
+from morl_envs.wrappers.masks import KEY, MaskReader
 from morl_envs.wrappers.stack import reward_bounds
 from morl_envs.wrappers.views import IntegerBoxView, OneHotView, ShowStep
 
+View = Literal["plain", "integers", "one-hot"]
 # Gymnasium's older environments write an open bound as the largest float32.
 _OPEN_BOUND = 1e30
 
 
 class PlainEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Declares and pays float vectors, and plays a disallowed action as the first allowed one."""
+    """Declares and pays float vectors, and plays the nearest action that is allowed.
 
-    def __init__(self, env: gym.Env[Any, Any], n_objectives: int) -> None:
+    That is the first allowed one in place of a masked action, and a continuous one clipped.
+
+    Args:
+        env: the environment.
+        n_objectives: the length of its rewards.
+        before_step: is called before each step.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        n_objectives: int,
+        before_step: Callable[[], None] | None = None,
+    ) -> None:
         super().__init__(env)
         bounds = reward_bounds(env)
         if bounds is None or bounds.shape[1] != n_objectives:
             bounds = np.outer([-np.inf, np.inf], np.ones(n_objectives))
         self.reward_space = gym.spaces.Box(bounds[0], bounds[1], dtype=np.float64)
-        self.reward_dim = n_objectives
+        self.reward_dim, self._before_step = n_objectives, before_step
         # Beneath a wrapper that adds or merges objectives, a preference means something else.
-        self._shares_preferences = (
-            getattr(env.unwrapped, "reward_dim", n_objectives) == n_objectives
-        )
+        inner_dim = getattr(env.unwrapped, "reward_dim", n_objectives)
+        self._shares_preferences = inner_dim == n_objectives
+        self._box = env.action_space if isinstance(env.action_space, gym.spaces.Box) else None
         self._read_mask = MaskReader(env)
         self._mask: Any = None
 
@@ -39,21 +53,32 @@ class PlainEnv(gym.Wrapper[Any, Any, Any, Any]):
             options = _without_preference(options or {}) or None
         observation, info = self.env.reset(seed=seed, options=options)
         info = info if self._shares_preferences else _without_preference(info)
-        self._mask = self._read_mask(observation, info)
-        return observation, info
+        return observation, self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._mask is not None and not self._mask[action]:
-            action = np.argmax(self._mask)
-        observation, reward, terminated, truncated, info = self.env.step(int(action))
-        self._mask = None if terminated else self._read_mask(observation, info)
+        if self._before_step is not None:
+            self._before_step()
+        if (box := self._box) is None:
+            action = allowed_or_first(int(action), self._mask)
+        else:
+            action = np.asarray(action, box.dtype).reshape(box.shape).clip(box.low, box.high)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        info = info if terminated else self._with_mask(observation, info)
         return observation, np.array(reward, np.float64, ndmin=1), terminated, truncated, info
+
+    def _with_mask(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        """Whatever form the mask has inside, it comes out in `info`, for this layer's actions."""
+        self._mask = self._read_mask(observation, info)
+        return info if self._mask is None else info | {KEY: self._mask.view(np.int8)}
 
 
 class ScaledView(gym.ObservationWrapper[Any, Any, Any]):
-    """A continuous observation for a network: flat, with each bounded axis scaled to [-1, 1]."""
+    """An observation for a network: flat, with each bounded axis scaled to [-1, 1].
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    A `scale` multiplies every axis instead.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], scale: float | None) -> None:
         super().__init__(env)
         flat = gym.spaces.flatten_space(env.observation_space)
         if not isinstance(flat, gym.spaces.Box):
@@ -61,27 +86,33 @@ class ScaledView(gym.ObservationWrapper[Any, Any, Any]):
         low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
         bounded = (low > -_OPEN_BOUND) & (low < high) & (high < _OPEN_BOUND)
         low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-        self._centre, self._radius = (low + high) / 2, (high - low) / 2
+        self._centre = 0.0 if scale else (low + high) / 2
+        self._radius = 1 / scale if scale else (high - low) / 2
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, flat.shape)
 
     def observation(self, observation: Any) -> Any:
-        flat = np.asarray(gym.spaces.flatten(self.env.observation_space, observation))
-        return ((flat - self._centre) / self._radius).astype(np.float32)
+        if type(observation) is not np.ndarray:
+            observation = gym.spaces.flatten(self.env.observation_space, observation)
+        return ((observation.ravel() - self._centre) / self._radius).astype(np.float32)
 
 
 def viewed(
-    env: gym.Env[Any, Any], view: View, finite: bool, shown_steps: int | None
+    env: gym.Env[Any, Any],
+    view: View,
+    finite: bool,
+    shown_steps: int | None = None,
+    scale: float | None = None,
 ) -> tuple[gym.Env[Any, Any], Callable[[Any, int], Any]]:
     """The environment in a view, and a function from any observation and step to that view.
 
-    With `shown_steps`, the observation holds the step, up to that many.
+    With `shown_steps`, the observation holds the step, up to that many. `scale` is `ScaledView`'s.
     """
     first: ScaledView | IntegerBoxView | None = None
     stepped = one_hot = None
     if view == "integers" and not finite:
-        raise ValueError("it needs finite observations; leave this out of its environments")
+        raise ValueError("it needs a finite problem; leave this out of its environments")
     if view == "one-hot" and not finite:
-        env = first = ScaledView(env)
+        env = first = ScaledView(env, scale)
     elif view != "plain":
         env = first = IntegerBoxView(env)
     if shown_steps:

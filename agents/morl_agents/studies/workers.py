@@ -1,25 +1,26 @@
-"""Running jobs in other processes: joblib's, or those of a Dask scheduler.
+"""Running jobs in other processes: local ones, or the workers of a Dask scheduler.
 
 A job carries all that it needs and returns its result, so workers share no disk with the caller.
 """
 
-import math
 import os
+import pickle
+import queue
+import shutil
 import signal
+import tempfile
 import threading
-import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent import futures
-from contextlib import contextmanager
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import psutil
-from joblib.externals import loky
+from joblib.externals.loky.backend import get_context
+from joblib.externals.loky.backend.reduction import dumps
 
-from morl_agents.studies.baselines.base import require
+from morl_agents.studies.learner import require
 
-Job = Callable[[], Any]
 Results = Generator[tuple[int, Any], None, None]
 """Each job's index with its result, or with the exception that lost it, as they finish."""
 
@@ -28,81 +29,107 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 
-def on_processes(jobs: Sequence[Job], count: int) -> Results:
-    """Each process has a pool to itself, so one that dies takes only its own job along."""
-    waiting = iter(enumerate(jobs))
-    running: dict[futures.Future[Any], tuple[int, Any]] = {}
-
-    def hand_next_to(pool: Any) -> None:
-        for index, job in waiting:
-            running[pool.submit(job)] = index, pool
-            return
-        pool.shutdown()
-
-    try:
-        for _ in range(min(count, len(jobs))):
-            hand_next_to(_pool())
-        while running:
-            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                error = future.exception()
-                yield running[future][0], error or future.result()
-                _, pool = running.pop(future)
-                if error:
-                    pool.shutdown(kill_workers=True)
-                hand_next_to(_pool() if error else pool)
-    finally:
-        for _, pool in running.values():
-            pool.shutdown(kill_workers=True)
+class Job(NamedTuple):
+    work: Callable[[], Any]
+    group: Hashable
+    """A process serves one group only, so that all it has imported belongs to that group."""
 
 
-def _pool() -> Any:
-    return loky.ProcessPoolExecutor(
-        max_workers=1, env=_ONE_THREAD, initializer=_start_worker, initargs=(os.getpid(),)
-    )
+class Processes:
+    """Up to `count` processes, each with one job at a time. One that dies loses only that job."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._idle: list[_Process] = []
+
+    def run(self, jobs: Sequence[Job]) -> Results:
+        waiting = list(enumerate(jobs))[::-1]
+        busy: dict[Any, tuple[int, _Process]] = {}
+        try:
+            while waiting or busy:
+                while waiting and len(busy) < self._count:
+                    index, job = waiting.pop()
+                    process = self._process_for(job.group, len(busy))
+                    busy[process.pipe] = index, process
+                    process.pipe.send_bytes(dumps(job.work))
+                for pipe in wait(list(busy)):
+                    index, process = busy.pop(pipe)
+                    try:
+                        result = pickle.loads(process.pipe.recv_bytes())
+                        self._idle.append(process)
+                    except (EOFError, ConnectionError):
+                        result = ChildProcessError(f"its process died, with status {process.end()}")
+                    yield index, result
+        finally:
+            for _, process in busy.values():
+                process.end()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().end()
+
+    def _process_for(self, group: Hashable, n_busy: int) -> "_Process":
+        for process in self._idle:
+            if process.group == group:
+                self._idle.remove(process)
+                return process
+        # One more than `count` may wait, so that a user's module and ours need not take turns.
+        if n_busy + len(self._idle) > self._count:
+            self._idle.pop(0).end()
+        return _Process(group)
 
 
-def _start_worker(parent_id: int) -> None:
-    # loky takes the import of PyTorch for a leak, and would renew the process after each one.
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+class _Process:
+    def __init__(self, group: Hashable) -> None:
+        # Unlike multiprocessing's own contexts, loky's does not run the caller's script again.
+        context = get_context("loky")
+        self.group = group
+        self.pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), env=_ONE_THREAD)
+        self._process.start()
+        theirs.close()
+
+    def end(self) -> int:
+        self.pipe.close()
+        self._process.join(1)
+        self._process.terminate()
+        self._process.join()
+        return int(self._process.exitcode)
+
+
+def _serve(pipe: Any) -> None:
     # Ctrl-C reaches the whole process group, and it is the parent's to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _follow(parent_id)
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
-
-def _follow(parent_id: int) -> None:
-    """End this worker when its parent is killed, which would otherwise leave it running."""
-    parent = psutil.Process(parent_id)
-
-    def watch() -> None:
+    def listen() -> None:
+        """The pipe closes when the parent is done or killed, and this process ends with it."""
         try:
-            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
+            while True:
+                jobs.put(pipe.recv_bytes())
         finally:
-            os._exit(1)
+            os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
-
-
-@contextmanager
-def connect(address: str) -> Iterator[Any]:
-    """A client of the Dask scheduler at `address`."""
-    distributed = require("distributed", "dask")
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise OSError(
-            f"scheduler: no Dask scheduler answers at {address} ({error}); "
-            "start one with `dask scheduler`, and give the address that it prints"
-        ) from None
-    with client:
-        yield client
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        try:
+            answer = dumps(pickle.loads(jobs.get())())
+        except Exception as error:
+            answer = dumps(error)
+        pipe.send_bytes(answer)
 
 
 def on_dask(jobs: Sequence[Job], client: Any, modules: Sequence[Path]) -> Results:
-    """`modules` are the user's own files, which the workers are sent first."""
-    for module in modules:
-        client.upload_file(str(module))
-    indices = {client.submit(job, pure=False): index for index, job in enumerate(jobs)}
+    """`modules` are the user's own files and packages, which the workers are sent first."""
+    with tempfile.TemporaryDirectory() as folder:
+        for module in modules:
+            file = str(module)
+            if module.is_dir():
+                file = shutil.make_archive(
+                    f"{folder}/{module.name}", "zip", module.parent, module.name
+                )
+            client.upload_file(file)
+    indices = {client.submit(job.work, pure=False): index for index, job in enumerate(jobs)}
     for future in require("distributed", "dask").as_completed(indices, loop=client.loop):
         try:
             result = future.result()

@@ -11,7 +11,7 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs import state_tables
 from morl_agents.runs.files import open_run
-from morl_agents.studies.lookup import importing_from
+from morl_agents.studies.sources import importing_from
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 MARKUP = "</script><img/src=x/onerror=alert(1)>{{7*7}}"

@@ -4,6 +4,7 @@ import csv
 import shutil
 from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,9 +13,11 @@ from matplotlib.colors import to_rgb
 
 import morl_agents as ma
 from morl_agents.report.grid import Grid
-from morl_agents.report.summary import Series, estimate
+from morl_agents.studies.summary import Series
+from morl_agents.studies.workers import Processes
+from tests.agents.studies.single_runs import in_this_process
 
-SAVED = Path(__file__).parents[1] / "studies" / "saved" / "v1"
+SAVED = Path(__file__).parents[1] / "studies" / "saved"
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> $\\frac{$ {{7*7}} 日本"
 SPEC = f"""
 title = '''{MARKUP}'''
@@ -68,7 +71,8 @@ name = "lab:Constant"
 def compare(lab, tmp_path_factory):
     def compare(spec):
         (lab / "spec.toml").write_text(spec, encoding="utf-8")
-        return ma.compare(lab / "spec.toml", tmp_path_factory.mktemp("study")).report.parent
+        with mock.patch.object(Processes, "run", in_this_process):
+            return ma.compare(lab / "spec.toml", tmp_path_factory.mktemp("study")).report.parent
 
     return compare
 
@@ -83,29 +87,32 @@ def table(folder, name):
         return list(csv.DictReader(file))
 
 
+def test_the_page_opens_with_who_did_best(study, show):
+    reader = show(study)
+    assert reader.text(".lead").startswith(f"_{MARKUP} did best at equal steps")
+    assert "may be chance" in reader.text(".lead")
+    best, *_ = reader.rows(".ranking")
+    assert (best[1], best[-1]) == ("0", "100%")
+
+
 def test_weights_show_the_best_policy_and_each_agent_beside_the_optimum(study, show):
     reader = show(study)
-    for weights, returns, action, constant_loses in [
-        ((1, 0), [1, 0], "left", 0),
-        ((1, 4), [0, 1], "right", 0.6),
-        ((1, 1), [0.6, 0.6], MARKUP, 0.1),
-        ((0, 0), [0.6, 0.6], MARKUP, 0.1),
-    ]:
-        reader.type(*weights)
+    options = reader.page.eval_on_selector_all(".weights option", "all => all.map(o => o.value)")
+    for option in options[::51]:
+        reader.page.select_option(".weights select", option)
+        w = np.array(option.split(","), float)
+        returns = max([[1, 0], [0, 1], [0.6, 0.6]], key=lambda point: w @ point)
         assert reader.returns() == returns
-        assert reader.rows(".policy") == [["0", action]]
         constant, *_, optimum = reader.rows(".agents")
-        assert reader.number(constant[1]) == pytest.approx(constant_loses, abs=0.005)
+        assert reader.number(constant[1]) == pytest.approx(w @ returns - w[0], abs=0.002)
         assert optimum == ["Optimal", "0", *map(str, returns)]
-    reader.type(1, 0)
-    assert " to " in reader.rows(".agents")[-2][1]
 
 
 def test_scores_have_intervals_and_the_optimum(study, show):
     reader, random = show(study), table(study, "summary.csv")[-1]
     *_, shown, optimum = reader.rows(".summary")
     mean, low, _, high = shown[3].split()
-    expected = [float(random[f"expected_utility{end}"]) for end in ("", "_low", "_high")]
+    expected = [float(random[f"expected_utility_iqm{end}"]) for end in ("", "_low", "_high")]
     assert [float(mean), float(low), float(high)] == pytest.approx(expected, rel=1e-3)
     # The mean of max(w, 1 - w, 0.6) is 0.76, and the front has three points.
     assert (optimum[0], optimum[3], optimum[-1]) == ("Optimal front", "0.7600", "3")
@@ -123,33 +130,18 @@ def test_the_page_and_the_summary_give_the_cost_to_reach_a_quality(study, show):
     assert soon[3].startswith("20 steps")
 
 
-def test_a_quality_is_reached_once_it_lasts_in_most_seeds():
-    def cost(*losses_by_seed):
-        rows = [
-            [
-                {"mean_utility_loss": x, "steps": 10 * n, "cpu_seconds": n}
-                for n, x in enumerate(xs, 1)
-            ]
-            for xs in losses_by_seed
-        ]
-        return Series("agent", 0, [{"rows": each} for each in rows], []).cost_to_reach(1)
-
-    assert cost([0, 2, 1, 0]) == (30, 3, 1)
-    assert cost([0, 0], [2, 0], [0, 2]) == (20, 2, 2)
-    assert cost([0, 0], [0, 2]) == (None, None, 1)
-
-
 def test_names_stay_text_and_the_page_fits_a_phone(study, show):
     reader = show(study)
     assert reader.page.title() == reader.text("h1") == MARKUP
     assert reader.text("section h2") == f"../{MARKUP}"
-    assert reader.text(".sliders span") == MARKUP
+    assert reader.text(".weight > span") == f"{MARKUP} : second"
     assert f"_{MARKUP} ‡" in reader.text(".summary")
     assert "seed 1: RuntimeError: <b>no luck</b>" in reader.text(".failures")
     assert table(study, "results.csv")[0]["agent"] == "'=1+1"
     assert table(study, "summary.csv")[0]["agent"] == "'=1+1"
     suffixes = sorted(file.suffix for file in (study / "figures").iterdir())
-    assert suffixes == [".pdf", ".pdf", ".png", ".png"]
+    # Two grids, and a panel for each of six curves and for the fronts.
+    assert suffixes == [".pdf"] * 9 + [".png"] * 2
     assert not reader.faults_on_a_phone()
 
 
@@ -169,7 +161,7 @@ def test_a_study_without_a_model_is_against_the_best_found(compare, show):
     assert reader.number(constant[1]) > reader.number(threshold[1]) == 0
     assert "±" in threshold[3]
     assert "optimal" not in reader.text("section").lower()
-    reader.type(0, 1)
+    reader.page.select_option(".weights select", "0,1")
     assert reader.number(reader.rows(".agents")[1][1]) == pytest.approx(
         reader.returns()[1], rel=0.01
     )
@@ -182,11 +174,12 @@ def test_an_unfinished_study_says_so(study, show, tmp_path):
     assert "8 of 8 runs did not finish" in show(copy).text(".notice")
 
 
-def test_a_study_of_the_first_release_lists_its_policies(show, tmp_path):
-    ma.write_report(copy := shutil.copytree(SAVED, tmp_path / "saved"))
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_a_study_of_an_earlier_release_shows_its_agents(release, show, tmp_path):
+    ma.write_report(copy := shutil.copytree(SAVED / release, tmp_path / "saved"))
     reader = show(copy)
-    assert reader.rows(".policy")
-    assert "earlier release" in reader.text(".limit")
+    assert reader.rows(".agents")[0][0].endswith(table(SAVED / release, "summary.csv")[0]["agent"])
+    assert "stays this low to the end" in reader.text()
 
 
 @pytest.mark.parametrize("ends", [(0, 1), (-123456.7, -123456.1), (1e-9, 3e-9), (0, 2.5e11)])
@@ -203,13 +196,7 @@ def test_ticks_stay_within_their_panel(ends):
 
 
 def test_no_two_agents_look_alike():
-    agents = [Series("agent", position, [], []) for position in range(11)]
+    agents = [Series("agent", position, {}, 2) for position in range(11)]
     for first, second in combinations(agents, 2):
         assert np.linalg.norm(np.subtract(to_rgb(first.colour), to_rgb(second.colour))) > 0.25
-
-
-def test_bootstrap_interval_approaches_the_normal_one():
-    sample = np.random.default_rng(0).normal(5, 2, 400)
-    half = 1.96 * sample.std() / 20
-    assert estimate(sample) == pytest.approx(sample.mean() + np.array([0, -half, half]), abs=0.02)
-    assert estimate([3.0]) == (3, 3, 3)
+    assert len({agent.dashes for agent in agents}) == 9

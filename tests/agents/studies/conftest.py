@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from morl_agents import comparison
 from morl_agents.comparison import compare
+from morl_agents.studies import summary, tables, workers
+from morl_agents.studies.folder import StudyFolder
+from tests.agents.studies.single_runs import in_this_process
 
 
 class Workbench:
@@ -39,3 +43,17 @@ def bench(tmp_path):
 @pytest.fixture(scope="module")
 def shared_bench(tmp_path_factory):
     return Workbench(tmp_path_factory.mktemp("study"))
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """Jobs stay in this process and nothing is drawn. Other tests cover workers and reports."""
+
+    def write_tables(path):
+        folder = StudyFolder(path)
+        results = folder.results()
+        groups = {label: summary.series_of(results, label) for label in results.environments}
+        tables.write_tables(folder, results, groups, summary.Ranking(results, groups))
+
+    monkeypatch.setattr(workers.Processes, "run", in_this_process)
+    monkeypatch.setattr(comparison, "write_report", write_tables)

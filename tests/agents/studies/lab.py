@@ -67,6 +67,29 @@ class Signs(gym.Env):
         return np.array([self.x]), reward, False, False, {}
 
 
+class Dial(gym.Env):
+    """One step, whose action a in [0, 1] pays (-a², -(1 - a)²). The best a is w[1]."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Box(0, 1, (1,))
+    reward_space = gym.spaces.Box(-1, 0, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.array([0.5], np.float32), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return np.array([0.5], np.float32), -np.square(action[0] - np.arange(2)), True, False, {}
+
+
+class Lottery(Signs):
+    """Pays what NumPy's global generator draws, as minecart does."""
+
+    def step(self, action):
+        return np.array([self.x]), np.random.random(2), False, False, {}  # noqa: NPY002
+
+
 class AddsSum(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
     """A third objective, the sum of the other two. It leaves `reward_space` as it was."""
 
@@ -99,6 +122,8 @@ def limited():
 
 if "Signs-v0" not in gym.registry:
     gym.register("Signs-v0", Signs, max_episode_steps=3, disable_env_checker=True)
+    gym.register("Dial-v0", Dial, disable_env_checker=True)
+    gym.register("Lottery-v0", Lottery, max_episode_steps=3, disable_env_checker=True)
     added = (gym.envs.registration.WrapperSpec("AddsSum", f"{__name__}:AddsSum", {}),)
     gym.register("Added-v0", fork, additional_wrappers=added, disable_env_checker=True)
     gym.register("Limited-v0", limited, max_episode_steps=50, disable_env_checker=True)
@@ -170,6 +195,33 @@ class Threshold(Constant):
         return int(w[1] * (1 - observation[0]) > (w[0] + self.bias) * observation[0])
 
 
+class Turns(Constant):
+    """The optimal policy of Dial, but for an offset."""
+
+    def __init__(self, env, offset=0.0):
+        super().__init__(env, action=[0.5])
+        self.offset = offset
+
+    def act(self, observation, w):
+        return [w[1] + self.offset]
+
+    def save(self, path):
+        Path(path).write_text(str(self.offset))
+
+
+class Late(Constant):
+    """Plays Fork's best actions once nine tenths of its budget are spent."""
+
+    def learn(self, steps):
+        for self.taken in range(steps):
+            self.ready = self.taken >= 0.9 * steps
+            self.env.reset()
+            self.env.step(0)
+
+    def act(self, observation, w):
+        return int(np.argmax([w[0], w[1], 0.6])) if self.ready else 0
+
+
 class Only(ma.OnlineAgent):
     """Tries one action alone."""
 
@@ -179,6 +231,16 @@ class Only(ma.OnlineAgent):
 
     def plan_episode(self, w):
         return np.full(self.experience.n_states, self.action)
+
+
+class Notes(Only):
+    def __init__(self, env, **options):
+        super().__init__(env, **options)
+        self.served = []
+
+    def plan_episode(self, w):
+        self.served.append(tuple(w))
+        return super().plan_episode(w)
 
 
 class AvoidsFirst(ma.MOUCBVI):

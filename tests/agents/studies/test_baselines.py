@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 
 import morl_envs as me
-from morl_agents.evaluation.indicators import non_dominated
-from morl_agents.evaluation.metrics import hypervolume
-from morl_agents.studies.baselines.registry import BASELINES
-from morl_agents.studies.lookup import find_runner
-from morl_agents.studies.trial import LearningCurve
-from tests.agents.studies.single_runs import run, scorer_of, trial_of
+from morl_agents.evaluation.indicators import hypervolume, non_dominated
+from morl_agents.studies.runner import BASELINES
+from tests.agents.studies import single_runs
+from tests.agents.studies.single_runs import built, run, scorer_of
 
 LAB = "tests.agents.studies.lab"
 SMALL = {"net_arch": [64, 64], "learning_rate": 1e-3, "batch_size": 32}
+TINY = {"net_arch": [16, 16], "learning_rate": 1e-2, "batch_size": 32}
 QUICK = {
     "sb3/dqn": {"policy_kwargs": {"net_arch": [64, 64]}, "gradient_steps": 4},
     "sb3/ppo": {"learning_rate": 5e-3, "ent_coef": 0.05},
@@ -28,9 +27,16 @@ QUICK = {
         "learning_rate": 1e-2,
     },
 }
+CONTINUOUS = {
+    "sb3/ppo": {"learning_rate": 3e-3},
+    "sb3/sac": {"learning_rate": 1e-2, "batch_size": 32, "policy_kwargs": {"net_arch": [16]}},
+    "morl-baselines/capql": TINY | {"learning_starts": 100, "alpha": 0.01},
+    "morl-baselines/gpi-ls": TINY | {"gradient_updates": 1, "learning_rate": 3e-3},
+}
+FINITE = [n for n in BASELINES if n.split("/")[1] not in ("sac", "capql", "gpi-pd")]
 
 
-@pytest.fixture(params=BASELINES)
+@pytest.fixture(params=FINITE)
 def name(request):
     pytest.importorskip("stable_baselines3" if "sb3" in request.param else "morl_baselines")
     return request.param
@@ -38,16 +44,23 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def sea():
-    return scorer_of(id="deep-sea-treasure-v0", gamma=0.99)
+    return scorer_of(id="deep-sea-treasure-v0", gamma=0.99, horizon=np.inf)
+
+
+@pytest.fixture(scope="module")
+def car():
+    return scorer_of(id="mo-mountaincarcontinuous-v0", horizon=5, episodes=1, preferences=2)
 
 
 def test_baseline_learns_an_action_for_each_step_and_leaves_no_trace(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     contacted = []
     monkeypatch.setattr(socket.socket, "connect", lambda self, address: contacted.append(address))
-    record = run(
-        scorer_of(id=f"{LAB}:Alternating-v0"), name, checkpoints=[600], **QUICK.get(name, {})
-    )
+    scorer = scorer_of(id=f"{LAB}:Alternating-v0")
+    finished = single_runs.trained(scorer, name, checkpoints=[600], **QUICK.get(name, {}))
+    record = finished.record()
+    [saved] = finished.saved_agent().values()
+    assert len(saved) > 50
     # Any one action for both steps loses 0.5 on average.
     assert record["rows"][-1]["mean_utility_loss"] < 0.05
     assert record["rows"][-1]["steps"] == 600
@@ -57,9 +70,7 @@ def test_baseline_learns_an_action_for_each_step_and_leaves_no_trace(name, tmp_p
 
 def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
     def parameters(**terms):
-        runner, trial = find_runner(name), trial_of(name, **terms, **QUICK.get(name, {}))
-        runner.run(sea, trial, LearningCurve(sea, trial))
-        agent = runner.baseline.agent
+        agent = single_runs.trained(sea, name, **terms, **QUICK.get(name, {})).learner.agent
         if hasattr(agent, "counts"):
             return agent.counts.tolist()
         if hasattr(agent, "policies"):
@@ -75,12 +86,10 @@ def test_a_seed_repeats_whatever_the_checkpoints(name, sea):
     assert parameters(checkpoints=[160], seed=1) != once
 
 
-@pytest.mark.parametrize("name", [n for n in BASELINES if not BASELINES[n].pareto], indirect=True)
+@pytest.mark.parametrize("name", [n for n in FINITE if not BASELINES[n].pareto], indirect=True)
 def test_scores_match_episodes_played_by_the_library_itself(name, sea):
-    runner, trial = find_runner(name), trial_of(name, checkpoints=[400], **QUICK.get(name, {}))
-    curve = LearningCurve(sea, trial)
-    runner.run(sea, trial, curve)
-    agent, plain = runner.baseline.agent, sea.problem.make_env()
+    agent, curve = trained(name, sea, 400, **QUICK.get(name, {}))
+    plain = sea.problem.make_env()
     env = me.IntegerBoxView(plain) if "dyna" in name else me.OneHotView(plain)
     for row in range(0, 256, 32):
         w, returns = sea.preferences[row], np.zeros(2)
@@ -102,11 +111,8 @@ def test_scores_match_episodes_played_by_the_library_itself(name, sea):
 def test_pql_is_scored_on_the_best_of_the_vectors_that_it_can_track():
     pytest.importorskip("morl_baselines")
     scorer = scorer_of(id="fruit-tree-v0", arguments={"depth": 5})
-    runner = find_runner("morl-baselines/pql")
-    trial = trial_of("morl-baselines/pql", checkpoints=[500])
-    curve = LearningCurve(scorer, trial)
-    runner.run(scorer, trial, curve)
-    agent, env = runner.baseline.agent, me.IntegerBoxView(scorer.problem.make_env())
+    agent, curve = trained("morl-baselines/pql", scorer, 500)
+    env = me.IntegerBoxView(scorer.problem.make_env())
     tracked = np.array([agent.track_policy(vector, env) for vector in agent.get_local_pcs(0)])
     utilities = (scorer.preferences * curve.returns).sum(axis=1)
     assert (utilities >= (scorer.preferences @ tracked.T).max(axis=1) - 1e-5).all()
@@ -124,20 +130,17 @@ def test_steps_on_the_evaluation_environment_count(agent, sea, monkeypatch):
 
 
 def test_settings_are_checked_and_passed_on(name, sea):
-    runner = find_runner(name)
     with pytest.raises(ValueError, match="no setting 'colour'"):
-        runner.check(trial_of(name, colour="red"))
+        built(sea, name, colour="red")
     setting = "learning_rate" if "sb3" in name or "pcn" in name else "final_epsilon"
-    runner.dry_run(sea, trial_of(name, **{setting: 0.0123}))
-    assert getattr(runner.baseline.agent, setting) == 0.0123
+    assert getattr(built(sea, name, **{setting: 0.0123}).agent, setting) == 0.0123
 
 
-def test_every_alternative_of_a_search_can_be_built(name, sea):
-    runner = find_runner(name)
-    assert len(runner.alternatives) == 3
-    for settings in runner.alternatives:
-        runner.check(trial_of(name, **settings))
-        runner.dry_run(sea, trial_of(name, **settings))
+@pytest.mark.parametrize("name", BASELINES, indirect=True)
+def test_every_alternative_of_a_search_can_be_built_and_is_the_same_algorithm(name, sea, car):
+    assert len(BASELINES[name].alternatives) == 3
+    for settings in BASELINES[name].alternatives:
+        assert built(sea if name in FINITE else car, name, **settings).variant is None
 
 
 @pytest.mark.parametrize(
@@ -151,7 +154,7 @@ def test_baseline_counts_the_objectives_that_the_outermost_wrapper_pays(name, ki
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in BASELINES if BASELINES[n].view == "one-hot"], indirect=True
+    "name", [n for n in FINITE if BASELINES[n].view == "one-hot"], indirect=True
 )
 def test_networks_take_continuous_observations(name):
     scorer = scorer_of(id=f"{LAB}:Signs-v0", gamma=0.5, episodes=3, preferences=2)
@@ -162,10 +165,8 @@ def test_networks_take_continuous_observations(name):
 
 def trained(name, scorer, steps, **settings):
     pytest.importorskip("morl_baselines")
-    runner, trial = find_runner(name), trial_of(name, checkpoints=[steps], **settings)
-    curve = LearningCurve(scorer, trial)
-    runner.run(scorer, trial, curve)
-    return runner.baseline.agent, curve
+    finished = single_runs.trained(scorer, name, checkpoints=[steps], **settings)
+    return finished.learner.agent, finished
 
 
 def test_pql_is_scored_on_the_front_that_the_library_tracks():
@@ -201,7 +202,8 @@ def test_tabular_gpi_ls_ends_its_schedule_though_evaluation_takes_steps(sea):
 
 def test_tabular_gpi_ls_without_gpi_is_scored_as_it_plays(sea):
     agent, curve = trained("morl-baselines/gpi-ls-dyna", sea, 1500, use_gpi_policy=False)
-    env = me.IntegerBoxView(sea.problem.make_env())
+    assert curve.record()["variant"] == "use_gpi_policy = False"
+    env = me.IntegerBoxView(sea.problem.make_env(2000))
     for row in range(0, 256, 51):
         played = me.rollout(env, partial(agent.eval, w=sea.preferences[row]), gamma=0.99)
         np.testing.assert_allclose(curve.returns[row], played[0], atol=1e-5)
@@ -215,7 +217,7 @@ def test_deep_gpi_ls_runs_all_its_iterations_and_updates(monkeypatch):
         "train_iteration",
         lambda agent, **given: lengths.append(given["total_timesteps"]) or train(agent, **given),
     )
-    settings = SMALL | {"gradient_updates": 3, "learning_starts": 280}
+    settings = SMALL | {"gradient_updates": 3, "learning_starts": 280, "dynamics_rollout_starts": 0}
     agent, curve = trained(
         "morl-baselines/gpi-ls", scorer_of(id=f"{LAB}:Alternating-v0"), 300, **settings
     )
@@ -223,3 +225,53 @@ def test_deep_gpi_ls_runs_all_its_iterations_and_updates(monkeypatch):
     assert len(lengths) == 10
     updates = next(iter(agent.q_optim.state.values()))["step"]
     assert updates == 3 * min(21, lengths[-1])
+
+
+@pytest.mark.parametrize("name", CONTINUOUS, indirect=True)
+def test_continuous_baseline_follows_the_preference_and_is_scored_as_it_plays(name):
+    scorer = scorer_of(id=f"{LAB}:Dial-v0", episodes=1, preferences=2)
+    agent, finished = trained(name, scorer, 640 if "ppo" in name else 400, **CONTINUOUS[name])
+    seen, actions = np.zeros(1, np.float32), []
+    for w in scorer.preferences:
+        if "sb3" in name:
+            actions.append(agent.predict(np.append(seen, w), deterministic=True)[0].item())
+        else:
+            actions.append(agent.eval(seen, w).item())
+    np.testing.assert_allclose(np.sqrt(-finished.returns[:, 0]), actions, atol=1e-5)
+    assert actions[-1] > actions[-2] + 0.2
+    assert finished.saved_agent()
+
+
+def test_gpi_pd_plans_in_its_model_and_is_marked_as_told_when_episodes_end(car, sea):
+    settings = TINY | {"gradient_updates": 1, "dynamics_net_arch": [8], "learning_starts": 40}
+    settings |= {"dynamics_train_freq": 50, "dynamics_rollout_freq": 50, "timesteps_per_iter": 99}
+    settings |= {"dynamics_rollout_starts": 50, "dynamics_rollout_batch_size": 20}
+    agent, finished = trained(
+        "morl-baselines/gpi-pd", car, 60, dynamics_min_uncertainty=1e9, **settings
+    )
+    assert len(agent.dynamics_buffer) > 0
+    assert finished.record()["given"] == ["the rule for ending"]
+    for scorer in (sea, scorer_of(id=f"{LAB}:Dial-v0")):
+        with pytest.raises(ValueError, match='use "morl-baselines/gpi-ls"'):
+            built(scorer, "morl-baselines/gpi-pd")
+
+
+@pytest.mark.parametrize("name", ["sb3/ppo", "morl-baselines/capql"], indirect=True)
+def test_baselines_train_on_the_listed_preferences_with_the_given_scales(name):
+    scorer = scorer_of(id=f"{LAB}:Dial-v0", episodes=1, preferences=[[0.9, 0.1]])
+    agent, _ = trained(name, scorer, 64, observation_scale=4, reward_scale=100)
+    if "ppo" in name:
+        rows, rewards = agent.rollout_buffer.observations, agent.rollout_buffer.rewards
+    else:
+        seen, _, w, rewards, *_ = map(np.array, zip(*agent.replay_buffer.buffer, strict=True))
+        rows = np.hstack([seen, w])
+    np.testing.assert_allclose(np.unique(rows.reshape(-1, 3), axis=0), [[2, 0.9, 0.1]], rtol=1e-6)
+    assert rewards.min() < -10
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("sb3/dqn", "Discrete"), ("sb3/sac", "Box")], indirect=["name"]
+)
+def test_baseline_refuses_the_other_kind_of_action(name, kind, sea, car):
+    with pytest.raises(ValueError, match=f"needs {kind} actions"):
+        built(car if kind == "Discrete" else sea, name)

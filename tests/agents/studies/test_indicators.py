@@ -1,9 +1,10 @@
 """Quality indicators against closed forms and against morl-baselines."""
 
+import moocore
 import numpy as np
 import pytest
 
-from morl_agents.evaluation.indicators import cardinality, igd, sparsity
+from morl_agents.evaluation.indicators import cardinality, hypervolume, igd, sparsity, volume
 
 
 @pytest.mark.parametrize("d", [2, 3, 6])
@@ -38,3 +39,26 @@ def test_closed_forms_with_ties_and_rounding():
 def test_bad_points_are_named(returns, wanted, message):
     with pytest.raises(ValueError, match=message):
         igd(returns, wanted)
+
+
+@pytest.mark.parametrize(("n", "d"), [(3, 7), (12, 8), (40, 7), (5, 32), (9, 64)])
+def test_hypervolume_of_a_small_front_is_exact_whatever_the_units(n, d):
+    # Only the first two objectives differ, so the volume is that of a staircase.
+    points = np.ones((n, d))
+    points[:, 0], points[:, 1], points[:, 2] = np.arange(1, n + 1), np.arange(n, 0, -1), 100
+    for measure in (hypervolume, volume):
+        assert measure(points, np.zeros(d)) == pytest.approx(100 * n * (n + 1) / 2)
+
+
+def test_inclusion_and_exclusion_agrees_with_moocore():
+    points = np.random.default_rng(0).random((14, 8))
+    expected = moocore.hypervolume(points, ref=np.full(8, 0.05), maximise=True)
+    assert hypervolume(points, np.full(8, 0.05)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("d", [7, 32])
+def test_estimated_volume_of_a_large_front_is_close_whatever_the_units(d):
+    points = np.full((200, d), 0.5)
+    points[:, :4] = np.random.default_rng(0).dirichlet(np.ones(4), 200) * [1, 100, 1, 1e-3]
+    exact = hypervolume(points[:, :4], np.zeros(4)) * 0.5 ** (d - 4)
+    assert volume(points, np.zeros(d)) == pytest.approx(exact, rel=0.03)

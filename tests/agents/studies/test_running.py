@@ -11,8 +11,9 @@ import numpy as np
 import psutil
 import pytest
 
-from morl_agents.studies import budget
-from morl_envs.simulation.draws import DrawWatcher
+import morl_envs as me
+from morl_agents import comparison
+from morl_agents.studies.folder import StudyFolder
 
 SPEC = """
 seeds = 3
@@ -70,9 +71,9 @@ def test_folder_holds_results_spec_and_versions(one_worker):
     assert "gymnasium" in json.loads((one_worker.out / "versions.json").read_text())
 
 
-def test_two_workers_give_the_results_of_one(one_worker, bench):
-    bench.compare(WITH_LEARNER, jobs=2)
-    assert scores(bench.table()) == scores(one_worker.table())
+def test_two_workers_give_the_results_of_one(one_worker, bench, monkeypatch):
+    monkeypatch.setattr(comparison, "write_report", lambda folder: None)
+    assert scores(bench.compare(WITH_LEARNER, jobs=2).rows) == scores(one_worker.compare().rows)
 
 
 @pytest.fixture
@@ -102,7 +103,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
-def test_dask_gives_the_same_results_with_no_shared_files(one_worker, bench, cluster):
+def test_dask_gives_the_same_results_with_no_shared_files(one_worker, bench, cluster, monkeypatch):
     # The workers know the user's module only if it is sent to them.
     bench.write(WITH_LEARNER)
     subprocess.run(command(bench, "--scheduler", cluster.scheduler.address), check=True)
@@ -110,6 +111,11 @@ def test_dask_gives_the_same_results_with_no_shared_files(one_worker, bench, clu
     assert len(counts) == 2
     assert sum(counts.values()) == 6
     assert scores(bench.table()) == scores(one_worker.table())
+
+    write_shop(bench.folder)
+    bench.write(SHOP_SPEC.replace('name = "mine:Mine"\n[[agents]]\n', ""))
+    monkeypatch.setattr(comparison, "write_report", lambda folder: None)
+    assert not bench.compare(scheduler=cluster.scheduler.address).failures
 
 
 def test_killed_study_resumes_without_repeating_a_run(one_worker, bench):
@@ -133,22 +139,25 @@ def test_killed_study_resumes_without_repeating_a_run(one_worker, bench):
     assert scores(bench.table()) == scores(one_worker.table())[:6]
 
 
-@pytest.mark.parametrize(("how", "error"), [("raise", "no luck"), ("die", "TerminatedWorker")])
-def test_failing_run_is_recorded_and_the_rest_finish(bench, how, error):
-    bench.write(SPEC + f'[[agents]]\nname = "lab:Fails"\nsettings = {{how = "{how}"}}')
+def test_failing_runs_are_recorded_and_the_rest_finish(bench):
+    dies = 'label = "dies"\nsettings = {how = "die"}'
+    bench.write(SPEC.replace("Random", "Fails") + f'[[agents]]\nname = "lab:Fails"\n{dies}')
     finished = subprocess.run(command(bench), capture_output=True, text=True)
     assert finished.returncode == 1
-    assert "1 run(s) failed" in finished.stderr
-    [failure] = bench.table("failures.csv")
-    assert (failure["agent"], failure["seed"]) == ("lab:Fails", "1")
-    assert error in failure["error"]
-    assert len(bench.table()) == 2 * 5
+    assert "2 run(s) failed" in finished.stderr
+    raised, died = bench.table("failures.csv")
+    assert (raised["seed"], died["seed"]) == ("1", "1")
+    assert "no luck" in raised["error"]
+    assert "process died, with status 1" in died["error"]
+    assert len(bench.table()) == 2 * 4
 
 
-def test_changed_spec_keeps_only_the_runs_that_it_still_describes(bench):
+def test_changed_spec_keeps_only_the_runs_that_it_still_describes(bench, quickly):
     constant = '[[agents]]\nname = "lab:Constant"\nsettings = {action = %d}\n'
     bench.compare(SPEC + constant % 0 + '[[environments]]\nid = "lab:Endless-v0"')
-    before = bench.stored()
+    before, figure = bench.stored(), bench.out / "figures" / "2-Endless-fronts-all.pdf"
+    figure.parent.mkdir()
+    figure.touch()
     found = bench.compare(SPEC.replace("Random", 'Random"\nlabel = "renamed') + constant % 2)
     assert before.items() < bench.stored().items()
     assert len(bench.stored()) == len(before) + 3
@@ -156,24 +165,79 @@ def test_changed_spec_keeps_only_the_runs_that_it_still_describes(bench):
     assert {row["environment"] for row in bench.table()} == {"lab:Fork-v0"}
     utilities = [row["expected_utility"] for row in found.rows if row["agent"] == "lab:Constant"]
     assert utilities == pytest.approx([0.6] * 6)
-    assert not list(bench.out.glob("figures/*Endless*"))
+    assert not figure.exists()
 
 
-def test_damaged_run_and_edited_agent_are_run_again(bench):
-    module = bench.folder / "mine.py"
-    source = (
-        "import lab\nclass Mine(lab.Constant):\n    def act(self, obs, w):\n        return %s\n"
-    )
-    module.write_text(source % "0")
-    first = bench.compare(SPEC.replace("lab:Random", "mine:Mine")).rows
+SHOP = {
+    "shop/__init__.py": "from shop import envs",
+    "shop/envs.py": """
+import gymnasium as gym, numpy as np, morl_envs as me
+def make():
+    import prices
+    return me.TabularEnv(me.MOMDP(np.ones((1, 2, 1)), prices.PAY * np.eye(2)[None], horizon=1))
+gym.register("Shop-v0", make)
+""",
+    "prices.py": "PAY = 1",
+    "habit.py": "ACTION = 0",
+    "mine.py": """
+import lab
+class Mine(lab.Constant):
+    def act(self, obs, w):
+        import habit
+        return habit.ACTION
+""",
+}
+SHOP_SPEC = """
+seeds = 1
+steps = 9
+[[environments]]
+id = "shop:Shop-v0"
+[[agents]]
+name = "mine:Mine"
+[[agents]]
+name = "explorer"
+"""
+
+
+def write_shop(folder):
+    (folder / "shop").mkdir()
+    for name, text in SHOP.items():
+        (folder / name).write_text(text)
+
+
+def test_a_run_is_repeated_when_any_module_that_it_imported_is_edited(bench, monkeypatch):
+    monkeypatch.setattr(comparison, "write_report", lambda folder: None)
+    write_shop(bench.folder)
+    assert [row["front"] for row in stored_runs(bench, SHOP_SPEC)] == [[[1, 0]], [[0, 1], [1, 0]]]
+
+    # Only the user's agent imports this, so the explorer's run stays.
+    before = bench.stored()
+    (bench.folder / "habit.py").write_text("ACTION = 1 + 0")
+    assert stored_runs(bench, SHOP_SPEC)[0]["front"] == [[0, 1]]
+    assert len(before.items() & bench.stored().items()) == 1
+
+    # This edit leaves the optimum as it was, so only the text of the file shows it.
+    envs = bench.folder / "shop" / "envs.py"
+    envs.write_text(envs.read_text().replace("np.eye(2)", "np.eye(2)[::-1]"))
+    assert stored_runs(bench, SHOP_SPEC)[0]["front"] == [[1, 0]]
+
+
+def stored_runs(bench, spec):
+    bench.compare(spec)
+    runs = StudyFolder(bench.out).results().runs
+    return [run | {"front": sorted(run["front"])} for run in runs]
+
+
+def test_damaged_run_is_run_again(bench, quickly):
+    first = bench.compare(SPEC).rows
     next(bench.out.glob("runs/*.json")).write_text('{"rows": [')
     assert scores(bench.compare().rows) == scores(first)
-    module.write_text(source % "1 + 1")
-    assert bench.compare().rows[0]["expected_utility"] == pytest.approx(0.6)
 
 
-def test_watching_for_draws_does_not_search_the_agent_behind_the_step_counter():
-    agents_own = np.random.default_rng(0)
-    counter = budget.StepCounter([10], budget.Clock(None), lambda: agents_own)
-    env = budget.CountedEnv(gym.make("CartPole-v1"), counter)
-    assert agents_own not in DrawWatcher(env).generators()
+def test_an_environment_that_only_the_caller_registered_reaches_the_workers(bench, monkeypatch):
+    monkeypatch.setattr(comparison, "write_report", lambda folder: None)
+    model = me.MOMDP(np.ones((1, 1, 1)), [[[3, 3]]], horizon=1)
+    recipe = gym.envs.registration.EnvSpec("Here-v0", lambda: me.TabularEnv(model))
+    monkeypatch.setitem(gym.registry, "Here-v0", recipe)
+    rows = bench.compare(SPEC.replace("lab:Fork", "Here").replace("lab:Random", "random")).rows
+    assert rows[-1]["expected_utility"] == pytest.approx(3)

@@ -1,29 +1,20 @@
 """Whole studies: without a model, of Pareto methods, and with a search of settings."""
 
 import json
+import threading
+import time
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from morl_agents import comparison
-from morl_agents.studies import workers
+import morl_agents as ma
+from morl_agents.runs import outputs
+from morl_agents.studies.folder import StudyFolder
 from morl_agents.studies.problem import SCORING_SEED
-from morl_agents.studies.results import read_results, write_tables
-from morl_agents.studies.store import Store
 
 LAB = "tests.agents.studies.lab"
-
-
-@pytest.fixture(autouse=True)
-def quickly(monkeypatch):
-    """Runs stay in this process and nothing is drawn. Other tests cover workers and reports."""
-    monkeypatch.setattr(
-        workers, "on_processes", lambda jobs, _: ((i, job()) for i, job in enumerate(jobs))
-    )
-    monkeypatch.setattr(
-        comparison, "write_report", lambda out: write_tables(Store(out), read_results(Store(out)))
-    )
+pytestmark = pytest.mark.usefixtures("quickly")
 
 
 def test_without_a_model_all_play_the_same_episodes_against_the_best_found(bench):
@@ -99,7 +90,7 @@ def test_pareto_methods_are_scored_on_their_own_fronts_against_the_true_one(benc
     assert [weighted[name] for name in names] == pytest.approx([0, 0, 2, 32, missed])
     for row in (ours, pql):
         assert [row[name] for name in names] == pytest.approx([0, 2.25, 3, 8.5, 0])
-    [environment] = read_results(Store(bench.out)).environments.values()
+    [environment] = StudyFolder(bench.out).results().environments.values()
     assert environment["optimal"]["hypervolume"] == pytest.approx(2.25)
 
 
@@ -124,8 +115,10 @@ def test_search_chooses_on_other_seeds_and_resumes(bench):
     assert [json.loads(row["settings"]) for row in table if row["chosen"] == "TRUE"] == [
         {"action": 2}
     ]
+    assert bench.table("summary.csv")[0]["settings"] == '{"action": 2}'
+    assert r"action = 2 \\" in (bench.out / "summary.tex").read_text()
     assert [bool(row["error"]) for row in table] == [False, True, False, False]
-    for record in read_results(Store(bench.out)).manifest["search"]:
+    for record in StudyFolder(bench.out).results().manifest["search"]:
         assert (record["seeds"], record["steps"]) == ([1000001, 1000002], 5)
 
     lines = []
@@ -134,3 +127,58 @@ def test_search_chooses_on_other_seeds_and_resumes(bench):
         "2 of 8 runs of the search to do",
         "0 of 4 runs to do",
     ]
+
+
+FORK = f'seeds = 2\nsteps = 1000\n[[environments]]\nid = "{LAB}:Fork-v0"\n[[agents]]\n'
+
+
+def test_steps_to_a_quality_are_the_best_over_the_budgets(bench):
+    bench.compare(FORK + f'name = "{LAB}:Late"\nbudgets = [50, 200]')
+    [row] = bench.table("summary.csv")
+    assert (row["steps_within_1"], row["budget_within_1"], row["steps"]) == ("50", "50", "1000.0")
+    assert {row["budget"] for row in bench.table()} == {"50", "200", "1000"}
+
+
+def test_trained_agents_are_kept_on_request_and_play_what_was_scored(bench):
+    bench.compare(FORK + 'name = "explorer"\nsteps = 20')
+    assert not (bench.out / "agents").exists()
+    bench.compare("keep_agents = true\n" + FORK + 'name = "explorer"\nsteps = 20')
+    kept = bench.table("agents.csv")
+    assert [row["seed"] for row in kept] == ["0", "1"]
+    agent = ma.load(bench.out / kept[0]["folder"] / "agent.npz")
+    assert (agent.steps, agent.act(0, [0.5, 0.5], 0)) == (20, 2)
+
+
+def test_names_are_text_in_the_latex_tables(bench):
+    bench.compare(FORK + f"name = '{LAB}:Constant'\nsteps = 5\nlabel = '\\input{{x}} 5% & a_b'")
+    text = (bench.out / "summary.tex").read_text()
+    assert r"\textbackslash{}input\{x\} 5\% \& a\_b & 2 & 5 & $0.26$ & $1$ & $0.5$" in text
+
+
+def test_a_second_command_waits_and_then_stops(bench, monkeypatch):
+    bench.write(FORK + 'name = "explorer"\nsteps = 20')
+    with monkeypatch.context() as patch, outputs.locked(bench.out):
+        patch.setattr(outputs, "LOCK_SECONDS", 0.1)
+        with pytest.raises(ValueError, match="another command is writing"):
+            bench.compare()
+
+    # The first finishes while the second waits. Its tables must stay.
+    other, errors = bench.folder / "other.toml", []
+    other.write_text(FORK + 'name = "psrl"\nsteps = 20')
+
+    def second():
+        try:
+            ma.compare(other, bench.out)
+        except ValueError as error:
+            errors.append(str(error))
+
+    def start_second(line):
+        if line.startswith("Solving"):
+            waiting.start()
+            time.sleep(0.3)
+
+    waiting = threading.Thread(target=second)
+    bench.compare(progress=start_second)
+    waiting.join()
+    assert "another command has just written" in errors[0]
+    assert {row["agent"] for row in bench.table()} == {"explorer"}
