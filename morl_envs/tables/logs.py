@@ -6,6 +6,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -97,42 +98,32 @@ def read_log(
 
     # Every file is laid out before any is read, since bands are cut on the numbers of all.
     parts: list[tuple[Sheet, Layout]] = []
-    is_banded = bool(bands or history.scheme.edges)
+    lay = partial(lay_out, decimal=decimal, banded=bool(bands or history.scheme.edges))
     for one in _sources(source):
-        is_first = not earlier and not parts
-        expected = [*request.expected, *_expected(history)]
-        cells = load_sheet(one, expected, encoding, sheet)
-        own = request if is_first else _later_request(cells, request, history)
-        cells, layout = lay_out(cells, own, decimal, banded=is_banded)
-        if is_first:
-            history = _first_history(history, cells, layout)
-        else:
+        cells = load_sheet(one, [*request.expected, *_expected(history)], encoding, sheet)
+        if earlier or parts:
+            own = _later_request(cells, request, history)
+            cells, layout = lay(cells, own)
             layout = _matched_layout(cells, layout, history, own)
-        if not (dropouts or history.dropouts or terminal_states or history.scheme.terminal):
+        else:
+            own = request
+            cells, layout = lay(cells, own)
+            history = _first_history(history, cells, layout)
+        if not (history.dropouts or terminal_states or history.scheme.terminal):
             _ask_about_endings(cells, layout, own)
         history = _with_columns(history, cells, layout, request)
         parts.append((cells, layout))
+        del cells  # Only `parts` holds the text, so that each file's is freed once it is read.
     if not earlier:
         scheme = make_scheme([(x, layout.state) for x, layout in parts], bands, terminal_states)
         history = replace(history, scheme=scheme)
 
     notices: list[str] = []
-    del cells
     while parts:
-        table = _read_rows(*parts.pop(0), history, notices)
-        pa.default_memory_pool().release_unused()
-        tables = add_table(history.tables, table, checked_period(history.period))
-        history = replace(history, tables=tables)
-    del table
+        history = _with_rows(history, _read_rows(*parts.pop(0), history, notices))
     check_terminal_states(history.tables, terminal_states)
     log = log_of(history, horizon, notices)
-    if history.period is None and history.spacing and log.period not in (None, history.spacing):
-        raise ValueError(
-            Message(
-                f"{log.name}: the period is now {log.period}, and was {history.spacing} before; "
-                "say which rows are one step apart, as in ", Option("period", history.spacing),
-            )
-        )  # fmt: skip
+    _check_period(log, history)
     log.history = replace(history, spacing=log.period or history.spacing)
     return log
 
@@ -302,7 +293,23 @@ def _ask_about_endings(sheet: Sheet, layout: Layout, request: Request) -> None:
         refuse_unused_endings(sheet, layout, request)
 
 
+def _check_period(log: Log, history: History) -> None:
+    if history.period is None and history.spacing and log.period not in (None, history.spacing):
+        raise ValueError(
+            Message(
+                f"{log.name}: the period is now {log.period}, and was {history.spacing} before; "
+                "say which rows are one step apart, as in ", Option("period", history.spacing),
+            )
+        )  # fmt: skip
+
+
 # One file's rows
+
+
+def _with_rows(history: History, table: Table) -> History:
+    pa.default_memory_pool().release_unused()  # Joining needs the memory that the text had.
+    tables = add_table(history.tables, table, checked_period(history.period))
+    return replace(history, tables=tables)
 
 
 def _read_rows(sheet: Sheet, layout: Layout, history: History, notices: list[str]) -> Table:
