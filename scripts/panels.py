@@ -162,7 +162,8 @@ def simulate(business: Business, rows: int, seed: int) -> dict[str, Any]:
 
 def fit(business: Business, panel: Any) -> ma.LogAgent:
     model = business.model
-    return ma.fit(panel, gamma=model.gamma, minimize=model.minimize, state=list(business.features))
+    terms = {"gamma": model.gamma, "objectives": model.objectives, "minimize": model.minimize}
+    return ma.fit(panel, state=list(business.features), **terms)
 
 
 def on_true_model(advice: ma.Advice, model: me.MOMDP, practice: Floats) -> Floats:

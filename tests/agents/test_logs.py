@@ -199,10 +199,11 @@ def test_a_log_does_not_hide_the_simulators_masks(pump):
     np.testing.assert_array_equal(agent.model().allowed, pump.allowed)
 
 
-@pytest.mark.filterwarnings("ignore:.*coverage is thin")
-def test_a_mistyped_state_and_a_repeated_log_are_noticed():
-    agent = ma.fit(LOG, **PUMP)
-    with pytest.warns(UserWarning, match="no state 'wron', only 'new', 'worn'"):
-        agent.act("wron", [0.5, 0.5])
-    with pytest.warns(me.TableWarning, match="added twice"):
-        ma.add_log(agent, LOG)
+def test_a_mistyped_state_is_refused():
+    with pytest.raises(ValueError, match="no state 'wron'; choose from 'new', 'worn'"):
+        ma.fit(LOG, **PUMP).act("wron", [0.5, 0.5])
+
+
+def test_a_given_start_holds_for_later_logs():
+    agent = ma.add_log(ma.fit(LOG, start="worn", **PUMP), EXAMPLES / "pump-log-2.csv")
+    assert (start_of(agent), agent.task.sources["start"]) == ({"worn": 1}, "the start option")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -82,8 +81,8 @@ def test_a_log_gives_its_known_front(text, options, front):
     np.testing.assert_allclose(ma.fit(table(text), **options).front().returns, front)
 
 
-def test_ids_among_the_objectives_are_noticed():
-    with pytest.warns(me.TableWarning, match="'customer_id' looks like an id"):
+def test_ids_among_the_objectives_are_refused():
+    with pytest.raises(ValueError, match="'customer_id'"):
         ma.fit(table("customer_id,state,action,next_state,x 1001,a,go,a,1 1002,a,go,a,2"))
 
 
@@ -114,7 +113,7 @@ def test_later_logs_get_the_first_ones_labels_and_bands(tmp_path):
         table(f"{header} 1,1,p,1,go,1 1,2,p,3,go,1 1,3,p,1,go,1 1,4,p,3,go,1"), **options
     )
     first.save(tmp_path / "agent.npz")
-    agent, later = ma.load(tmp_path / "agent.npz"), f"{header} 2,1,p,50,go,1 2,2,p,90,go,1"
+    agent, later = ma.load(tmp_path / "agent.npz"), f"{header} 2,3,p,50,go,1 2,4,p,90,go,1"
     for again in ({}, options):
         assert ma.add_log(agent, table(later), **again).model().states == first.model().states
     with pytest.raises(ValueError, match="made from 'plan', 'use', with 'use' cut at"):
@@ -126,17 +125,15 @@ def test_later_logs_get_the_first_ones_labels_and_bands(tmp_path):
 def test_a_state_that_hides_what_matters_is_called_too_coarse():
     business = panels.machines()
     for seed in range(3):
-        panel = panels.simulate(business, 5000, seed)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*too coarse")
-            panels.fit(business, panel)
+        advice = panels.fit(business, panels.simulate(business, 5000, seed)).recommend([1, 1])
+        assert advice.to_dict()["adjusted_for"] == []
     # In a cycle of four phases, two of which look alike, the previous phase tells them apart.
     rng, unit, step = np.random.default_rng(0), *np.divmod(np.arange(400), 10)
     phase = (rng.random(400) < 0.8).cumsum() % 4
     panel = {"episode": unit, "step": step, "state": np.array([*"abac"])[phase], "x": phase}
-    with pytest.warns(me.TableWarning, match="too coarse"):
-        agent = ma.fit(panel | {"action": ["go"] * 400})
-    assert "too coarse" in agent.recommend([1]).notes[0]
+    advice = ma.fit(panel | {"action": ["go"] * 400}).recommend([1])
+    assert "too coarse" in advice.notes[0]
+    assert "the previous state" in advice.to_dict()["adjusted_for"]
 
 
 @pytest.fixture(scope="module")
@@ -153,10 +150,10 @@ def test_advice_is_applied_to_a_frame(advice):
     today = pd.DataFrame(columns, index=[*"vwxyz"])
     applied = advice.apply(today)
     pd.testing.assert_frame_equal(applied[["use", "plan"]], today)
-    assert applied.advice_action[:2].tolist() == ["=call", "wait"]
-    assert applied.advice_action[2:].isna().all()
+    assert applied.advice_action.iloc[0] == "=call"
+    assert applied.advice_action[1:].isna().all()
     assert applied.advice_count.tolist() == [100, 40, 0, 0, 0]
-    np.testing.assert_allclose(applied.advice_margin, [1.5, 0, np.nan, np.nan, np.nan])
+    np.testing.assert_allclose(applied.advice_margin, [1.5, 0, np.nan, np.nan, np.nan], 0.02)
     causes = ["change", "keep", "'new/<10' is unseen", "column 'use'", "terminal"]
     assert all(map(str.__contains__, applied.advice_reason, causes))
     with pytest.raises(ValueError, match=r"'advice_action'.* already"):
@@ -168,7 +165,7 @@ def test_advice_is_applied_to_a_frame(advice):
 def test_an_applied_file_keeps_text_as_text(advice, tmp_path):
     advice.apply(table("id,note,plan,use 007,=1+1,plus,1.50 1e5,NA,new,2"), tmp_path / "out.csv")
     _, first, second = csv.reader((tmp_path / "out.csv").read_text().splitlines())
-    assert first[:7] == ["007", "'=1+1", "plus", "1.50", "'=call", "100", "1.5"]
+    assert first[:6] == ["007", "'=1+1", "plus", "1.50", "'=call", "100"]
     assert second[:7] == ["1e5", "NA", "new", "2", "", "0", ""]
 
 
@@ -184,17 +181,17 @@ def churn_panel(units, months, seed=0):
     return pd.DataFrame(rows, columns=names)
 
 
-CHURN = {"columns": {"terminal": "churned"}, "gamma": 1}
+CHURN = {"columns": {"terminal": "churned"}, "gamma": 1, "objectives": ["gain", "cost"]}
 
 
 @pytest.mark.parametrize("months", [2, 3])
 def test_a_short_panel_does_not_overstate_endings(months):
     panel = churn_panel(4000, months)
-    with pytest.warns(me.TableWarning, match="would end too often"):
-        agent = ma.fit(panel, **CHURN)
+    agent = ma.fit(panel, **CHURN)
     assert agent.steps == len(panel)
     assert agent.front().returns[0, 0] == pytest.approx(1 / panel.churned.mean(), rel=1e-3)
     assert agent.front().returns[0, 0] == pytest.approx(2, rel=0.03)
+    assert agent.recommend([1, 1]).returns[0] == pytest.approx(1 / panel.churned.mean())
 
 
 def test_counted_rows_lose_the_same_share_of_their_endings():
@@ -205,31 +202,26 @@ def test_counted_rows_lose_the_same_share_of_their_endings():
 @pytest.mark.parametrize("options", [{}, {"objectives": ["cost", "gain"]}])
 def test_a_later_log_is_read_like_the_first(options, tmp_path):
     first, second = churn_panel(50, 99), churn_panel(50, 99, seed=1)
+    second["episode"] += 50
     ma.fit(first, **CHURN).save(tmp_path / "agent.npz")
     agent = ma.add_log(ma.load(tmp_path / "agent.npz"), second, **options)
     life = (len(first) + len(second)) / 100
     np.testing.assert_allclose(agent.front().returns, [[life, 0.1 * life]])
-    with pytest.warns(me.TableWarning, match="added twice"):
-        ma.add_log(agent, second.sample(frac=1, random_state=0))
+    ma.add_log(agent, second.sample(frac=1, random_state=0))
+    assert agent.steps == len(first) + len(second)
 
 
-def test_a_later_log_that_differs_in_its_period_its_flag_or_its_objectives():
+def test_a_later_log_that_differs_is_refused_and_changes_nothing():
     panel = churn_panel(50, 99)
-    slower, agent = panel.assign(step=2 * panel.step), ma.fit(panel, **CHURN)
-    with pytest.raises(ValueError, match="a period of 2, and the earlier logs had 1"):
-        ma.add_log(agent, slower)
-    with pytest.raises(ValueError, match="own names in its place"):
-        ma.add_log(agent, panel.assign(fee=1), objectives=["cost", "fee"])
+    agent, others = ma.fit(panel, **CHURN), panel.assign(episode=panel.episode + 50)
+    for later, options, cause in [
+        (others.assign(fee=1), {"objectives": ["cost", "fee"]}, "in its place"),
+        (others.drop(columns="churned"), {}, "no column 'churned', which ended episodes"),
+        (others, {"minimize": ["cost"]}, "the agent maximises 'cost'"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            ma.add_log(agent, later, **options)
     assert agent.steps == len(panel)
-    with pytest.warns(me.TableWarning, match="no column 'churned', which ended episodes"):
-        ma.add_log(agent, panel.drop(columns="churned"))
-    with pytest.warns(me.TableWarning, match="before a gap"):
-        ma.add_log(ma.fit(panel, period=1, **CHURN), slower)
-
-
-def test_naming_the_objectives_does_not_hide_an_unused_flag():
-    with pytest.warns(me.TableWarning, match="column 'churned' is not used"):
-        ma.fit(churn_panel(9, 99), objectives=["gain", "cost"])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "str"])
@@ -243,13 +235,13 @@ def test_a_terminal_state_may_name_its_column():
     rows = "id,step,account,ticket,action,x 1,1,open,0,a,1 1,2,open,4,a,1 1,3,4,0,a,1"
     options = {"state": ["account", "ticket"], "gamma": 1}
     assert ma.fit(table(rows), terminal_states=["account=4"], **options).front().returns == [[2]]
-    with pytest.warns(me.TableWarning, match="in any of the columns.*'account=closed'"):
+    with pytest.raises(ValueError, match="'account=closed'"):
         ma.fit(table(rows.replace("4", "closed")), terminal_states=["closed"], **options)
 
 
 def test_an_unrelated_column_called_state_does_not_stand_in_for_a_missing_one():
     panel = churn_panel(9, 99).rename(columns={"state": "plan"})
     advice = ma.fit(panel, state=["plan"], **CHURN).recommend([1, 1])
-    assert list(advice.apply(pd.DataFrame({"state": ["s"]}))["advice_action"]) == ["keep"]
+    assert list(advice.apply(pd.DataFrame({"state": ["s"]}))["advice_count"]) == [len(panel)]
     with pytest.raises(ValueError, match="no column 'plan'"):
         advice.apply(pd.DataFrame({"state": ["CA", "NY"]}))

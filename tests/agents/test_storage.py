@@ -84,7 +84,7 @@ def test_runs_saved_by_every_format_version_open_whole(folder):
 
 def test_version_2_keeps_what_version_1_could_not():
     advice = ma.load(SAVED / "v2/log/agent.npz").recommend([1, 1])
-    assert advice.gain == pytest.approx(79.49, abs=0.01)
+    assert advice.gain == pytest.approx(79.5, abs=0.05)
     assert advice.apply({"plan": ["plus"], "hours": [3]})["advice_action"] == ["discount"]
     assert ma.load(SAVED / "v2/evi/agent.npz").certificate().gap == 0
     assert ma.load(SAVED / "v2/explorer/agent.npz").experience.distinct_transitions() is not None

@@ -16,7 +16,7 @@ def _rounded(value: float) -> str:
 def advice_lines(advice: dict[str, Any], objectives: Sequence[str]) -> list[str]:
     """`Advice.to_dict()` for people: the question, the verdict, the gain, the rule and notes."""
     lines = headline_lines(advice, objectives)
-    if advice["rule"]["trees"] and advice["status"] != "keep":
+    if (advice["rule"]["trees"] or advice["goal"]) and advice["status"] != "keep":
         lines += ["", *(f"  {text_of(sentence)}" for sentence in advice["rule"]["sentences"]), ""]
     elif changes := [row for row in advice["decisions"] if row["changed"]]:
         lines += ["", *_changes_lines(changes), ""]

@@ -1,14 +1,15 @@
 """The command `morl apply`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import morl_agents as ma
 from morl_agents.cli import options, output, tables
 from morl_agents.cli.advice import headline_lines
-from morl_agents.cli.options import option
+from morl_agents.cli.options import Many, option, repeated
 from morl_agents.cli.waiting import wait_for
 from morl_agents.runs.outputs import check_table
 from morl_agents.runs.terms import terms_of
@@ -18,13 +19,25 @@ from morl_agents.runs.wording import text_of
 def apply(
     folder: options.RunFolder,
     table: Annotated[
-        Path, typer.Argument(metavar="TODAY.csv", help="A table with the log's state columns.")
+        Path,
+        typer.Argument(
+            metavar="TODAY.csv", help="A table with the columns that the rule asks about."
+        ),
     ],
     out: Annotated[Path, option("FILE", "Write the table here, with the advice added.")],
     preference: Annotated[
         str | None, option("W,W", "A weight for each objective; by default, as in morl fit.")
     ] = None,
     willingness_to_pay: options.WillingnessToPay = None,
+    maximize: Annotated[
+        str | None, option("NAME", "In place of weights, the objective to have the most of.")
+    ] = None,
+    minimize: Annotated[str | None, option("NAME", "Or the one to have the least of.")] = None,
+    at_least: Annotated[Many, repeated("NAME=X", "A lower limit on an expected return.")] = None,
+    at_most: Annotated[Many, repeated("NAME=X", "An upper limit on an expected return.")] = None,
+    unconfirmed: Annotated[
+        bool, typer.Option("--unconfirmed", help="Write the rule's changes even if not confirmed.")
+    ] = False,
     decimal: tables.Decimal = None,
     encoding: tables.Encoding = None,
     sheet: tables.Sheet = None,
@@ -32,6 +45,7 @@ def apply(
 ) -> None:
     """Add a log's advised action, its count and its margin to each row of a table."""
     from morl_agents.cli.answers import paying_weights
+    from morl_agents.offline.advice import NO_ADVICE
     from morl_agents.runs.files import open_run
 
     check_table(out, lambda header: "advice_action" in header, [table])
@@ -40,34 +54,59 @@ def apply(
         raise ValueError(
             f"{folder} is not the --out of morl fit; for its policy, use morl query --out FILE"
         )
-    w = run.notes.preference or [1.0] * len(agent.objectives)
-    w = w if preference is None else options.preference(preference, agent.objectives)
-    if willingness_to_pay is not None:
-        if preference is not None:
-            raise ValueError("give either --preference or --willingness-to-pay")
-        w = paying_weights(run, willingness_to_pay).given.tolist()
-    advice = wait_for("Advising", lambda: agent.recommend(w, delta=run.notes.delta))
-    added = wait_for(
-        "Applying",
-        lambda: advice.apply(table, out, decimal=decimal, encoding=encoding, sheet=sheet),
-    )
-    reasons = added["advice_reason"]
-    changed, kept = (sum(text.startswith(word) for text in reasons) for word in ("change", "keep"))
-    rows = {"changed": changed, "kept": kept, "no_advice": len(reasons) - changed - kept}
-    if json:
-        output.print_json(
-            output.term_facts(terms_of(run)) | {"advice": advice.to_dict(), "rows": rows}
+    question: dict[str, Any] = {"w": run.notes.preference or [1.0] * len(run.objectives)}
+    has_goal = bool(maximize or minimize or at_least or at_most)
+    if (preference is not None) + (willingness_to_pay is not None) + has_goal > 1:
+        raise ValueError(
+            "give only one of --preference, --willingness-to-pay, and --maximize or --minimize"
         )
+    if preference is not None:
+        question = {"w": options.preference(preference, run.objectives)}
+    elif willingness_to_pay is not None:
+        question = {"w": paying_weights(run, willingness_to_pay).given}
+    elif has_goal:
+        question = _goal(run.objectives, maximize, minimize, at_least, at_most)
+    advice = wait_for("Advising", lambda: agent.recommend(**question, delta=run.notes.delta))
+    reading = {"decimal": decimal, "encoding": encoding, "sheet": sheet}
+    added = wait_for(
+        "Applying", lambda: advice.apply(table, out, unconfirmed=unconfirmed, **reading)
+    )
+
+    changed = sum(action is not None for action in added["advice_action"])
+    no_advice = sum(reason.startswith(NO_ADVICE) for reason in added["advice_reason"])
+    kept = len(added["advice_action"]) - changed - no_advice
+    if json:
+        rows = {"changed": changed, "kept": kept, "no_advice": no_advice}
+        facts = output.term_facts(terms_of(run)) | {"advice": advice.to_dict(), "rows": rows}
+        output.print_json(facts)
         return
-    notes = [f"  {text_of(note)}" for note in advice.notes]
+    print(*headline_lines(advice.to_dict(), run.objectives), sep="\n")
+    print(*(f"  {text_of(note)}" for note in advice.notes), "", sep="\n")
+    print(*output.term_lines(terms_of(run)), sep="\n")
+    change = "a change" if advice.status == "change" or not changed else "an unconfirmed change"
     print(
-        *headline_lines(advice.to_dict(), run.objectives),
-        *notes,
-        "",
-        *output.term_lines(terms_of(run)),
-        sep="\n",
+        f"Wrote {changed + kept + no_advice:,} rows to {out}: {changed:,} with {change}, {kept:,} "
+        f"that keep the logged behaviour, and {no_advice:,} with no advice"
     )
-    print(
-        f"Wrote {len(reasons):,} rows to {out}: {changed:,} with a change, {kept:,} that keep the "
-        f"logged behaviour, and {rows['no_advice']:,} with no advice"
-    )
+    if advice.changes and advice.status != "change" and not unconfirmed:
+        print("To try the rule on some units, --unconfirmed writes its changes.")
+
+
+def _goal(
+    objectives: Sequence[str],
+    maximize: str | None,
+    minimize: str | None,
+    at_least: Many,
+    at_most: Many,
+) -> dict[str, Any]:
+    """The options as arguments of `recommend`."""
+    goal: dict[str, Any] = {}
+    for name, given in (("maximize", maximize), ("minimize", minimize)):
+        goal[name] = None if given is None else options.objective(f"--{name}", given, objectives)
+    for name, flag, limits in (
+        ("at_least", "--at-least", at_least),
+        ("at_most", "--at-most", at_most),
+    ):
+        texts = options.by_objective(flag, limits, objectives)
+        goal[name] = {index: options.numbers(flag, text, 1)[0] for index, text in texts.items()}
+    return goal

@@ -24,7 +24,7 @@ def fit(
         list[Path], typer.Argument(metavar="LOG.csv...", help="Logs or panels of past decisions.")
     ],
     gamma: options.Gamma = None,
-    horizon: options.Horizon = None,
+    horizon: options.EnvHorizon = None,
     minimize: tables.Minimize = None,
     objectives: tables.Objectives = None,
     columns: tables.Columns = None,
@@ -33,7 +33,16 @@ def fit(
         Many,
         repeated("NAME=X,X", "Cut a state's column at these edges; NAME=q4 cuts at its quartiles."),
     ] = None,
+    before: Annotated[
+        Many, repeated("NAME,NAME", "Columns known before the action; advice adjusts for them.")
+    ] = None,
+    after: Annotated[
+        Many, repeated("NAME,NAME", "Columns that followed the action; they are left out.")
+    ] = None,
     terminal_states: tables.TerminalStates = None,
+    dropouts: Annotated[
+        str | None, option("ended|censored", "What became of units whose rows stop early.")
+    ] = None,
     period: Annotated[
         str | None, option("TIME", "The time between a panel's rows: month, '2 weeks', 5 or any.")
     ] = None,
@@ -69,7 +78,7 @@ def fit(
     out: options.Out = None,
     json: options.Json = False,
 ) -> None:
-    """Get advice from a log or a panel of past decisions, and the trade-offs that it suggests."""
+    """Get advice from a log or a panel of past decisions."""
     from morl_agents.runs.run import Notes, Run
 
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
@@ -77,7 +86,10 @@ def fit(
         "minimize": tables.names(minimize),
         "state": tables.names(state) or None,
         "bands": {name: _bands(name, x) for name, x in options.mapping("--bands", bands).items()},
+        "before": tables.names(before),
+        "after": tables.names(after),
         "terminal_states": tables.names(terminal_states),
+        "dropouts": dropouts,
         "period": period,
         "dayfirst": day_first,
     }
@@ -86,12 +98,12 @@ def fit(
             earlier = folders.resumed(folder)
             agent, notes = cast("ma.CountingAgent", earlier.agent), earlier.notes
             options.check_resumable(agent, gamma, horizon)
+            wait_for("Reading", partial(ma.add_log, agent, logs, **reading))
         else:
             notes = Notes(title=logs[0].name)
-            first = partial(ma.fit, logs.pop(0), gamma=gamma, horizon=horizon, **reading)
-            agent = wait_for("Reading", first)
-        for log in logs:
-            wait_for("Reading", partial(ma.add_log, agent, log, **reading))
+            agent = wait_for(
+                "Reading", partial(ma.fit, logs, gamma=gamma, horizon=horizon, **reading)
+            )
         options.declare(agent, deterministic, reward_bounds, return_bounds)
         if preference is not None:
             weights = options.preference(preference, agent.objectives)

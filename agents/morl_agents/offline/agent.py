@@ -1,29 +1,36 @@
 """The agent that `fit` returns, and what it can say of its logs."""
 
+import copy
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.core.counting import CountingAgent
+from morl_agents.offline import choice, migration
 from morl_agents.offline.advice import Advice, playable
-from morl_agents.offline.folds import Folds
-from morl_agents.offline.reading_notes import ReadingNotes
-from morl_agents.offline.sample import Question, Sample
+from morl_agents.offline.gain import practice_returns
+from morl_agents.offline.improvement import Improver
+from morl_agents.offline.rows import LoggedRows, roles_to_adjust_for, rows_of
+from morl_agents.offline.sample import Problem, Sample
 from morl_agents.offline.scoring import Score, score_policy
+from morl_agents.offline.wording import Setting
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.text import listing, quoted
+from morl_envs.counts.experience import Experience
+from morl_envs.model.index import Index
 from morl_envs.model.preferences import check_preference
 from morl_envs.planning.evaluation import evaluate
-from morl_envs.tables.table import StateScheme
+from morl_envs.tables.table import History, StateScheme, find_labels
 
 _MOST_ENDLESS_SHARE = 0.01
+_SHOWN_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,12 @@ class LogCoverage:
     def __str__(self) -> str:
         parts = [f"{self.rows:,} rows cover {self.pairs:,} of {self.pairs + self.untried:,} pairs"]
         if self.thin:
-            examples = ", ".join(f"{quoted(a)} in {quoted(s)} ({n})" for s, a, n in self.thin[:3])
+            examples = [f"{quoted(a)} in {quoted(s)} ({n})" for s, a, n in self.thin[:_SHOWN_PAIRS]]
+            if len(self.thin) > _SHOWN_PAIRS:
+                examples.append("...")
             parts.append(
                 f"coverage is thin, at under {self.min_visits} rows, for {len(self.thin):,}: "
-                f"{examples}{', ...' * (len(self.thin) > 3)}"
+                f"{', '.join(examples)}"
             )
         if self.dead_ends:
             parts.append(
@@ -66,52 +75,77 @@ class LogAgent(CountingAgent):
     """What `fit` returns. Its observations and actions are the log's labels.
 
     `recommend` gives advice to act on. `act`, `policy` and `front` take the logged frequencies for
-    the truth, so they favour pairs that were lucky, and their values are optimistic.
+    the truth. They adjust for nothing and favour pairs that were lucky, so they are optimistic.
     """
 
-    _folds: tuple[Any, ...] = ()
-    _scheme: Any = None
-    _reading: Any = None
-    _caveats: tuple[str, ...] = ()
+    _history: dict[str, Any]
+    """A `History`, as plain data."""
+    _counted: dict[str, Any] | None = None
+    """Logs of which only counts were kept: their `Experience`, and those counts as rows."""
+
+    @property
+    def history(self) -> History:
+        """The logs' rows and the options with which they were read, which `add_log` uses again."""
+        return History.from_plain(self._history)
 
     @property
     def scheme(self) -> StateScheme:
         """The columns, bands and terminal states from which the logs' states were made."""
-        return msgspec.convert(self._scheme or {}, StateScheme)
+        return self.history.scheme
 
-    @property
-    def reading(self) -> ReadingNotes:
-        """The options with which the logs were read, which `add_log` uses again."""
-        return msgspec.convert(self._reading or {}, ReadingNotes)
+    def recommend(
+        self,
+        w: ArrayLike | None = None,
+        *,
+        maximize: int | str | None = None,
+        minimize: int | str | None = None,
+        at_least: Mapping[Any, float] | None = None,
+        at_most: Mapping[Any, float] | None = None,
+        delta: float = 0.05,
+    ) -> Advice:
+        """A cautious rule, and its gain over the logged behaviour.
 
-    @reading.setter
-    def reading(self, notes: ReadingNotes) -> None:
-        self._reading = msgspec.to_builtins(notes)
-
-    def recommend(self, w: ArrayLike, *, delta: float = 0.05) -> Advice:
-        """A cautious policy, and its gain over the logged behaviour.
-
-        A state keeps its logged mix of actions unless the rows support a change. The gain is
-        estimated on rows that did not choose the change. docs/advice.md has the method.
+        Practice stays unless the rows support a change. The gain is estimated on rows that did not
+        choose the change, and is adjusted for the columns that came before the action. The first
+        call fits what all preferences share. docs/advice.md has the method.
 
         Args:
             w: (d,), a weight for each objective. It is taken as given, so with [1, 1] for revenue
                 and a minimised cost, the gain is in revenue less cost.
+            maximize: in place of `w`, the objective of which to have the most.
+            minimize: or the one of which to have the least.
+            at_least: lower limits on expected returns, as `{"health": 40}`.
+            at_most: upper limits, as `{"cost": 5}`. The rule may then draw among a few.
             delta: about the chance that the interval misses the true gain.
 
         Returns:
             The advice. With a horizon, it is one rule for all steps.
 
         Raises:
-            ValueError: `w` is wrong; the agent was saved by release 0.1, which kept too little of
-                its logs; or the logged episodes never end and there is no discount.
+            InfeasibleError: no rule that the log supports meets the limits.
+            ValueError: an argument is wrong, or the logged episodes never end and there is no
+                discount.
         """
-        weights = check_preference(w, len(self.objectives))
         delta = checks.number("delta", delta, 0, 1, strict=True)
-        return self.cached(
-            ("advice", delta, *weights),
-            lambda: Advice(self._sample(weights), self.model(), delta, self.scheme, self._caveats),
-        )
+        aims = {
+            "maximize": maximize,
+            "minimize": minimize,
+            "at_least": at_least,
+            "at_most": at_most,
+        }
+        if (w is None) == all(aim is None for aim in aims.values()):
+            raise ValueError("give either the weights w, or maximize or minimize with any limits")
+        if w is None:
+            goal = choice.Goal.of(self.objectives, **aims)
+            improver, setting = self._prepared()
+            key = ("advice", delta, *(part.tobytes() for part in goal))
+            chosen = self.cached(key, lambda: choice.within_limits(improver, goal, delta))
+            return Advice(chosen, improver, setting, goal, delta)
+        signed = check_preference(w, len(self.objectives)) * self.signs
+        improver, setting = self._prepared()
+        key = ("advice", delta, signed.tobytes())
+        chosen = self.cached(key, lambda: choice.for_weights(improver, signed, delta))
+        return Advice(chosen, improver, setting, signed, delta)
 
     def score(self, policy: Any, w: ArrayLike | None = None, *, delta: float = 0.05) -> Score:
         """Compare a policy of your own with the logged behaviour.
@@ -129,13 +163,15 @@ class LogAgent(CountingAgent):
             Its return, its gain with an interval, and the pairs that could not be scored.
 
         Raises:
-            ValueError: as for `recommend`, or the policy names an action that no log has.
+            ValueError: as for `recommend`; the policy names an action that no log has; or the log
+                does not cover what it would do.
         """
         d = len(self.objectives)
-        sample = self._sample(check_preference(np.ones(d) if w is None else w, d))
+        signed = check_preference(np.ones(d) if w is None else w, d) * self.signs
         delta = checks.number("delta", delta, 0, 1, strict=True)
-        score = score_policy(policy, sample, self.model(), self.scheme, delta)
-        for state, action in score.unlogged[:1]:
+        score = score_policy(policy, *self._prepared(), signed, delta)
+        if score.unlogged:
+            state, action = score.unlogged[0]
             warnings.warn(
                 f"the policy comes to {len(score.unlogged):,} pair(s) that were never logged, such "
                 f"as action {quoted(action)} in state {quoted(state)}; the logged behaviour is "
@@ -144,20 +180,29 @@ class LogAgent(CountingAgent):
             )
         return score
 
-    def add_folds(
-        self, folds: Folds, scheme: StateScheme, start: str | None, caveat: str | None
-    ) -> None:
-        """Keep what advice needs of a log, beside its counts. `fit` and `add_log` call this.
+    def counts_without_rows(self) -> Experience:
+        """A new `Experience` on which to count all of `history`. `fit` and `add_log` call this.
+
+        Returns:
+            The counts of logs whose rows were not kept, which is usually none.
+        """
+        d, now = len(self.objectives), self._experience
+        if self._counted is None:
+            return Experience(Index(now.states.form), Index(now.actions.form), d)
+        indices = copy.copy(self._counted["states"]), copy.copy(self._counted["actions"])
+        experience = Experience(*indices, d)
+        experience.restore(self._counted["counts"])
+        return experience
+
+    def take_over(self, history: History, experience: Experience, start: str | None) -> None:
+        """Replace all that the agent knows of its logs. `fit` and `add_log` call this.
 
         Args:
-            folds: the log's rows.
-            scheme: how its states were made.
-            start: what decided the start, if this log did.
-            caveat: a doubt about the log, to repeat with all advice.
+            history: their rows.
+            experience: their counts.
+            start: what decided the start, if they did.
         """
-        self._folds = tuple(Folds(*self._folds).merged(folds) if self._folds else folds)
-        self._scheme = msgspec.to_builtins(scheme)
-        self._caveats += (caveat,) if caveat else ()
+        self._history, self._experience, self._cache = history.to_plain(), experience, {}
         if start is not None:
             self._task = self._task._replace(sources={**self._task.sources, "start": start})
 
@@ -200,11 +245,14 @@ class LogAgent(CountingAgent):
         Unlike an average over the logged episodes, it does not suffer from their being cut off.
 
         Returns:
-            The return (d,) of `logged_policy()` on `model()`.
+            The return (d,) of `logged_policy()` on `model()`. A log with no state has no model to
+            speak of, so its columns stand in.
 
         Raises:
             InfiniteReturnError: with no discount and no horizon, the logged episodes never end.
         """
+        if not self.scheme.columns:
+            return practice_returns(self._prepared()[0].sample, self.signs)
         return evaluate(self.model(), self.logged_policy())
 
     def certificate(
@@ -243,20 +291,58 @@ class LogAgent(CountingAgent):
             "give it the log with add_log"
         )
 
-    def _sample(self, w: Floats) -> Sample:
-        if not self._folds or (folds := Folds(*self._folds)).rows.sum() != self.steps:
-            raise ValueError(
-                "this agent has rows that were not kept apart in folds, as when release 0.1 saved "
-                "it, so none can judge a policy that they did not choose; fit its logs again"
-            )
-        seen = self.experience
-        n_starts = np.inf if seen.start_is_declared else float(seen.starts.sum())
-        terms = self.gamma, self.horizon, seen.start_distribution, n_starts, w * self.signs
-        sample = Sample(folds, seen.n_actions, Question(*terms))
-        # A few rows that only lead to each other are chance, and count as an ending.
-        if sample.rows[sample.endless(sample.mix)].sum() > _MOST_ENDLESS_SHARE * self.steps:
-            self.logged_returns()  # It refuses a return that is infinite.
-        return sample
+    def _prepared(self) -> tuple[Improver, Setting]:
+        """What advice needs for any preference, which is the costly part."""
+        return self.cached("prepared", self._prepare)
+
+    def _prepare(self) -> tuple[Improver, Setting]:
+        from morl_envs.tables.logs import log_of  # Loading an agent should not wait for pyarrow.
+
+        history, seen = self.history, self._experience
+        counted = LoggedRows.independent(**self._counted["rows"]) if self._counted else None
+        rows, unit, period = counted, history.columns.get("episode"), history.spacing
+        if history.tables:
+            log = log_of(history, horizon_of(self))
+            states = np.array(find_labels(log.states, seen.states.keys))
+            actions = np.array(find_labels(log.actions, seen.actions.keys))
+            rows = rows_of(log, states, actions, () if counted else roles_to_adjust_for(log))
+            rows = rows.after(counted) if counted else rows
+            unit, period = log.headers.get("episode"), log.period
+        assert rows is not None
+
+        n_starts = math.inf if seen.start_is_declared else float(seen.starts.sum())
+        start = seen.start_distribution
+        sample = Sample(
+            rows,
+            Problem(self.gamma, self.horizon, seen.n_actions, self.objectives, start, n_starts),
+        )
+        # A few rows that only lead to each other are chance.
+        endless = sample.endless(sample.by_state, sample.weight)[sample.rows.state]
+        if sample.rows.count[endless].sum() > _MOST_ENDLESS_SHARE * sample.rows.count.sum():
+            evaluate(self.model(), self.logged_policy())  # It refuses a return that is infinite.
+        setting = Setting(
+            model=self.model(),
+            scheme=history.scheme,
+            unit=unit,
+            period=period,
+            is_one_decision=not sample.goes_on.any() and not (rows.position > 0).any(),
+            lacks_columns=bool(counted and history.scheme.edges),
+        )
+        return Improver(sample, setting.model.states if history.scheme.columns else None), setting
+
+    def _restore_parts(self, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+        super()._restore_parts(header, arrays)
+        if header["version"] < 3:
+            migration.upgrade(vars(self), self._experience, self.objectives, self.signs)
+        History.from_plain(self._history)  # It refuses a damaged one.
+
+
+def horizon_of(agent: CountingAgent) -> float | None:
+    """The agent's horizon as it was given: `math.inf` if its problem was said to go on."""
+    if agent.horizon is None and agent.task.sources.get("horizon") == "given":
+        return math.inf
+    horizon: int | None = agent.horizon
+    return horizon
 
 
 def bounds_by_name(agent: CountingAgent, given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`fit` and `add_log`: read a log or a panel, and hand it to `counting`."""
+"""`fit` and `add_log`: read a log, ask about columns that have no role, and count it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -6,17 +6,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from morl_agents.core.counting import CountingAgent
-from morl_agents.offline.agent import LogAgent, bounds_by_name
-from morl_agents.offline.counting import count_table
+from morl_agents.offline.agent import LogAgent, bounds_by_name, horizon_of
+from morl_agents.offline.confounding import TESTED_ROWS, predicting_the_action
+from morl_agents.offline.counting import count_log
 from morl_agents.offline.matching import match_objectives
-from morl_agents.offline.reading_notes import ReadingNotes
+from morl_agents.offline.rows import roles_to_adjust_for, rows_of, without_next_values
 from morl_envs._support import checks
+from morl_envs._support.errors import Message, Option
+from morl_envs._support.text import listing, quoted
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.tables.logs import read_log
 from morl_envs.tables.states import Bands
-from morl_envs.tables.table import History
-from morl_envs.wrappers.declarations import Task
+from morl_envs.tables.table import Log, option_error
+from morl_envs.wrappers.declarations import Task, checked_horizon
 
 _Agent = TypeVar("_Agent", bound=CountingAgent)
 
@@ -25,13 +28,16 @@ def fit(
     source: Any,
     *,
     gamma: float | None = None,
-    horizon: int | None = None,
+    horizon: float | None = None,
     minimize: Iterable[int | str] = (),
     objectives: Iterable[str] | None = None,
     columns: Mapping[str, str | None] | None = None,
     state: Iterable[str] | None = None,
     bands: Bands | None = None,
+    before: Iterable[str] = (),
+    after: Iterable[str] = (),
     terminal_states: Iterable[Any] = (),
+    dropouts: str | None = None,
     period: str | float | None = None,
     dayfirst: bool | None = None,
     start: Any = None,
@@ -40,22 +46,29 @@ def fit(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> LogAgent:
-    """Count a log or a panel of past decisions.
+    """Read a log or a panel of past decisions, to get advice from it.
 
     Args:
         source: a row for each decision, with the columns `state`, `action`, `next_state`, one for
             each objective, and optionally `terminal`, `truncated`, `episode`, `step`, `count` and
             `initial`. Without `next_state` it is a panel: `episode` is the unit, `step` is the
-            period, as a number or a date, and the rows may be in any order.
+            period, as a number or a date, and the rows may be in any order. A `propensity` column
+            holds the chance that the row's action had. A list of tables is read as one.
         gamma: the discount; by default 0.99, or 1 with a horizon.
-        horizon: the most steps in an episode.
+        horizon: the most steps in an episode. With 1, each row may be a decision on its own, with
+            no unit, step or next state. `math.inf` says that the log's time limit does not count.
         minimize: objectives of which less is better. Returns keep the table's own signs.
-        objectives: the columns to use, in order. By default, all others that hold numbers.
+        objectives: the columns to use, in order. In a log with next states, they are by default all
+            others that hold numbers.
         columns: the table's own headers, as `{"episode": "customer"}`. None leaves one unused.
         state: the columns that together make the state, which is then spelt like "plus/3/0".
+            With none, the advice is a tree over the columns of `before`.
         bands: for a state's column of numbers, its edges, or how many bands of equal size:
             `{"use": [10, 50], "age": 4}`.
+        before: columns that were known before the action. Advice adjusts for them.
+        after: columns that followed the action. They are left out.
         terminal_states: states that end an episode, such as "Dead".
+        dropouts: "ended" or "censored", for units whose rows stop early with no flag to say why.
         period: the time between a panel's rows, such as "month", "2 weeks", 5 or "any". By
             default, the usual time between a unit's rows. A longer gap is no transition.
         dayfirst: whether 01/02/2024 is in February, where no date in the table shows it.
@@ -71,32 +84,33 @@ def fit(
         An agent, whose `recommend` gives advice.
 
     Raises:
-        ValueError: a cell or an argument is wrong. What was merely assumed is a `TableWarning`.
+        ValueError: a cell or an argument is wrong, or a column that predicts the action is in
+            neither `before` nor `after`.
     """
     sources = {
         "gamma": "the default" if gamma is None else "given",
         "horizon": "the default" if horizon is None else "given",
         "objectives": "the columns of numbers" if objectives is None else "given",
     }
-    horizon = None if horizon is None else checks.whole_number("horizon", horizon)
-    gamma = (1.0 if horizon else 0.99) if gamma is None else checks.number("gamma", gamma, 0, 1)
-    table = read_log(
+    steps = None if horizon is None else checked_horizon(horizon)
+    gamma = (1.0 if steps else 0.99) if gamma is None else checks.number("gamma", gamma, 0, 1)
+    log = read_log(
         source, objectives=objectives, minimize=minimize, columns=columns, state=state,
-        bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
-        horizon=horizon, decimal=decimal, encoding=encoding, sheet=sheet,
+        bands=bands, before=before, after=after, terminal_states=terminal_states,
+        dropouts=dropouts, period=period, dayfirst=dayfirst, horizon=steps or horizon,
+        decimal=decimal, encoding=encoding, sheet=sheet,
     )  # fmt: skip
     states, actions = (
         Index({"kind": "label", "numbers": all(type(label) is int for label in labels)})
-        for labels in (table.states, table.actions)
+        for labels in (log.states, log.actions)
     )
-    d = len(table.objectives)
+    d = len(log.objectives)
     unbounded = np.outer([-np.inf, np.inf], np.ones(d))
-    task = Task(gamma, horizon, table.objectives, 1, unbounded, sources)
-    agent = LogAgent(Experience(states, actions, d), task, minimize=table.minimize)
+    task = Task(gamma, steps, log.objectives, 1, unbounded, sources)
+    agent = LogAgent(Experience(states, actions, d), task, minimize=log.minimize)
     agent.assume(reward_bounds=bounds_by_name(agent, reward_bounds))
-    count_table(agent, table, start)
-    agent.reading = ReadingNotes().after(table, columns, period)
-    table.warn()
+    _count_anew(agent, log, start)
+    log.warn()
     return agent
 
 
@@ -109,7 +123,10 @@ def add_log(
     columns: Mapping[str, str | None] | None = None,
     state: Iterable[str] | None = None,
     bands: Bands | None = None,
+    before: Iterable[str] = (),
+    after: Iterable[str] = (),
     terminal_states: Iterable[Any] = (),
+    dropouts: str | None = None,
     period: str | float | None = None,
     dayfirst: bool | None = None,
     start: Any = None,
@@ -122,7 +139,8 @@ def add_log(
     Args:
         agent: one from `fit` takes new labels as they come. For one on an environment, labels are
             its observations and actions, such as `3` or `(0, 2)`, or its model's names for them.
-        source: as in `fit`.
+        source: as in `fit`. An agent from `fit` joins it to its earlier rows, so a unit may go on
+            in it, and a row that both have counts once.
         minimize: columns to negate, for an environment whose reward is the negative of a cost.
         objectives: the columns that hold the agent's objectives, in the agent's order unless they
             have its names. By default they are matched by name or, for an environment, failing
@@ -130,7 +148,10 @@ def add_log(
         columns: as in `fit`. Those given for earlier logs hold too, where this one has them.
         state: as in `fit`. An agent from `fit` remembers its own, and takes no others.
         bands: likewise. Quantiles keep the edges that the first log gave them.
-        terminal_states: more of them, beside those that the agent remembers.
+        before: likewise.
+        after: more of them, beside those that the agent remembers.
+        terminal_states: likewise.
+        dropouts: as in `fit`. By default that of the earlier logs.
         period: as in `fit`. By default that of the earlier logs.
         dayfirst: as in `fit`.
         start: replaces the agent's start distribution.
@@ -149,29 +170,72 @@ def add_log(
             f"agent must be one of this package's agents, not {type(agent).__name__}; "
             "get one from fit or load"
         )
-    history = None
-    earlier = agent.reading if isinstance(agent, LogAgent) else ReadingNotes()
-    period = earlier.period if period is None else period
-    if isinstance(agent, LogAgent):
-        objectives = agent.objectives if objectives is None else objectives
-        history = History(scheme=agent.scheme, objectives=agent.objectives, columns=earlier.columns)
-    table = read_log(
+    earlier = agent.history if isinstance(agent, LogAgent) else None
+    log = read_log(
         source, objectives=objectives, minimize=minimize, columns=columns, state=state,
-        bands=bands, terminal_states=terminal_states, period=period, dayfirst=dayfirst,
-        decimal=decimal, encoding=encoding, sheet=sheet, earlier=history, horizon=agent.horizon,
+        bands=bands, before=before, after=after, terminal_states=terminal_states,
+        dropouts=dropouts, period=period, dayfirst=dayfirst, horizon=horizon_of(agent),
+        decimal=decimal, encoding=encoding, sheet=sheet, earlier=earlier,
     )  # fmt: skip
-    earlier.check(table, period)
-    match_objectives(agent, table, in_order=objectives is not None)
-    before = agent.experience.counts.count
-    count_table(agent, table, start)
-    repeats = len(before) and np.array_equal(agent.experience.counts.count, 2 * before)
     if isinstance(agent, LogAgent):
-        agent.reading = earlier.after(table, columns, period)
-        repeats = repeats or agent.reading.last_log_repeats
-    if repeats:
-        table.notices.append(
-            f"{table.name}: its transitions repeat those that the agent had, one for one; a log "
-            "that is added twice counts twice, and makes intervals too narrow"
-        )
-    table.warn()
+        for name, sign in zip(agent.objectives, agent.signs, strict=True):
+            if sign > 0 and name in log.minimize:
+                cause = f"the agent maximises {quoted(name)}; fit a new one to change that"
+                raise option_error("minimize", cause)
+        _count_anew(agent, log, start)
+    else:
+        match_objectives(agent, log, in_order=objectives is not None)
+        count_log(agent, agent.experience, log, start)
+    log.warn()
     return agent
+
+
+def _count_anew(agent: LogAgent, log: Log, start: Any) -> None:
+    """`log` holds the earlier rows too, and a later file may change what one of them led to."""
+    _require_next_values(log)
+    _require_roles(log)
+    experience = agent.counts_without_rows()
+    source = count_log(agent, experience, log, start)
+    if start is None and agent.task.sources.get("start") == "the start option":
+        earlier, source = agent.experience, None
+        states = np.flatnonzero(earlier.start_distribution)
+        same, _ = experience.add_labels([earlier.states.keys[state] for state in states], [])
+        experience.declare_start(same, earlier.start_distribution[states])
+    agent.take_over(log.history, experience, source)
+    if (coverage := agent.coverage()).thin or coverage.dead_ends:
+        log.notices.append(f"{log.name}: {coverage}")
+
+
+def _require_next_values(log: Log) -> None:
+    names = without_next_values(log)
+    if names and log.episode is None and not log.terminal.all():
+        raise option_error(
+            "before",
+            f"{log.name} does not show what {listing(names)} became after each row; add an episode "
+            f"column, or one such as {quoted(f'next_{names[0]}')}",
+        )
+
+
+def _require_roles(log: Log) -> None:
+    """Data cannot tell a cause of the action from its outcome, so the user must.
+
+    Leaving out a cause biases the gain, and so does adjusting for an outcome.
+    """
+    unnamed = [column.name for column in log.columns if column.role == "none"]
+    if not unnamed:
+        return
+    every = 1 + len(log.state) // (10 * TESTED_ROWS)  # Ten times, so that whole units can be drawn.
+    part = log.take(np.arange(0, len(log.state), every)) if every > 1 else log
+    labels = np.arange(len(log.states)), np.arange(len(log.actions))
+    rows = rows_of(part, *labels, (*roles_to_adjust_for(log), "none"))
+    if names := predicting_the_action(rows, unnamed, len(log.actions)):
+        they = "it" if len(names) == 1 else "they"
+        raise ValueError(
+            Message(
+                f"{log.name}: the action is predicted by {listing(names)}, with no role. If {they} "
+                "came before the action, give ",
+                Option("before", [*log.history.before, *names]),
+                f"; if {they} followed from it, give ",
+                Option("after", [*log.history.after, *names]),
+            )
+        )

@@ -6,17 +6,18 @@ from typing import Any
 from morl_agents.core.counting import CountingAgent
 from morl_envs._support import checks
 from morl_envs._support.text import label_text, listing, quoted
+from morl_envs.counts.experience import Experience
 from morl_envs.model import spaces
 from morl_envs.model.index import Index
 from morl_envs.tables.roles import find_column
-from morl_envs.tables.table import Table, find_labels
+from morl_envs.tables.table import Table, find_labels, refuse_lookalikes
 from morl_envs.wrappers.declarations import declared
 
 _COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")
 
 
 def match_objectives(agent: CountingAgent, table: Table, *, in_order: bool) -> None:
-    """Put the table's rewards in the agent's order and signs."""
+    """Put the table's rewards in the order and signs of an agent on an environment."""
     names = agent.objectives
     found = [find_column(name, table.objectives, table.name) for name in names]
     order = [index for index in found if index is not None]
@@ -40,22 +41,23 @@ def match_objectives(agent: CountingAgent, table: Table, *, in_order: bool) -> N
     table.objectives = tuple(table.objectives[index] for index in order)
     table.reward = table.reward[:, order]
     for i, (ours, theirs) in enumerate(zip(names, table.objectives, strict=True)):
-        if agent.experience.states.form["kind"] != "label":
-            # An environment gives a cost as the reward "-cost".
-            as_cost = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
-            table.reward[:, i] *= -1 if as_cost or theirs in table.minimize else 1
-        elif theirs in table.minimize and agent.signs[i] > 0:
-            raise ValueError(
-                f"minimize: the agent maximises {quoted(ours)}; fit a new one to change that"
-            )
+        # An environment gives a cost as the reward "-cost".
+        as_cost = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
+        if as_cost or theirs in table.minimize:
+            table.reward[:, i] *= -1
 
 
-def match_labels(agent: CountingAgent, table: Table, kind: str) -> list[Any]:
-    """The agent's key for each of the table's "states" or "actions". Nothing is added yet."""
-    index, texts = getattr(agent.experience, kind), list(map(str, getattr(table, kind)))
+def match_labels(
+    agent: CountingAgent, experience: Experience, table: Table, kind: str
+) -> list[Any]:
+    """The key in `experience` for each of the table's "states" or "actions". None is added yet."""
+    index, texts = getattr(experience, kind), list(map(str, getattr(table, kind)))
     if index.form["kind"] == "label":
         found = find_labels(texts, index.keys)  # One log's 2.0 is another's 2.
-        return [text if i < 0 else index.keys[i] for text, i in zip(texts, found, strict=True)]
+        keys = [text if i < 0 else index.keys[i] for text, i in zip(texts, found, strict=True)]
+        if index.keys:
+            refuse_lookalikes(table.name, kind.removesuffix("s"), [*index.keys, *keys])
+        return keys
     # Of the environment's model, only the names of the points of a Discrete space are read.
     names = getattr(None if agent.env is None else declared(agent.env, "model"), kind, ())
     has_names = index.fixed and not isinstance(names, range) and len(names) == len(index)

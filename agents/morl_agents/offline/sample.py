@@ -1,170 +1,280 @@
-"""The frequencies in some of a log's folds, and the values of policies under them.
+"""All that advice needs of a log and that no preference changes: features, weights and chains."""
 
-Arrays over time have T rows: one for each step of a horizon, and otherwise a single one.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from morl_agents.offline.folds import CUT_OFF, ENDED, N_FOLDS, SURVIVED, Folds, sums_by
-from morl_envs._support.arrays import Bools, Floats
+from morl_agents.offline import confounding
+from morl_agents.offline.features import Expansion, Learners, raw_values, spread
+from morl_agents.offline.rows import CUT_OFF, ENDED, SURVIVED, LoggedRows
+from morl_agents.offline.values import Basis, Blocks, Chain, Moments
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.planning.planners import graphs
-from morl_envs.planning.planners.linear import solve_chain
+
+# Features take about 1 kB a row, so a longer log with columns is thinned to some of its units.
+MOST_ADJUSTED_ROWS = 600_000
+# An action is almost never taken where its chance is under the first, and under the second times
+# its share of the whole log. Weights are capped as if it had half of that chance.
+_LEAST_CHANCE, _LEAST_RELATIVE_CHANCE = 0.02, 0.1
+_LEAST_CHANCE_OF_BEING_SEEN = 0.01
+_CHANCES = -1  # The block of the actions' predicted chances. Other predictions count down from it.
 
 
-class Question(NamedTuple):
-    """What is valued."""
+class Problem(NamedTuple):
+    """What is valued, apart from the preference."""
 
     gamma: float
     horizon: int | None
+    n_actions: int
+    objectives: tuple[str, ...]
     start: Floats
     """(S,), the start distribution."""
     n_starts: float
     """The episodes that it is estimated from; infinite if it was declared."""
-    w: Floats
-    """(d,), the preference, negated for objectives that are minimised."""
+
+
+class Situations(NamedTuple):
+    """What is known before m decisions: the state (m,), the columns (m, c) and features (m, q)."""
+
+    state: Ints
+    raw: Floats
+    dense: Floats
+
+
+class Bases(NamedTuple):
+    """The features of the rows, of what follows each, and of the starts."""
+
+    here: Basis
+    there: Basis
+    start: Basis
+
+
+class Evaluation(NamedTuple):
+    """A policy's chain on the training rows, and its matrices Σ φφᵀ on all rows, step by step."""
+
+    chain: Chain
+    grams: list[Blocks]
 
 
 class Sample:
-    """The rows of the `chosen` folds, by default all.
+    """A log, prepared for any preference.
 
     Attributes:
-        rows: (S, A), how many there are of each pair.
-        transitions: (S, A), the rows that show what followed. Only pairs with some are modelled.
-        mix: (S, A), the share of each such action in a state's rows; all 0 if it has none.
+        rows: those that are used, with the columns that are adjusted for.
+        problem: what is valued.
+        here: the situation of each row.
+        there: the one that followed it, which means nothing unless `goes_on`.
+        starts: situations in which episodes begin, with the chances `start_chances`.
+        goes_on: (n,), whether the row shows a next situation.
+        weight: (n,), the row's count, raised to stand also for like rows that were cut off. It is
+            0 for those.
+        mix: the chance of each action under practice: (n, A), or (S, A) if there are no columns.
+        chance: (n,), that of the action which was taken.
+        blocks: (q,), each dense feature's, as in `features.Terms`; negative for a prediction.
     """
 
-    def __init__(
-        self,
-        folds: Folds,
-        n_actions: int,
-        question: Question,
-        chosen: Sequence[int] = range(N_FOLDS),
-    ) -> None:
-        self._folds, self.question, n_states = folds, question, len(question.start)
-        self._shape, size = (n_states, n_actions), n_states * n_actions
-        kept = np.isin(folds.cells[:, 0], chosen)
-        _, state, action, outcome = folds.cells[kept].T
-        pair, rows, reward = state * n_actions + action, folds.rows[kept], folds.reward[kept]
+    def __init__(self, rows: LoggedRows, problem: Problem) -> None:
+        self.problem, self.n_states = problem, len(problem.start)
+        self.logged_rows = float(rows.count.sum())
+        if problem.horizon == 1 or problem.gamma == 0:
+            rows = replace(rows, outcome=np.full(len(rows), ENDED))
+        self._adjust_for(confounding.with_time(rows, problem.n_actions))
+        basis = self.by_state.here
+        past = confounding.confounding_past(self.rows, basis, problem.n_actions, problem.objectives)
+        if past:
+            self._adjust_for(confounding.with_columns(self.rows, past))
+        self.goes_on: Bools = self.rows.outcome >= 0
+        self.weight = self._weights()
+        self._practice: dict[int | None, Evaluation] = {}
 
-        def count(mask: Any) -> Floats:
-            return np.bincount(pair, rows * mask, size).astype(float)
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether more than the state is known of a row."""
+        return bool(self.rows.columns)
 
-        total, ended, went_on = count(True), count(outcome == ENDED), count(outcome >= 0)
-        self.transitions = (ended + went_on).reshape(self._shape)
-        self.rows = total.reshape(self._shape)
-        self._reward = sums_by(pair, rows[:, None] * reward, size) / np.maximum(total, 1)[:, None]
-        taken = self.rows * (self.transitions > 0)
-        self.mix: Floats = taken / np.maximum(taken.sum(axis=1, keepdims=True), 1)
-
-        # A last row that ended is a transition, and one that survived is not. Leaving the
-        # survivors out would overstate endings, so they are shared among the next states seen.
-        survived = count(outcome == SURVIVED) * (went_on > 0)
-        weight = rows * np.where(outcome >= 0, 1 + (survived / np.maximum(went_on, 1))[pair], 1)
-        whole = outcome > CUT_OFF
-        self._pair, self._outcome = pair[whole], outcome[whole]
-        self._chance = weight[whole] / (ended + went_on + survived)[self._pair]
-        self._cell_reward = reward[whole] @ question.w
-        self._can_end = (ended > 0).reshape(self._shape)
-
-        kept = np.isin(folds.pairs[:, 0], chosen)
-        _, state, action = folds.pairs[kept].T
-        scatter = folds.scatter[kept] @ question.w @ question.w
-        self._scatter = np.bincount(state * n_actions + action, np.maximum(scatter, 0), size)
-
-    def only(self, fold: int) -> "Sample":
-        return Sample(self._folds, self._shape[1], self.question, [fold])
-
-    def without(self, fold: int) -> "Sample":
-        others = [k for k in range(N_FOLDS) if k != fold]
-        return Sample(self._folds, self._shape[1], self.question, others)
+    @property
+    def by_state(self) -> Bases:
+        """The features, with the states as levels."""
+        return self.bases(lambda situations: situations.state, self.n_states)
 
     @cached_property
-    def logged_values(self) -> Floats:
-        """`values` of the logged mix."""
-        return self.values(self.mix)
+    def unsupported(self) -> Bools:
+        """Like `mix`: where practice almost never takes the action, as far as the columns tell."""
+        return np.asarray((self.mix < self._least_chance) & self.is_adjusted)
 
-    def values(self, policy: Floats) -> Floats:
-        """The returns (T + 1, S, d) of probabilities (S, A) or (T, S, A), from each step on.
+    def bases(self, level_of: Callable[[Situations], Ints], n_levels: int) -> Bases:
+        """The features, with these levels."""
+        places = self.here, self.there, self.starts
+        return Bases(*(Basis(level_of(place), n_levels, place.dense) for place in places))
 
-        A state that no row leaves is worth as much as the worst state, and no more than ending.
+    def training(self, fold: int | None) -> Floats:
+        """`weight`, but 0 in this fold."""
+        return self.weight if fold is None else self.weight * (self.rows.fold != fold)
+
+    def practice(self, fold: int | None) -> Evaluation:
+        """`evaluate` for the logged behaviour and `by_state`, which is remembered."""
+        if fold not in self._practice:
+            self._practice[fold] = self.evaluate(self.by_state, [1.0], fold)
+        return self._practice[fold]
+
+    def evaluate(
+        self, bases: Bases, ratios: Sequence[Floats | float], fold: int | None
+    ) -> Evaluation:
+        """A policy's chain, from all rows but those of `fold`.
+
+        Args:
+            bases: the features.
+            ratios: for each step, or one for all: how many times as likely as practice the policy
+                is to take each row's action.
+            fold: the one that is held out, if any.
         """
-        gamma, horizon, start, _, w = self.question
-        unknown = ~self.mix.any(axis=1)
-        if horizon is None:
-            chain, rewards = self._chain(policy)
-            solved = solve_chain(gamma * chain, np.column_stack([rewards, unknown]))
-            known, reaches_unknown = solved[:, :-1], solved[:, -1:]
-            return np.stack([known + reaches_unknown * known[(known @ w).argmin()]] * 2)
-        values = np.zeros((horizon + 1, len(start), len(w)))
-        for step, (chain, rewards) in reversed(list(enumerate(self._chains(policy)))):
-            values[step] = rewards + gamma * (chain @ values[step + 1])
-            values[step, unknown] = values[step, (values[step] @ w).argmin()]
-        return values
+        here, training = bases.here, self.training(fold)
+        steps, grams = [], []
+        for ratio in ratios:
+            weight = training * ratio
+            # A few rows that only lead to each other are chance. They count as unknown.
+            if (circling := self.endless(bases, weight)).any():
+                weight = weight * ~circling[here.level]
+            gram = here.products(here, weight)
+            onward = here.products(bases.there, weight * self.goes_on)
+            steps.append(Moments(gram, onward, here.totals(weight[:, None] * self.rows.reward)))
+            grams.append(gram.plus(here.products(here, self.weight * ratio - weight)))
+        start = bases.start.totals(self.start_chances[:, None])[:, 0]
+        return Evaluation(Chain(steps, start, self.problem.gamma, self.problem.horizon), grams)
 
-    def occupancy(self, policy: Floats) -> Floats:
-        """The expected discounted visits (T, S, A) to each pair."""
-        gamma, horizon, start, *_ = self.question
-        if horizon is None:
-            visits = solve_chain(gamma * self._chain(policy)[0].T, start[:, None]).T
+    def endless(self, bases: Bases, weight: Floats) -> Bools:
+        """With no discount and no horizon, the levels among which these rows circle for ever."""
+        level, size = bases.here.level, bases.here.n_levels
+        if self.problem.gamma < 1 or self.problem.horizon:
+            return np.zeros(size, np.bool_)
+        moving = (weight > 0) & self.goes_on
+        places = level[moving], bases.there.level[moving]
+        moves = sparse.csr_array((weight[moving], places), shape=(size, size))
+        can_end = np.bincount(level, weight * ~self.goes_on, size) > 0
+        return graphs.closed_classes(moves, can_end | (np.bincount(level, weight, size) == 0)) >= 0
+
+    def errors(
+        self, bases: Bases, rows: Ints | slice, values: Floats, w: Floats | None = None
+    ) -> Callable[[int], Floats]:
+        """A function of the step: r + γV(x') − V(x) in these rows, for coefficients (T + 1, p, d).
+
+        It has a column for each objective, or a single one for the preference `w`.
+        """
+        here, there = bases.here.take(rows), bases.there.take(rows)
+        reward, onward = self.rows.reward[rows], self.problem.gamma * self.goes_on[rows, None]
+        if w is not None:
+            reward, values = reward @ w[:, None], values @ w[:, None]
+        return lambda t: reward + onward * there.times(values[t + 1]) - here.times(values[t])
+
+    def _adjust_for(self, rows: LoggedRows) -> None:
+        """Set the situations, and the chances of the actions."""
+        n_actions = self.problem.n_actions
+        self.rows = rows = rows.at_most(MOST_ADJUSTED_ROWS) if rows.columns else rows
+        shares = np.bincount(rows.action, rows.count, n_actions) / rows.count.sum()
+        self._least_chance = np.minimum(_LEAST_CHANCE, _LEAST_RELATIVE_CHANCE * shares)
+        self._is_complete = _complete_periods(rows)
+        if rows.columns:
+            self._learn_features()
+            estimated = self.mix[np.arange(len(rows)), rows.action]
+            estimated = np.maximum(estimated, self._least_chance[rows.action] / 2)
         else:
-            steps = [start]
-            for chain, _ in self._chains(policy)[:-1]:
-                steps.append(gamma * (steps[-1] @ chain))
-            visits = np.array(steps)
-        return np.maximum(visits, 0)[..., None] * policy
+            self._use_states_alone()
+            estimated = self.mix[rows.state, rows.action]
+        self.chance: Floats = estimated if rows.propensity is None else rows.propensity
 
-    def advantages(self, *terms: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
-        """The mean and the variance, over each pair's rows, of a sum of weighted advantages.
+    def _use_states_alone(self) -> None:
+        rows, n_actions = self.rows, self.problem.n_actions
 
-        A term is weights (T, S, A) and values V (T + 1, S, d). It gives a row the sum over t of
-        weights[t, s, a] (r + γ V[t + 1, s'] − V[t, s]).
+        def bare(state: Ints) -> Situations:
+            return Situations(state, np.zeros((len(state), 0)), np.zeros((len(state), 0)))
 
-        Returns:
-            The mean (S, A, d) by objective, and the variance (S, A) for the preference.
+        self.here, self.there = bare(rows.state), bare(np.maximum(rows.outcome, 0))
+        self.starts, self.start_chances = bare(np.arange(self.n_states)), self.problem.start
+        pair = rows.state.astype(np.int64) * n_actions + rows.action
+        counts = np.bincount(pair, rows.count, self.n_states * n_actions).reshape(-1, n_actions)
+        self.mix: Floats = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+        self.blocks: Ints = np.zeros(0, np.int64)
+
+    def _learn_features(self) -> None:
+        rows, n_actions = self.rows, self.problem.n_actions
+        expansion = Expansion(rows, n_actions, straight=[confounding.CALENDAR])
+        learners = Learners(rows, n_actions, expansion)
+
+        def features(raw: Floats, fold: Ints) -> tuple[Floats, Floats]:
+            terms, (mix, expected) = expansion.terms(raw, fold), learners.predict(raw, fold)
+            learned = np.append(
+                np.full(n_actions - 1, _CHANCES), _CHANCES - 1 - np.arange(expected.shape[1])
+            )
+            self.blocks = np.append(terms.block, learned)
+            return np.hstack([terms.values, mix[:, 1:], expected]), mix
+
+        raw = raw_values(rows.columns)
+        dense, self.mix = features(raw, rows.fold)
+        mean, scale = dense.mean(axis=0), spread(dense)
+        # Chances that barely vary are noise, which scaling up would only add to the weights.
+        chances = self.blocks == _CHANCES
+        scale[chances] = np.maximum(scale[chances], _LEAST_CHANCE)
+        self.here = Situations(rows.state, raw, (dense - mean) / scale)
+
+        def situations(state: Ints, cells: Floats, like: Ints, needed: Bools) -> Situations:
+            """Features are copied from the rows `like` where those have the same cells."""
+            same = ((cells == raw[like]) | (np.isnan(cells) & np.isnan(raw[like]))).all(axis=1)
+            scaled, new = self.here.dense[like], np.flatnonzero(needed & ~same)
+            if len(new):
+                scaled[new] = (features(cells[new], rows.fold[like[new]])[0] - mean) / scale
+            return Situations(state, cells, scaled)
+
+        like = np.arange(len(rows)) + np.append(rows.follows[1:], False)
+        following = raw_values(rows.columns, following=True)
+        self.there = situations(np.maximum(rows.outcome, 0), following, like, rows.outcome >= 0)
+
+        first, self.start_chances = self._first_rows()
+        cells = raw[first]
+        for j, column in enumerate(rows.columns):
+            if column.name == confounding.CALENDAR:  # The gain is over the latest practice.
+                cells[:, j] = column.values[self._is_complete].max()
+        self.starts = situations(rows.state[first], cells, first, np.ones(len(first), np.bool_))
+
+    def _first_rows(self) -> tuple[Ints, Floats]:
+        """Rows that stand for the starts. A state in which none began has all of its rows."""
+        rows, start = self.rows, self.problem.start
+        is_first = rows.position == 0
+        has_first = np.bincount(rows.state[is_first], minlength=self.n_states) > 0
+        first = np.flatnonzero((is_first | ~has_first[rows.state]) & (start[rows.state] > 0))
+        state, count = rows.state[first], rows.count[first]
+        chances = start[state] * count / np.bincount(state, count)[state]
+        return first, chances / chances.sum()
+
+    def _weights(self) -> Floats:
+        """Inverse-probability-of-censoring weights.
+
+        A last row that ended is a transition, and one that survived is not. Leaving the survivors
+        out would overstate endings, so the rows that went on stand for them too.
         """
-        gamma, w = self.question.gamma, self.question.w
-        size, pair = len(self._reward), self._pair
-        onward = np.zeros((len(pair), len(w)))
-        here, scale = np.zeros((*self._shape, len(w))), np.zeros(size)
-        for weights, values in terms:
-            for step, weight in enumerate(weights):
-                then = np.vstack([values[step + 1], np.zeros(len(w))])  # ENDED finds the last row.
-                onward += gamma * weight.ravel()[pair, None] * then[self._outcome]
-                here += weight[..., None] * values[step, :, None]
-                scale += weight.ravel()
-        mean = scale[:, None] * self._reward + sums_by(pair, self._chance[:, None] * onward, size)
+        rows, n_actions = self.rows, self.problem.n_actions
+        count = rows.count * self._is_complete
+        pair = rows.state.astype(np.int64) * n_actions + rows.action
+        basis = Basis(pair, self.n_states * n_actions, self.here.dense)
+        weight = count
+        for lost, at_risk in (
+            (rows.outcome == CUT_OFF, np.ones(len(rows), np.bool_)),
+            (rows.outcome == SURVIVED, self.goes_on | (rows.outcome == SURVIVED)),
+        ):
+            if (count * lost).any():
+                seen = basis.fitted(1.0 - lost[:, None], count * at_risk)[:, 0]
+                seen = np.where(at_risk, seen.clip(_LEAST_CHANCE_OF_BEING_SEEN, None), 1)
+                weight = weight * ~lost / seen
+        return np.asarray(weight)
 
-        cell = scale[pair] * self._cell_reward + onward @ w
-        cell -= np.bincount(pair, self._chance * cell, size)[pair]
-        variance = scale**2 * self._scatter / np.maximum(self.rows.ravel(), 1)
-        variance += np.bincount(pair, self._chance * cell**2, size)
-        return mean.reshape(here.shape) - here, variance.reshape(self._shape)
 
-    def endless(self, policy: Floats) -> Bools:
-        """With no discount and no horizon, the states among which a policy circles for ever."""
-        if self.question.gamma < 1 or self.question.horizon:
-            return np.zeros(len(policy), np.bool_)
-        can_end = np.asarray((self._can_end & (policy > 0)).any(axis=1) | ~self.mix.any(axis=1))
-        return graphs.closed_classes(self._moves(policy), can_end) >= 0
-
-    def _chain(self, policy: Floats) -> tuple[Any, Floats]:
-        """A policy's moves (S, S) and rewards (S, d). It stops where it would circle for ever."""
-        policy = policy * ~self.endless(policy)[:, None]
-        rewards = np.einsum("sa,sad->sd", policy, self._reward.reshape(*self._shape, -1))
-        return self._moves(policy), rewards
-
-    def _chains(self, policy: Floats) -> list[tuple[Any, Floats]]:
-        if policy.ndim == 2:
-            return [self._chain(policy)] * (self.question.horizon or 1)
-        return [self._chain(row) for row in policy]
-
-    def _moves(self, policy: Floats) -> Any:
-        chance = policy.ravel()[self._pair] * self._chance
-        on, (n_states, n_actions) = (chance > 0) & (self._outcome >= 0), self._shape
-        places = self._pair[on] // n_actions, self._outcome[on]
-        return sparse.csr_array((chance[on], places), shape=(n_states, n_states))
+def _complete_periods(rows: LoggedRows) -> Bools:
+    """False for the last period, where time is a column: it shows endings and nothing else."""
+    is_complete = np.ones(len(rows), np.bool_)
+    for column in rows.columns:
+        if column.name in (confounding.CALENDAR, confounding.AGE) and (rows.outcome >= 0).any():
+            is_complete &= column.values <= column.values[rows.outcome >= 0].max()
+    return is_complete

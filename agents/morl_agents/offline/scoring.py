@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from morl_agents.offline.advice import playable
-from morl_agents.offline.gain import fixed_policy_gain
-from morl_agents.offline.sample import Sample
-from morl_envs._support.arrays import Floats
+from morl_agents.offline.gain import Target, fixed_policy_gain
+from morl_agents.offline.improvement import Improver
+from morl_agents.offline.wording import Setting
+from morl_envs._support.arrays import Floats, frozen
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import evaluate
 from morl_envs.tables.table import StateScheme, find_labels
@@ -19,7 +20,8 @@ class Score(NamedTuple):
     """How a named policy compares with the logged behaviour.
 
     Attributes:
-        returns: (d,), on `agent.model()`, to set beside those of `agent.front()`.
+        returns: (d,). Where there is nothing to adjust for, they are those on `agent.model()`, to
+            set beside those of `agent.front()`.
         preference: (d,), as it was given.
         gain: over the logged behaviour, for that preference.
         interval: (lower, upper), approximate. It is too hopeful for a policy that was itself
@@ -40,25 +42,50 @@ class Score(NamedTuple):
 
 
 def score_policy(
-    named: Any, sample: Sample, model: MOMDP, scheme: StateScheme, delta: float
+    named: Any, improver: Improver, setting: Setting, w: Floats, delta: float
 ) -> Score:
-    """See `LogAgent.score`."""
-    logged = playable(sample.mix, model)
-    wanted, chances = _read(named, model, logged, scheme)
-    returns, policies = np.zeros(model.n_objectives), []
+    """See `LogAgent.score`. `w` is the signed preference."""
+    sample, model, rows = improver.sample, setting.model, improver.sample.rows
+    pair = rows.state.astype(np.int64) * model.n_actions + rows.action
+    counts = np.bincount(pair, sample.weight, model.allowed.size).reshape(model.allowed.shape)
+    logged = playable(counts, model)
+    wanted, chances = _read(named, model, logged, setting.scheme)
+    returns, targets = np.zeros(model.n_objectives), []
     visits, unlogged = 0.0, np.zeros(logged.shape)
     for policy, chance in zip(wanted, chances, strict=True):
-        lacking = policy * ~model.allowed
-        policy = policy - lacking + lacking.sum(axis=-1, keepdims=True) * logged
-        returns += chance * evaluate(model, policy)
-        policies.append(policy * (sample.mix > 0))
-        in_state = chance * sample.occupancy(policies[-1]).sum(axis=2, keepdims=True)
+        if not isinstance(policy, np.ndarray):
+            raise ValueError("a log cannot score a policy with memory; give one action a state")
+        steps = np.asarray(policy).reshape(-1, *logged.shape)
+        # Practice may follow more than the state, so "as before" is not the same as its mix.
+        as_before = np.isclose(steps, logged).all(axis=2, keepdims=True)
+        lacking = steps * (counts == 0) * ~as_before
+        own = (steps - lacking) * ~as_before
+        kept = 1 - own.sum(axis=2, keepdims=True)
+        targets.append(Target(sample.by_state, np.concatenate([own, kept.clip(0)], axis=2)))
+        played = (own + kept.clip(0) * logged).reshape(policy.shape)
+        returns += chance * evaluate(model, played)
+
+        chain = sample.evaluate(sample.by_state, targets[-1].ratios(sample), None).chain
+        in_state = chance * chain.occupancy[:, : model.n_states, None].clip(0)
+        in_state *= counts.any(axis=1, keepdims=True)
         visits, unlogged = visits + in_state.sum(), unlogged + (in_state * lacking).sum(axis=0)
-    gain = fixed_policy_gain(sample, policies, chances, delta)
+
+    variance = improver.advantages(w).variance[improver.area, rows.action]
+    gain = fixed_policy_gain(sample, targets, chances, w, delta, variance)
+    if gain.doubt:
+        raise ValueError(f"the log cannot tell what this policy gains: {gain.doubt}")
     pairs = [(model.states[s], model.actions[a]) for s, a in np.argwhere(unlogged > 1e-12)]
-    share = float(unlogged.sum() / visits) if pairs else 0.0
-    preference = sample.question.w * model.signs
-    return Score(returns, preference, gain.value, gain.interval, gain.effects, pairs, share)
+    return Score(
+        returns=frozen(
+            gain.returns if sample.is_adjusted or rows.propensity is not None else returns
+        ),
+        preference=frozen(w * model.signs),
+        gain=gain.value,
+        interval=gain.interval,
+        effects=frozen(gain.effects),
+        unlogged=pairs,
+        unlogged_share=float(unlogged.sum() / visits) if pairs else 0.0,
+    )
 
 
 def _read(named: Any, model: MOMDP, logged: Floats, scheme: StateScheme) -> Any:
