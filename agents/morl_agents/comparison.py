@@ -11,6 +11,7 @@ from morl_agents.runs.outputs import locked
 from morl_agents.studies.folder import StudyFolder
 from morl_agents.studies.spec import read_spec
 from morl_agents.studies.study import Study
+from morl_agents.studies.tables import steps_table
 from morl_envs._support import checks
 
 
@@ -22,11 +23,13 @@ class Comparison:
         report: the path of `report.html`.
         rows: the rows of `results.csv`, as `pandas.DataFrame` takes them.
         failures: the `environment`, `agent`, `seed`, `error` and `traceback` of each failed run.
+        table: each agent's steps to each quality, as text.
     """
 
     report: Path
     rows: list[dict[str, Any]] = field(repr=False)
     failures: list[dict[str, Any]] = field(repr=False)
+    table: str = field(repr=False)
 
 
 def compare(
@@ -69,7 +72,7 @@ def compare(
             )
         Study(study, file, folder, progress or (lambda line: None)).run(text, jobs, scheduler)
         report, results = write_report(folder.path), folder.results()
-    return Comparison(report, results.rows(), results.failures)
+    return Comparison(report, results.rows(), results.failures, steps_table(results))
 
 
 def _last_written(folder: StudyFolder) -> list[int]:

@@ -22,6 +22,9 @@ def compare(
     if (out / NOTES_FILE).exists():
         raise ValueError(f"--out: {out} holds a run of train, solve or fit; choose another folder")
     found = ma.compare(spec, out, jobs=jobs, scheduler=scheduler, progress=typer.echo)
+    typer.echo(
+        f"\nSteps until the mean loss stays within a share of the best utility:\n\n{found.table}\n"
+    )
     typer.echo(f"Wrote {out / 'results.csv'} and {found.report}")
     if found.failures:
         typer.echo(

@@ -212,6 +212,8 @@ class Study:
             self._imported |= imported
 
     def _has_pareto_method(self, entry: EnvironmentSpec) -> bool:
+        if self._spec.benchmark:  # Its published runs' IGD is against the front that it always has.
+            return False
         agents = [agent for other, agent in self._spec.pairs() if other is entry]
         return any(a.pareto or BASELINES.get(a.name, Learner).pareto for a in agents)
 

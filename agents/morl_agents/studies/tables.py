@@ -1,4 +1,4 @@
-"""A study's tables as files: CSV for programs, and LaTeX for a paper."""
+"""A study's tables: CSV for programs, LaTeX for a paper, and text for a terminal."""
 
 import json
 import math
@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from morl_agents.studies.folder import Record, Results, StudyFolder
-from morl_agents.studies.summary import METRICS, PERCENTS, Ranking, Series, estimate, targets
+from morl_agents.studies.summary import (
+    METRICS,
+    PERCENTS,
+    Ranking,
+    Series,
+    estimate,
+    interquartile_mean,
+    series_of,
+    targets,
+)
 from morl_envs.tables.write import write_csv
 
 _COLUMNS = (
@@ -61,6 +70,24 @@ def write_tables(
     folder.write_bytes("summary.tex", _latex(results, groups).encode())
 
 
+def steps_table(results: Results) -> str:
+    """The steps to each quality as text, in Markdown's form."""
+    rows = [
+        ["Environment", "Agent", *(f"Within {p}%" for p in PERCENTS), "Steps", "Final mean loss"]
+    ]
+    for label, problem in results.environments.items():
+        for number, series in enumerate(series_of(results, label)):
+            ends = [run["rows"][-1] for run in series.runs]
+            steps, loss = interquartile_mean(
+                np.array([[e["steps"], e["mean_utility_loss"]] for e in ends])
+            )
+            cells = [*_steps_to_qualities(problem, series, "-"), f"{steps:,.0f}", f"{loss:.3g}"]
+            rows.append(["" if number else label, series.label, *cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
 def settings_text(settings: Record | None) -> str:
     """As a spec would give them. They are None where an earlier release did not store them."""
     if settings is None:
@@ -99,8 +126,7 @@ def _latex(results: Results, groups: dict[str, list[Series]]) -> str:
     """Three tables: the steps to each quality, the final scores, and the settings."""
 
     def steps(label: str, series: Series) -> list[str]:
-        costs = map(series.cost_to_reach, targets(results.environments[label]).values())
-        return ["--" if cost.steps is None else f"{cost.steps:,}" for cost in costs]
+        return _steps_to_qualities(results.environments[label], series, "--")
 
     def scores(label: str, series: Series) -> list[str]:
         cells = [f"{len(series.runs)}", f"{series.final['steps'].value:,.0f}"]
@@ -131,6 +157,11 @@ def _latex(results: Results, groups: dict[str, list[Series]]) -> str:
                 lines += [row] if number else ["\\midrule", row]
         lines += ["\\bottomrule", "\\end{tabular}"]
     return "\n".join(lines) + "\n"
+
+
+def _steps_to_qualities(problem: Record, series: Series, never: str) -> list[str]:
+    costs = map(series.cost_to_reach, targets(problem).values())
+    return [never if cost.steps is None else f"{cost.steps:,}" for cost in costs]
 
 
 def _escaped(text: str) -> str:

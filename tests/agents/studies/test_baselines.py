@@ -33,7 +33,7 @@ CONTINUOUS = {
     "morl-baselines/capql": TINY | {"learning_starts": 100, "alpha": 0.01},
     "morl-baselines/gpi-ls": TINY | {"gradient_updates": 1, "learning_rate": 3e-3},
 }
-FINITE = [n for n in BASELINES if n.split("/")[1] not in ("sac", "capql", "gpi-pd")]
+FINITE = [n for n in BASELINES if n.split("/")[1] not in ("sac", "capql", "gpi-pd", "ols-dyna")]
 
 
 @pytest.fixture(params=FINITE)
@@ -140,7 +140,10 @@ def test_settings_are_checked_and_passed_on(name, sea):
 def test_every_alternative_of_a_search_can_be_built_and_is_the_same_algorithm(name, sea, car):
     assert len(BASELINES[name].alternatives) == 3
     for settings in BASELINES[name].alternatives:
-        assert built(sea if name in FINITE else car, name, **settings).variant is None
+        assert (
+            built(sea if name in FINITE or "dyna" in name else car, name, **settings).variant
+            is None
+        )
 
 
 @pytest.mark.parametrize(
@@ -200,9 +203,10 @@ def test_tabular_gpi_ls_ends_its_schedule_though_evaluation_takes_steps(sea):
     assert agent.policies[-1].epsilon == pytest.approx(0.1)
 
 
-def test_tabular_gpi_ls_without_gpi_is_scored_as_it_plays(sea):
-    agent, curve = trained("morl-baselines/gpi-ls-dyna", sea, 1500, use_gpi_policy=False)
-    assert curve.record()["variant"] == "use_gpi_policy = False"
+@pytest.mark.parametrize(("name", "variant"), [("gpi-ls", "use_gpi_policy = False"), ("ols", None)])
+def test_tables_without_gpi_are_scored_as_they_play_and_named_for_it(name, variant, sea):
+    agent, curve = trained(f"morl-baselines/{name}-dyna", sea, 1500, use_gpi_policy=False)
+    assert curve.record()["variant"] == variant
     env = me.IntegerBoxView(sea.problem.make_env(2000))
     for row in range(0, 256, 51):
         played = me.rollout(env, partial(agent.eval, w=sea.preferences[row]), gamma=0.99)

@@ -125,7 +125,9 @@ class GPILS(LinearSupport, _Deep):
             train_iteration(**arguments | {"total_timesteps": next(lengths)})
 
         self.agent.train_iteration = fitted_iteration
-        with self._corners_played_once():
+        # The library turns GPI on while it ranks corners, and the budget may end there.
+        keeping_gpi = mock.patch.object(self.agent, "use_gpi", self._uses_gpi)
+        with self._corners_played_once(), keeping_gpi:
             # This allows an iteration for every step. The environment ends them at the budget.
             self.agent.train(
                 total_timesteps=self.context.budget.total,
@@ -138,10 +140,8 @@ class GPILS(LinearSupport, _Deep):
     def choose(self, seen: Any, w: Floats) -> Any:
         agent = self.agent
         if self._is_continuous:
-            # The library turns GPI on while it ranks corners, which a checkpoint may interrupt.
             if self._uses_gpi:
-                with mock.patch.object(agent, "use_gpi", True):
-                    return np.array(list(map(agent.eval, seen, w)))
+                return np.array(list(map(agent.eval, seen, w)))
             return self._output(agent.policy, seen, w)
         if not self._uses_gpi:
             return self._greedy(agent.q_nets, seen, w)
