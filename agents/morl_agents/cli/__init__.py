@@ -14,15 +14,15 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from morl_agents.cli import waiting
+from morl_agents.cli import terminal
 from morl_agents.cli.apply import apply
 from morl_agents.cli.environments import list_environments
 from morl_agents.cli.fit import fit
-from morl_agents.cli.output import note
 from morl_agents.cli.query import query
 from morl_agents.cli.report import report
 from morl_agents.cli.solve import solve
 from morl_agents.cli.studies import compare
+from morl_agents.cli.terminal import note
 from morl_agents.cli.train import train
 from morl_envs._support.errors import worded
 
@@ -77,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logging.getLogger(package).propagate = False
     logging.getLogger("morl_envs.compiled").addHandler(_CompileNotice())
     status = _run(sys.argv[1:])
-    if status > 128 and waiting.work_was_abandoned():
+    if status > 128 and terminal.work_was_abandoned():
         os._exit(status)  # An orderly exit would wait for that work's threads.
     return status
 
@@ -85,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may not fit the terminal.
-    with warnings.catch_warnings(), waiting.handling_signals():
+    with warnings.catch_warnings(), terminal.handling_signals():
         warnings.showwarning = lambda message, *_, **__: note(message)
         warnings.filterwarnings(
             "ignore", ".*(precision lowered by casting|pkg_resources|missing from font)"
@@ -100,7 +100,7 @@ def _run(arguments: Sequence[str]) -> int:
             return end.exit_code
         except (KeyboardInterrupt, typer.Abort) as interrupt:
             print(_one_line("morl: interrupted", interrupt), file=sys.stderr, flush=True)
-            return interrupt.status if isinstance(interrupt, waiting.Terminated) else 130
+            return interrupt.status if isinstance(interrupt, terminal.Terminated) else 130
         except BrokenPipeError:
             return 141
         except Exception as error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from morl_agents.cli.output import table_lines
+from morl_agents.cli.terminal import table_lines
 from morl_agents.runs.wording import text_of
 
 _MOST_CHANGES, _MOST_ACTIONS = 12, 4

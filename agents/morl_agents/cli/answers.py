@@ -11,16 +11,15 @@ import numpy as np
 
 import morl_envs as me
 from morl_agents.cli.advice import advice_lines
-from morl_agents.cli.output import table_lines
+from morl_agents.cli.options import Limits
 from morl_agents.cli.policies import Table, policy_table
 from morl_agents.cli.summary import front_lines
-from morl_agents.cli.waiting import wait_for
+from morl_agents.cli.terminal import table_lines, wait_for
 from morl_agents.runs import wording
-from morl_agents.runs.compute import Findings, advice_for, best_policy
+from morl_agents.runs.compute import NO_STATES, Findings, advice_for, best_policy, cost_of
 from morl_agents.runs.files import open_findings
 from morl_agents.runs.quality import certificate_of, estimated_loss, loss_of, require_no_objection
 from morl_agents.runs.run import Run
-from morl_agents.runs.weights import cost_of
 from morl_agents.runs.wording import named, text_of
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
@@ -47,15 +46,6 @@ class Weights(NamedTuple):
     """Normalised, unless they come from a willingness to pay, which gives values their unit."""
     line: str
     value_name: str
-
-
-class Limits(NamedTuple):
-    """The arguments of `solve_constrained`, with objectives by position."""
-
-    maximize: int | None
-    minimize: int | None
-    at_least: dict[Any, float]
-    at_most: dict[Any, float]
 
 
 def preference_weights(run: Run, weights: list[float]) -> Weights:
@@ -87,14 +77,12 @@ class Answers(ABC):
     @cached_property
     def findings(self) -> Findings:
         """The saved result. Only questions about its list need it."""
-        findings = open_findings(self.folder, self.run)
-        if findings.front is None:
-            raise ValueError(f"the run has no list of trade-offs: {findings.result.no_front}")
-        return findings
+        return open_findings(self.folder, self.run)
 
     @property
     def front(self) -> "me.Front":
-        assert self.findings.front is not None
+        if self.findings.front is None:
+            raise ValueError(f"the run has no list of trade-offs: {self.findings.result.no_front}")
         return self.findings.front
 
     @abstractmethod
@@ -230,7 +218,10 @@ class ModelAnswers(Answers):
         return [{"name": name} | self._evaluate(x, weights) for name, x in policies.items()]
 
     def _evaluate(self, policy: Path | str, weights: Weights | None) -> dict[str, Any]:
-        return {"returns": _returns_of(policy, self.run.model)}
+        from morl_envs.tables.policies import constant_policy, read_policy
+
+        read = read_policy if isinstance(policy, Path) else constant_policy
+        return {"returns": read(policy, self.run.model).returns(self.run.model)}
 
     def _score_lines(self, facts: dict[str, Any]) -> list[str]:
         return [f"{text_of(facts['name'])}: {named(self.run.objectives, facts['returns'])}"]
@@ -295,11 +286,23 @@ class LogAnswers(CountAnswers):
         answer = self._led_by_advice(*advised, partial(super().for_preference, weights))
         return answer._replace(facts={"preference": weights.used} | answer.facts)
 
+    def within_limits(self, limits: Limits) -> Answer:
+        advised = advice_for(self.run, **limits._asdict())
+        return self._led_by_advice(*advised, partial(super().within_limits, limits))
+
+    def for_utility(
+        self, name: str, criterion: str, thresholds: Mapping[Any, float | None] | None
+    ) -> Answer:
+        if not self.run.has_states:
+            raise ValueError(f"--utility: {NO_STATES}")
+        return super().for_utility(name, criterion, thresholds)
+
     def score(self, files: list[str], actions: list[str], weights: Weights | None) -> Answer:
-        if self.run.notes.plan:
+        if self.run.notes.plan and self.findings.front is not None:
             return super().score(files, actions, weights)
         scores = self._scores(files, actions, weights)
-        return Answer({}, [line for facts in scores for line in self._score_lines(facts)])
+        lines = [line for facts in scores for line in self._score_lines(facts)]
+        return Answer({"returns": scores[0]["returns"], "scores": scores, "front": None}, lines)
 
     def _led_by_advice(
         self, advice: dict[str, Any] | None, no_advice: str, find_plan: Callable[[], Answer]
@@ -309,13 +312,16 @@ class LogAnswers(CountAnswers):
             lines = advice_lines(advice, self.run.objectives)
             if not self.run.notes.plan:
                 return Answer({"advice": advice}, lines)
+        plan, no_plan = None, NO_STATES
         try:
-            plan = find_plan()
+            if self.run.has_states:
+                plan = find_plan()
         except (me.InfiniteReturnError, me.InfeasibleError) as reason:
-            if advice is None:
-                raise
-            no_plan = f"No plan: on the logged frequencies, {worded(reason)}."
-            return Answer({"advice": advice}, [*lines, "", no_plan])
+            no_plan = f"on the logged frequencies, {worded(reason)}"
+        if plan is None and advice is None:
+            raise ValueError(f"no advice, since {no_advice}; and no plan: {no_plan}")
+        if plan is None:
+            return Answer({"advice": advice}, [*lines, "", f"No plan: {no_plan}."])
         lines += ["", "The plan on the logged frequencies, which favours actions that were lucky:"]
         lines += [f"  {line}" for line in plan.lines]
         return Answer(plan.facts | {"advice": advice}, lines, plan.table)
@@ -324,35 +330,18 @@ class LogAnswers(CountAnswers):
         """With the gain over the logged behaviour."""
         run = self.run
         w = run.notes.preference if weights is None else weights.given
-        try:
-            found = run.agent.score(policy, w, delta=run.notes.delta)
-        except ValueError:
-            # A log that cannot tell is refused. But one that gives no advice at all, as those of
-            # format 1, still has its frequencies.
-            if advice_for(run, [1.0] * len(run.objectives))[0] is not None:
-                raise
-            return {"returns": _returns_of(policy, run.model, run.agent.logged_policy())}
+        found = run.agent.score(policy, w, delta=run.notes.delta)
         keys = ("returns", "preference", "gain", "interval", "unlogged_share")
         return {key: getattr(found, key) for key in keys}
 
     def _score_lines(self, facts: dict[str, Any]) -> list[str]:
-        lines = super()._score_lines(facts)
-        if "gain" in facts:
-            (lower, upper), level = facts["interval"], 100 * (1 - self.run.notes.delta)
-            lines.append(
-                "  Gain over the logged behaviour, for weights of "
-                f"{named(self.run.objectives, facts['preference'])}: {facts['gain']:.4g} "
-                f"({level:g}% interval {lower:.4g} to {upper:.4g}, if this log did not choose it)."
-            )
-        return lines
-
-
-def _returns_of(policy: Path | str, model: "me.MOMDP", default: Floats | None = None) -> Floats:
-    """What a file's policy earns, or one action's. `default` acts in the states that it lacks."""
-    from morl_envs.tables.policies import constant_policy, read_policy
-
-    read = read_policy if isinstance(policy, Path) else constant_policy
-    return read(policy, model, default=default).returns(model)
+        (lower, upper), level = facts["interval"], 100 * (1 - self.run.notes.delta)
+        return [
+            *super()._score_lines(facts),
+            "  Gain over the logged behaviour, for weights of "
+            f"{named(self.run.objectives, facts['preference'])}: {facts['gain']:.4g} "
+            f"({level:g}% interval {lower:.4g} to {upper:.4g}, if this log did not choose it).",
+        ]
 
 
 def _compared(run: Run, front: "me.Front", returns: Floats, weights: Weights | None) -> Answer:

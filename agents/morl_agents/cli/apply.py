@@ -1,18 +1,17 @@
 """The command `morl apply`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import morl_agents as ma
-from morl_agents.cli import options, output, tables
+from morl_agents.cli import options, tables, terminal
 from morl_agents.cli.advice import headline_lines
 from morl_agents.cli.options import Many, option, repeated
-from morl_agents.cli.waiting import wait_for
+from morl_agents.cli.terminal import wait_for
 from morl_agents.runs.outputs import check_table
-from morl_agents.runs.terms import terms_of
+from morl_agents.runs.run import terms_of
 from morl_agents.runs.wording import text_of
 
 
@@ -65,7 +64,7 @@ def apply(
     elif willingness_to_pay is not None:
         question = {"w": paying_weights(run, willingness_to_pay).given}
     elif has_goal:
-        question = _goal(run.objectives, maximize, minimize, at_least, at_most)
+        question = options.limits(run.objectives, maximize, minimize, at_least, at_most)._asdict()
     advice = wait_for("Advising", lambda: agent.recommend(**question, delta=run.notes.delta))
     reading = {"decimal": decimal, "encoding": encoding, "sheet": sheet}
     added = wait_for(
@@ -77,12 +76,12 @@ def apply(
     kept = len(added["advice_action"]) - changed - no_advice
     if json:
         rows = {"changed": changed, "kept": kept, "no_advice": no_advice}
-        facts = output.term_facts(terms_of(run)) | {"advice": advice.to_dict(), "rows": rows}
-        output.print_json(facts)
+        facts = terminal.term_facts(terms_of(run)) | {"advice": advice.to_dict(), "rows": rows}
+        terminal.print_json(facts)
         return
     print(*headline_lines(advice.to_dict(), run.objectives), sep="\n")
     print(*(f"  {text_of(note)}" for note in advice.notes), "", sep="\n")
-    print(*output.term_lines(terms_of(run)), sep="\n")
+    print(*terminal.term_lines(terms_of(run)), sep="\n")
     change = "a change" if advice.status == "change" or not changed else "an unconfirmed change"
     print(
         f"Wrote {changed + kept + no_advice:,} rows to {out}: {changed:,} with {change}, {kept:,} "
@@ -90,23 +89,3 @@ def apply(
     )
     if advice.changes and advice.status != "change" and not unconfirmed:
         print("To try the rule on some units, --unconfirmed writes its changes.")
-
-
-def _goal(
-    objectives: Sequence[str],
-    maximize: str | None,
-    minimize: str | None,
-    at_least: Many,
-    at_most: Many,
-) -> dict[str, Any]:
-    """The options as arguments of `recommend`."""
-    goal: dict[str, Any] = {}
-    for name, given in (("maximize", maximize), ("minimize", minimize)):
-        goal[name] = None if given is None else options.objective(f"--{name}", given, objectives)
-    for name, flag, limits in (
-        ("at_least", "--at-least", at_least),
-        ("at_most", "--at-most", at_most),
-    ):
-        texts = options.by_objective(flag, limits, objectives)
-        goal[name] = {index: options.numbers(flag, text, 1)[0] for index, text in texts.items()}
-    return goal

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version
 
-from morl_agents.cli.output import print_table
+from morl_agents.cli.terminal import print_table
 from morl_envs.envs.registry import SUITE
 
 _MO_GYMNASIUM = {

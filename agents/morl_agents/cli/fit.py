@@ -10,9 +10,8 @@ import typer
 import morl_agents as ma
 from morl_agents.cli import folders, options, tables
 from morl_agents.cli.options import Many, option, repeated
-from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
-from morl_agents.cli.waiting import wait_for
+from morl_agents.cli.terminal import note, wait_for
 from morl_envs._support import checks
 from morl_envs.model.preferences import check_preference
 
@@ -24,7 +23,7 @@ def fit(
         list[Path], typer.Argument(metavar="LOG.csv...", help="Logs or panels of past decisions.")
     ],
     gamma: options.Gamma = None,
-    horizon: options.EnvHorizon = None,
+    horizon: options.Horizon = None,
     minimize: tables.Minimize = None,
     objectives: tables.Objectives = None,
     columns: tables.Columns = None,

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.cli.output import note
-from morl_agents.cli.waiting import shown
+from morl_agents.cli.terminal import note, shown
 from morl_agents.runs.outputs import locked
 from morl_agents.runs.run import AGENT_FILE, Run
 

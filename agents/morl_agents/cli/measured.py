@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import morl_envs as me
-from morl_agents.cli.answers import Answer, Answers, Limits, Weights
+from morl_agents.cli.answers import Answer, Answers, Weights
+from morl_agents.cli.options import Limits
 from morl_agents.runs import wording
 from morl_agents.runs.wording import text_of
 from morl_envs._support import checks

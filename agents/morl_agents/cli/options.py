@@ -1,15 +1,15 @@
 """Options that several commands share, and the reading of their values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
 
 import morl_agents as ma
-from morl_agents.cli.output import note
+from morl_agents.cli.terminal import note
 from morl_envs._support import checks
 
 FRONT_EPSILON_HELP = "List fewer trade-offs, which lose at most this much."
@@ -58,8 +58,7 @@ Gamma = Annotated[
     float | None,
     typer.Option(metavar="G", help="The discount factor, such as 0.97.", callback=_checked_gamma),
 ]
-Horizon = Annotated[int | None, option("H", "The most steps in an episode.")]
-EnvHorizon = Annotated[
+Horizon = Annotated[
     float | None,
     typer.Option(
         metavar="H|inf",
@@ -145,6 +144,39 @@ def preference(text: str, objectives: Sequence[str]) -> list[float]:
             f"and has {len(weights)}"
         )
     return weights
+
+
+class Limits(NamedTuple):
+    """The arguments of `solve_constrained`, with objectives by position."""
+
+    maximize: int | None
+    minimize: int | None
+    at_least: dict[Any, float]
+    at_most: dict[Any, float]
+
+
+def limits(
+    objectives: Sequence[str],
+    maximize: str | None,
+    minimize: str | None,
+    at_least: Many,
+    at_most: Many,
+) -> Limits:
+    """The four options of these names. Of two limits on one objective the tighter holds."""
+
+    def tightest(flag: str, given: Many, tighter: Callable[..., float]) -> dict[int, float]:
+        found: dict[int, float] = {}
+        for name, text in assignments(flag, given):
+            i, (value,) = objective(flag, name, objectives), numbers(flag, text, 1)
+            found[i] = tighter(value, found.get(i, value))
+        return found
+
+    return Limits(
+        None if maximize is None else objective("--maximize", maximize, objectives),
+        None if minimize is None else objective("--minimize", minimize, objectives),
+        tightest("--at-least", at_least, max),
+        tightest("--at-most", at_most, min),
+    )
 
 
 def declare(

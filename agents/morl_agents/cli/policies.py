@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import morl_envs as me
-from morl_agents.cli.output import MOST_ROWS, table_lines
+from morl_agents.cli.terminal import MOST_ROWS, table_lines
 from morl_agents.runs.run import Run
 from morl_envs._support.text import label_text
 from morl_envs.tables.write import state_columns

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from morl_agents.cli import options, output, policies
+from morl_agents.cli import options, policies, terminal
 from morl_agents.cli.options import Many, option, repeated
-from morl_agents.cli.waiting import wait_for
+from morl_agents.cli.terminal import wait_for
 from morl_agents.runs.outputs import check_table
-from morl_agents.runs.run import UNFINISHED_NOTES, Run
-from morl_agents.runs.terms import terms_of
+from morl_agents.runs.run import UNFINISHED_NOTES, Run, terms_of
 from morl_envs.tables.write import write_csv
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Find the best policy for a preference, within limits or for a utility; or score your own."""
-    from morl_agents.cli.answers import Limits, paying_weights, preference_weights
+    from morl_agents.cli.answers import paying_weights, preference_weights
     from morl_agents.runs.files import open_run
 
     scoring = bool(policy or always)
@@ -80,7 +79,9 @@ def query(
 
     run = wait_for("Loading", lambda: open_run(folder))
     if (folder / UNFINISHED_NOTES).exists():
-        output.note(f"{folder} also holds unfinished samples, which morl train --resume completes")
+        terminal.note(
+            f"{folder} also holds unfinished samples, which morl train --resume completes"
+        )
     if env is not None:
         if run.kind != "measured":
             raise ValueError("--env is for the run of a continuous problem, which query plays")
@@ -105,13 +106,7 @@ def query(
             return answers.menu(menu)
         if trade_off is not None:
             return answers.trade_off(trade_off)
-        limits = Limits(
-            maximize=None if maximize is None else options.objective("--maximize", maximize, names),
-            minimize=None if minimize is None else options.objective("--minimize", minimize, names),
-            at_least=_limits("--at-least", at_least, names, max),
-            at_most=_limits("--at-most", at_most, names, min),
-        )
-        return answers.within_limits(limits)
+        return answers.within_limits(options.limits(names, maximize, minimize, at_least, at_most))
 
     answer = answers.ask() if ask else wait_for("Planning", find_answer)
     if out is not None:
@@ -135,17 +130,6 @@ def _answers_for(run: Run, folder: Path) -> "Answers":
     return by_kind[run.kind](run, folder)
 
 
-def _limits(
-    option: str, given: Many, objectives: Sequence[str], tightest: Callable[[float, float], float]
-) -> dict[Any, float]:
-    """The limits by the position of their objective. Of two on one objective the tighter holds."""
-    found: dict[Any, float] = {}
-    for name, text in options.assignments(option, given):
-        i, (value,) = options.objective(option, name, objectives), options.numbers(option, text, 1)
-        found[i] = tightest(value, found.get(i, value))
-    return found
-
-
 def _levels(utility: str, given: Many, objectives: Sequence[str]) -> dict[Any, float | None] | None:
     """The objectives in their order of priority, each with the level that is enough."""
     if (utility == "lexicographic") != bool(given):
@@ -164,26 +148,24 @@ def _levels(utility: str, given: Many, objectives: Sequence[str]) -> dict[Any, f
 
 def _write(run: Run, answer: "Answer", out: Path) -> None:
     if answer.table is None:
-        raise ValueError(
-            "--out: this log has no finite plan to write; morl apply writes its advice"
-        )
+        raise ValueError("--out: this log has no plan to write; morl apply writes its advice")
     header, *rows = policies.csv_table(run, answer.table, answer.facts.get("weights", ()))
     write_csv(out, header, rows)
 
 
 def _print_json(run: Run, answer: "Answer") -> None:
-    facts = output.term_facts(terms_of(run)) | answer.facts
+    facts = terminal.term_facts(terms_of(run)) | answer.facts
     if answer.table is not None:
         header, *rows = answer.table
         facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
-    output.print_json(facts)
+    terminal.print_json(facts)
 
 
 def _print_text(run: Run, answer: "Answer", out: Path | None) -> None:
     lines = list(answer.lines)
     if answer.table is not None:
         lines += ["", *policies.policy_lines(run, answer.table)]
-    lines += ["", *output.term_lines(terms_of(run))]
+    lines += ["", *terminal.term_lines(terms_of(run))]
     if out is not None:
         is_advised = answer.facts.get("advice") is not None
         what = (

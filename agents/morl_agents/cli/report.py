@@ -7,7 +7,7 @@ import typer
 import morl_agents as ma
 from morl_agents.cli import options
 from morl_agents.cli.options import Many, repeated
-from morl_agents.cli.waiting import shown
+from morl_agents.cli.terminal import shown
 
 
 def report(

@@ -9,9 +9,8 @@ import morl_envs as me
 from morl_agents.cli import folders, options, tables
 from morl_agents.cli.options import option
 from morl_agents.cli.summary import finish
-from morl_agents.cli.waiting import wait_for
-from morl_agents.runs.environment import Environment
-from morl_agents.runs.run import Notes, Run
+from morl_agents.cli.terminal import wait_for
+from morl_agents.runs.run import Environment, Notes, Run
 from morl_envs._support import checks
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".gz")
@@ -26,7 +25,7 @@ def solve(
         ),
     ],
     gamma: options.Gamma = None,
-    horizon: options.EnvHorizon = None,
+    horizon: options.Horizon = None,
     minimize: tables.Minimize = None,
     objectives: tables.Objectives = None,
     columns: tables.Columns = None,
@@ -46,7 +45,7 @@ def solve(
     reading = tables.reading(objectives, columns, start, decimal, encoding, sheet)
     reading |= {"rewards": rewards, "terminal_states": tables.names(terminal_states) or None}
     reading = {name: value for name, value in reading.items() if value is not None}
-    minimized = {"minimize": tables.names(minimize)} if minimize else {}
+    minimized: dict[str, Any] = {"minimize": tables.names(minimize)} if minimize else {}
     notes = Notes(title=model, pareto=pareto)
     if front_epsilon is not None:
         notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)

@@ -7,8 +7,14 @@ import msgspec
 import numpy as np
 
 from morl_agents.cli.advice import advice_lines
-from morl_agents.cli.output import MOST_ROWS, print_json, table_lines, term_facts, term_lines
-from morl_agents.cli.waiting import wait_for
+from morl_agents.cli.terminal import (
+    MOST_ROWS,
+    print_json,
+    table_lines,
+    term_facts,
+    term_lines,
+    wait_for,
+)
 from morl_agents.runs import wording
 from morl_agents.runs.result import Quality, Result, TradeOffs
 from morl_agents.runs.wording import named, text_of
@@ -147,9 +153,9 @@ def _quality_facts(quality: Quality | None) -> dict[str, Any]:
 
 
 def _front_facts(front: TradeOffs, n_objectives: int) -> dict[str, Any]:
-    facts = {
+    facts: dict[str, Any] = {
         "front": front.returns,
-        "weights": [w or [None] * n_objectives for w in front.weights],
+        "weights": [w or [np.nan] * n_objectives for w in front.weights],
         "gap": front.gap,
         "complete": front.complete,
         "kind": front.kind,

@@ -13,10 +13,9 @@ from morl_agents.algorithms.registry import AGENTS, agent_class
 from morl_agents.cli import folders, options
 from morl_agents.cli.environments import action_names, default_agent
 from morl_agents.cli.options import option
-from morl_agents.cli.output import note
 from morl_agents.cli.summary import finish
-from morl_agents.runs.environment import Environment
-from morl_agents.runs.run import Notes, Run
+from morl_agents.cli.terminal import note
+from morl_agents.runs.run import Environment, Notes, Run
 from morl_envs._support import checks
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ _TAKEN_BY = {
     "--episodes": tuple(name for name in AGENTS if name not in ("evi", "neural")),
     "--epsilon": ("evi", "explorer"),
     "--effort": ("neural",),
-    "--front-epsilon": _COUNTING,
+    "--front-epsilon": (*_COUNTING, "continuous"),
     "--pareto": _COUNTING,
     "--deterministic": _COUNTING,
     "--observed": _COUNTING,
@@ -61,7 +60,7 @@ def train(
         typer.Option(help="By default evi if the spaces are finite, else continuous or neural."),
     ] = None,
     gamma: options.Gamma = None,
-    horizon: options.EnvHorizon = None,
+    horizon: options.Horizon = None,
     samples: Annotated[
         int | None, option("N", "evi: draws of each pair (by default, enough to certify).")
     ] = None,
@@ -107,18 +106,13 @@ def train(
         if resume:
             run, made, kind = _resume(folder, asked, agent, gamma, horizon)
         else:
-            made = asked.make()
-            kind = agent or default_agent(made)
+            run, made, kind = _begin(asked, agent, gamma, horizon, seed)
         _require_taken(
             kind, samples=samples, jobs=jobs, scheduler=scheduler, max_states=max_states,
             episodes=episodes, epsilon=epsilon, effort=effort, front_epsilon=front_epsilon,
             pareto=pareto, deterministic=deterministic, observed=observed,
             reward_bounds=reward_bounds, return_bounds=return_bounds,
         )  # fmt: skip
-        if not resume:
-            extras = _given(max_states=max_states, effort=effort)
-            learner = agent_class(kind)(made, gamma=gamma, horizon=horizon, seed=seed, **extras)
-            run = Run(learner, _described(Notes(title=env), made, asked))
 
         notes = run.notes
         if delta is not None:
@@ -127,6 +121,8 @@ def train(
             notes.epsilon = checks.number("--front-epsilon", front_epsilon, 0)
         if pareto is not None:
             notes.pareto = pareto
+        if effort is not None:
+            run.agent.effort = checks.number("--effort", effort, 0.001, 1000)
         if kind in _COUNTING:
             options.declare(run.agent, deterministic, reward_bounds, return_bounds)
             _assume_observed(run.agent, made, declared=observed)
@@ -163,6 +159,17 @@ def _assume_observed(agent: "ma.CountingAgent", env: Any, *, declared: bool) -> 
         agent.assume(deterministic={*agent.assumptions.deterministic, "observed"})
 
 
+def _begin(
+    asked: Environment, kind: str | None, gamma: float | None, horizon: float | None, seed: int
+) -> tuple[Run, Any, str]:
+    """A run whose agent has learned nothing yet, its environment, and the name of its agent."""
+    env = asked.make()
+    kind = kind or default_agent(env)
+    limit = _given(max_states=asked.max_states) if kind == "evi" else {}
+    agent = agent_class(kind)(env, gamma=gamma, horizon=horizon, seed=seed, **limit)
+    return Run(agent, _described(Notes(title=asked.name), env, asked)), env, kind
+
+
 def _resume(
     folder: "RunFolder | None",
     asked: Environment,
@@ -185,7 +192,7 @@ def _resume(
     env = same.make()
     agent = ma.load(saved.path, env, **_given(max_states=same.max_states))
 
-    saved_kind = next(name for name in AGENTS if type(agent).__name__ == _class_name(name))
+    saved_kind = next(name for name in AGENTS if isinstance(agent, agent_class(name)))
     if kind not in (None, saved_kind):
         raise ValueError(
             f"the saved agent is {saved_kind}, not {kind}; leave out --agent to resume"
@@ -196,10 +203,6 @@ def _resume(
         agent.gamma = gamma
     options.check_resumable(agent, gamma, horizon)
     return Run(agent, _described(saved.notes, env, same)), env, saved_kind
-
-
-def _class_name(kind: str) -> str:
-    return AGENTS[kind].partition(":")[2]
 
 
 def _saved_environment(notes: Notes, asked: Environment) -> Environment:

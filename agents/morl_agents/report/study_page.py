@@ -11,7 +11,7 @@ from morl_agents.report import study_figures as figures
 from morl_agents.report.images import save_figure
 from morl_agents.report.rendering import render, rounded
 from morl_agents.runs.result import Term
-from morl_agents.runs.terms import written_terms
+from morl_agents.runs.run import written_terms
 from morl_agents.studies import summary
 from morl_agents.studies.folder import StudyFolder
 from morl_agents.studies.summary import Series

@@ -1,5 +1,6 @@
 """Computing a run's `Result`. All planning for it happens here, once."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
@@ -11,16 +12,16 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.answer_book import AnswerBook
 from morl_agents.runs.quality import certificate_of, quality_of, require_no_objection
-from morl_agents.runs.result import Measuring, Result, Size
-from morl_agents.runs.run import Run
-from morl_agents.runs.terms import terms_of
-from morl_agents.runs.weights import trade_offs_of
+from morl_agents.runs.result import Increment, Measuring, Result, Size, TradeOffs
+from morl_agents.runs.run import Run, terms_of
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import worded
 
+NO_STATES = "a plan needs states, and this log was fitted without --state"
 _CORNERS_BEFORE_THINNING = 2_000
 # A thinned list loses at most this share of the front's width.
 _THINNING = 1e-3
+_MOST_DIGITS = 16
 
 
 class Findings(NamedTuple):
@@ -79,6 +80,18 @@ def advice_for(
         return None, worded(reason)
 
 
+def measured_front(run: Run) -> Any:
+    """The `MeasuredFront` that the agent holds. If it holds none yet, it plays."""
+    tolerance = [run.notes.epsilon] if run.notes.epsilon else []
+    try:
+        return run.agent.front(*tolerance)
+    except ValueError:
+        if run.agent.env is not None:
+            raise
+    run.attach_environment()  # The agent was saved before its front was measured.
+    return run.agent.front(*tolerance)
+
+
 def _solved(run: Run, result: Result) -> Findings:
     """The front of the run's model, be it known or empirical."""
     if run.notes.pareto:
@@ -93,7 +106,7 @@ def _solved(run: Run, result: Result) -> Findings:
     else:
         front = _coverage_set(run, run.notes.epsilon or 0.0)
     is_table = run.kind != "counts" and run.notes.environment is None
-    return Findings(replace(result, front=trade_offs_of(front, priced=is_table)), front)
+    return Findings(replace(result, front=_trade_offs(front, priced=is_table)), front)
 
 
 def _learned(run: Run, result: Result) -> Findings:
@@ -116,29 +129,44 @@ def _fitted(run: Run, result: Result) -> Findings:
         preference=notes.preference,
         advice=advice,
         no_advice=no_advice,
-        logged_returns=logged_returns(run),
+        logged_returns=_logged_returns(run),
         shows_front=notes.plan or advice is None,
     )
+    if not run.has_states:
+        return Findings(replace(result, no_front=NO_STATES), None)
     try:
         return _learned(run, result)
     except me.InfiniteReturnError as reason:
         # With no discount, luck in a log can make its plan infinite. Its advice still holds.
         if advice is None:
             raise
-        return Findings(replace(result, no_front=worded(reason)), None)
+        return Findings(
+            replace(result, no_front=f"on the logged frequencies, {worded(reason)}"), None
+        )
 
 
 def _measured(run: Run, result: Result) -> Findings:
     """The returns of fresh episodes, for an agent that has no exact model."""
-    try:
-        front = run.agent.front()
-    except ValueError:
-        if run.agent.env is not None:
-            raise
-        run.attach_environment()  # The agent was saved before its front was measured.
-        front = run.agent.front()
-    measuring = Measuring(front.intervals.tolist(), front.episodes, front.steps)
-    rows = trade_offs_of(front, priced=False, measuring=measuring)
+    from morl_envs.planning.fronts.corners import supporting_weights
+
+    front = measured_front(run)
+    # Weights select a row by the pilot episodes, and not by those that score it.
+    piloted = me.Front(
+        front.expected,
+        (),
+        supporting_weights(front.expected),
+        math.nan,
+        True,
+        run.objectives,
+        run.signs,
+    )
+    rows = replace(
+        _trade_offs(piloted, priced=False),
+        returns=front.returns.tolist(),
+        weights=front.weights.tolist(),
+        increments=[],  # A ratio of two noisy differences has no use.
+        measuring=Measuring(front.intervals.tolist(), front.episodes, front.steps),
+    )
     return Findings(replace(result, front=rows), front)
 
 
@@ -167,7 +195,7 @@ def _has_time_limit(run: Run) -> bool:
     return run.sources.get("horizon") == BY_TIME_LIMIT
 
 
-def logged_returns(run: Run) -> list[float] | None:
+def _logged_returns(run: Run) -> list[float] | None:
     """What a log's own behaviour earns, if that is finite."""
     try:
         returns: list[float] = run.agent.logged_returns().tolist()
@@ -178,7 +206,62 @@ def logged_returns(run: Run) -> list[float] | None:
 
 def _size_of(run: Run) -> Size:
     steps = None if run.kind == "model" else run.agent.steps
-    if run.kind == "measured":
+    if not run.has_states:
         return Size(steps=steps)
     model = run.model
     return Size(model.n_states, int(model.terminal.sum()), model.n_actions, steps)
+
+
+def _trade_offs(front: "me.Front", *, priced: bool) -> TradeOffs:
+    """The rows of a front as plain data.
+
+    Args:
+        priced: whether to show ICERs, which suit an analyst's table and not an environment.
+    """
+    supported, has_two = front.supported.tolist(), len(front.objectives) == 2
+    ranges: list[tuple[float, float] | None] = []
+    increments = []
+    if has_two:
+        firsts = [region[:, 0] for region in front.regions()]
+        ranges = [(float(w.min()), float(w.max())) if len(w) else None for w in firsts]
+        increments = [Increment(*step) for step in front.incremental_ratios(cost_of(front.signs))]
+    return TradeOffs(
+        kind=front.kind,
+        returns=front.returns.tolist(),
+        weights=[
+            w if ok else None for w, ok in zip(front.weights.tolist(), supported, strict=True)
+        ],
+        typed=[_short_preference(front, j) if ok else None for j, ok in enumerate(supported)],
+        gap=float(front.gap) if math.isfinite(front.gap) else None,
+        complete=bool(front.complete),
+        ranges=ranges,
+        increments=increments,
+        ratio_name=_ratio_name(front) if priced and increments else None,
+    )
+
+
+def _short_preference(front: "me.Front", j: int) -> str:
+    """Weights such as "40000,1", with the fewest digits that clearly select policy `j`."""
+    centre = front.weights[j]
+    advantages = (front.returns[j] - np.delete(front.returns, j, axis=0)) * front.signs
+    # Of two weights the smaller becomes 1, so that the other reads as a price.
+    unit = centre[centre > 0].min() if len(centre) == 2 else centre.max()
+    for digits in range(1, _MOST_DIGITS):
+        rounded = np.array([float(f"{weight:.{digits}g}") for weight in centre / unit])
+        if (advantages @ rounded >= 0.1 * (advantages @ centre) / unit).all():
+            break
+    return ",".join(f"{weight:.15g}" for weight in rounded)
+
+
+def cost_of(signs: Floats | Sequence[float]) -> int:
+    """Which of two objectives pays for the other: the minimised one, or else the second."""
+    return 0 if signs[0] < signs[1] else 1
+
+
+def _ratio_name(front: "me.Front") -> str:
+    """What an ICER measures, such as "extra cost per qaly"."""
+    cost = cost_of(front.signs)
+    paid, gained = front.objectives[cost], front.objectives[1 - cost]
+    if front.signs[cost] > 0:
+        return f"{paid} given up per {gained}"
+    return f"extra {paid} per {gained}" + (" saved" if front.signs[1 - cost] < 0 else "")

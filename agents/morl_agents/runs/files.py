@@ -14,8 +14,7 @@ from msgspec.structs import replace
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.answer_book import AnswerBook
-from morl_agents.runs.compute import Findings, compute
-from morl_agents.runs.environment import Environment
+from morl_agents.runs.compute import Findings, compute, measured_front
 from morl_agents.runs.result import Result
 from morl_agents.runs.run import (
     AGENT_FILE,
@@ -25,6 +24,7 @@ from morl_agents.runs.run import (
     RESULT_FILE,
     UNFINISHED_FILE,
     UNFINISHED_NOTES,
+    Environment,
     Notes,
     Run,
 )
@@ -82,7 +82,8 @@ def draw(findings: Findings) -> bytes | None:
         return None
     logged = result.logged_returns
     marks = None if logged is None else {"logged behaviour": np.array(logged)}
-    figure = me.plot_front(front, title=result.title, marks=marks, interval=band)
+    title = f"{result.title}, planned on its frequencies" if result.kind == "log" else result.title
+    figure = me.plot_front(front, title=title, marks=marks, interval=band)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 1})
     return buffer.getvalue()
@@ -94,7 +95,7 @@ def _front_table(result: Result) -> tuple[list[str], list[list[Any]]]:
     assert front is not None
     header = [*names, *(f"weight {name}" for name in names)]
     rows: list[list[Any]] = [
-        [*returns, *(weights or [None] * len(names))]
+        [*returns, *(weights or [np.nan] * len(names))]
         for returns, weights in zip(front.returns, front.weights, strict=True)
     ]
     if front.ratio_name:
@@ -154,7 +155,7 @@ def open_findings(folder: str | Path, run: Run) -> Findings:
     if result.front is None:
         return Findings(result, None)
     if result.front.measuring:
-        return Findings(result, run.agent.front())
+        return Findings(result, measured_front(run))
     with read_archive(committed(Path(folder)) / FRONT_FILE, "front") as (_, arrays):
         policies = _policies_from(arrays, run.model)
     return Findings(result, _front_of(result, policies))

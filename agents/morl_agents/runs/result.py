@@ -28,7 +28,7 @@ class Terms(msgspec.Struct, frozen=True):
     gamma: float
     horizon: int | None
     start: dict[str, float]
-    """The chance of each state in which an episode can start; empty if they are continuous."""
+    """The chance of each state in which an episode can start, where there are states."""
     described: dict[str, Term]
     """Under "gamma", "horizon", "start" and "objectives"."""
 

@@ -36,6 +36,8 @@ def named(objectives: Sequence[str], values: Iterable[float]) -> str:
 def plus_minus(mean: float, interval: Sequence[float]) -> str:
     """A measured return, such as "12.35 ± 0.4". The margin reaches the farther end."""
     margin = max(mean - interval[0], interval[1] - mean)
+    if margin <= 1e-9 * abs(mean):  # Equal returns differ by rounding.
+        margin = 0.0
     return f"{mean + 0.0:.4g} ± {margin + 0.0:.2g}"
 
 
@@ -79,7 +81,7 @@ def list_gap(front: TradeOffs) -> str:
 
 
 def no_front(result: Result) -> str:
-    return f"No front: on the logged frequencies, {result.no_front}."
+    return f"No front: {result.no_front}."
 
 
 def measuring(how: Measuring) -> str:

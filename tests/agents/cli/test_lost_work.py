@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import morl_agents as ma
-from morl_agents.cli import folders, summary, waiting
+from morl_agents.cli import folders, summary, terminal
 from morl_agents.runs import files as run_files
 from morl_agents.runs import folder as run_folder
 from morl_agents.runs import outputs
@@ -270,7 +270,7 @@ def test_a_signal_ends_a_wait_without_waiting_for_the_work():
         os.kill(os.getpid(), signal.SIGTERM)
         finished.wait()
 
-    with waiting.handling_signals(), pytest.raises(waiting.Terminated):
-        waiting.wait_for("Planning", work)
-    assert waiting.work_was_abandoned()
+    with terminal.handling_signals(), pytest.raises(terminal.Terminated):
+        terminal.wait_for("Planning", work)
+    assert terminal.work_was_abandoned()
     finished.set()
