@@ -155,7 +155,7 @@ def _quality_facts(quality: Quality | None) -> dict[str, Any]:
 def _front_facts(front: TradeOffs, n_objectives: int) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "front": front.returns,
-        "weights": [w or [np.nan] * n_objectives for w in front.weights],
+        "weights": [[None] * n_objectives if w is None else w for w in front.weights],
         "gap": front.gap,
         "complete": front.complete,
         "kind": front.kind,

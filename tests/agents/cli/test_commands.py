@@ -98,14 +98,15 @@ def test_tables_are_answered_in_the_users_terms(morl, command, front, most):
     np.testing.assert_allclose(result["front"], front, atol=1e-6)
     answer = morl("query run --maximize output --at-most cost=15 --json")
     np.testing.assert_allclose(answer["returns"], [most, 15], atol=1e-6)
-    assert "that can be reached" in morl("query run --minimize cost --at-least output=999", 2)
+    assert f"{front[-1][0]:.0f}" in morl("query run --minimize cost --at-least output=999", 2)
 
 
 def test_more_logs_are_added_to_a_run(morl):
     morl("fit EXAMPLES/pump-log.csv --gamma 0.95 --minimize cost --reward-bounds 0,20 --out run")
-    result = morl("fit EXAMPLES/pump-log.csv --resume --out run --json")
+    Path("more.csv").write_text("state,action,next_state,output,cost\nnew,run,new,10,0\n")
+    result = morl("fit more.csv --resume --out run --json")
     assert (result["steps"], result["minimize"], bool(result["certificate"])) == (
-        480,
+        241,
         ["cost"],
         True,
     )

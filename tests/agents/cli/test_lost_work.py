@@ -59,7 +59,7 @@ def test_samples_outlive_whatever_ends_learning(morl, walk, agent, how, status):
 def test_samples_outlive_an_error_in_planning_and_serve_another_discount(morl):
     morl(f"{PUMP} 0.95")
     before = contents()
-    message = morl("train fishwood-v0 --gamma 1 --samples 9 --out run", 2)
+    message = morl("train fishwood-v0 --horizon inf --gamma 1 --samples 9 --out run", 2)
     assert "infinite" in message
     assert before.items() <= contents().items()
     kept = ma.load("run/unfinished.npz").steps
@@ -254,7 +254,8 @@ def test_overlapping_commands_wait_or_are_refused(morl, monkeypatch):
         assert "another command is writing" in morl(f"{LOG} --resume", 2)
     morl("query run --maximize output")
     threading.Timer(0.2, done.set).start()
-    assert morl(f"{LOG} --resume --json")["steps"] == 481
+    Path("more.csv").write_text(f"{','.join(ROW)}\nworn,run,worn,7,0\n")
+    assert morl("fit more.csv --out run --resume --json")["steps"] == 242
     other.join()
 
 
