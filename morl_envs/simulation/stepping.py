@@ -57,7 +57,9 @@ class SteppingSimulator(Simulator):
             self._max_states = _STATES_IF_UNBOUNDED
         self._has_played, self._watcher = False, PairWatcher([])
         self._workers: Workers | None = None
-        self._check = self._must_compare_workers = check
+        self._compared_states = 0
+        """The states that were known when this run's workers last had to repeat some steps."""
+        self._check = check
         self._horizon = self._checked_horizon = math.inf
         self._checked_states = 0
         self._checking_owed = 0.0
@@ -122,7 +124,7 @@ class SteppingSimulator(Simulator):
             env.sandbox.streams.draw_seeds_from(rng)
         self._horizon, self._workers = horizon or math.inf, workers
         self._checking_share, env.most_steps = np.floor(budget / 4), self.steps + budget
-        self._must_compare_workers = self._check
+        self._compared_states = 0
         with env.sandbox.entered(), suppress(OutOfSteps):
             self._play_first()
             # Of a small budget, half the share is left for replaying what the clock was seen to do.
@@ -286,8 +288,9 @@ class SteppingSimulator(Simulator):
         env = self.env
         drawn: Generator[Tally | None] = (None for _ in chunks)
         if self._workers is not None and len(chunks) > 1:
-            drawn = draw_elsewhere(self._workers, env, chunks, self._must_compare_workers)
-            self._must_compare_workers = False
+            compare = self._check and len(env.snapshots) != self._compared_states
+            drawn = draw_elsewhere(self._workers, env, chunks, compare)
+            self._compared_states = len(env.snapshots)
         with closing(drawn):
             for theirs, chunk in zip(drawn, chunks, strict=True):
                 if theirs is not None and self._can_take(theirs):
