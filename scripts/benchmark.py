@@ -14,6 +14,7 @@ SECTIONS = (
     "fronts", "certificates", "threads", "scale", "largest", "four_room", "startup", "logs",
     "report",
     "study",
+    "workers", "training",
 )  # fmt: skip
 
 

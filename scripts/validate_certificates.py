@@ -1,13 +1,16 @@
 """Check certificates and estimates against true models, and measure how tight they are.
 
-    python scripts/validate_certificates.py [validity [RUNS] | theorem | observed | loss | estimate]
+    python scripts/validate_certificates.py [PART]
 
-With no argument it does all of them, with 1,000 runs.
+The parts are `validity [RUNS]`, `theorem`, `samples`, `observed`, `loss` and `estimate`. With no
+argument it does all of them, with 1,400 runs.
 """
 
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
@@ -15,6 +18,7 @@ import numpy as np
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.policy import TablePolicy
 from morl_envs.envs.random_momdp import random_momdp
 
 DELTA = 0.1
@@ -93,6 +97,65 @@ def undiscounted(seed: int) -> Case:
     return evi(model, seed, False, samples=10 ** (2 + seed % 5), return_bounds=(-3.4, 3.4))
 
 
+class HiddenLimit(gym.Wrapper):
+    """Ends every episode at step 4 by a clock of its own, and reports that with these flags."""
+
+    def __init__(self, env: gym.Env, flags: tuple[bool, bool]) -> None:
+        super().__init__(env)
+        self.flags, self.steps = flags, 0
+
+    def reset(self, **options):
+        self.steps = 0
+        return self.env.reset(**options)
+
+    def step(self, action):
+        observation, reward, *flags, info = self.env.step(action)
+        self.steps += 1
+        return observation, reward, *(self.flags if self.steps == 4 else flags), info
+
+
+def limit_that_terminates(seed: int) -> Case:
+    """The simulator must find the limit itself. The online agents are told it."""
+    model = small(seed, gamma=0.95)
+    env = HiddenLimit(me.TabularEnv(model), [(True, False), (True, True)][seed // 3 % 2])
+    if seed % 3:
+        kind = (ma.MOUCBVI, ma.PreferenceFreeExplorer)[seed % 3 - 1]
+        agent = kind(env, horizon=4, seed=seed).learn(episodes=300)
+    else:
+        agent = ma.ModelBasedEVI(env, seed=seed).learn(samples=300)
+    return model.replace(horizon=4), agent
+
+
+def resumed(seed: int) -> Case:
+    """Thirty short runs, each on a simulator with the same seed. They must not repeat draws."""
+    model = small(seed)
+
+    def simulator() -> me.GenerativeModel:
+        return me.GenerativeModel(me.TabularEnv(model), seed=seed)
+
+    agent = ma.ModelBasedEVI(simulator(), rewards=model.rewards).learn(samples=100)
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(29):
+            agent.save(path := Path(folder) / "agent.npz")
+            agent = ma.load(path, env=simulator()).learn(samples=100)
+    return model, agent
+
+
+def lucky_front(seed: int) -> Case:
+    """Action 2 is a hair better than a mix of the others, unless its rare crash was seen."""
+    costs = [[0, -1], [-1, 0], [-0.49, -0.49], [-1000, -1000]]
+    model = me.MOMDP.from_outcomes(
+        [0] * 4, [0, 1, 2, 2], [0] * 4, [1, 1, 0.995, 0.005], costs, horizon=1
+    )
+    return evi(model, seed, known=False, samples=100, deterministic="observed")
+
+
+def large_front(seed: int) -> Case:
+    """The exact front has too many policies to bound one by one."""
+    model = random_momdp(12, 4, 5, successors=3, horizon=4, step_rewards=False, seed=seed)
+    return evi(model, seed, known=seed % 2 == 0, samples=10 ** (3 + seed % 4))
+
+
 CASES: dict[str, Callable[[int], Case]] = {
     "sparse": lambda seed: evi(small(seed, d=3), seed),
     "dense": lambda seed: evi(small(seed, successors=5), seed),
@@ -104,33 +167,45 @@ CASES: dict[str, Callable[[int], Case]] = {
     "observed": partly_certain,
     "no discount": undiscounted,
     "many objectives": lambda seed: evi(small(seed, d=12), seed, known=seed % 2 == 0),
+    "time limit that terminates": limit_that_terminates,
+    "resumed": resumed,
+    "lucky front": lucky_front,
+    "large front": large_front,
 }
 
 
-def violated(model: me.MOMDP, certificate: ma.Certificate, narrowing: float = 1.0) -> bool:
-    """Whether any bound fails at a probed preference, once shrunk by `narrowing`."""
-    d = model.n_objectives
+def violated(model: me.MOMDP, agent: ma.Agent, narrowing: float = 1.0) -> bool:
+    """Whether any bound fails, once shrunk by `narrowing`, for what the agent plays or lists."""
+    certificate, d = agent.certificate(DELTA), model.n_objectives
     signed = np.random.default_rng(0).normal(size=d)
     for w in np.vstack([np.eye(d)[:3], me.sample_preferences(d, 5, seed=0), signed]):
-        best = me.solve(model, w).value
-        played, exact = (
-            me.evaluate(model, certificate.policy(w, exact=exact).on(model)) @ w
-            for exact in (False, True)
-        )
+        best, played = me.solve(model, w).value, me.evaluate(model, agent.policy(w).on(model)) @ w
         lower, upper = certificate.interval(w)
         margin = (1 - narrowing) * (upper - lower) / 2 - 1e-9
         if played < lower + margin or best > upper - margin:
             return True
-        if best - exact > narrowing * certificate.loss(w) + 1e-9:
+        bound = min(certificate.loss(w), certificate.gap if (w >= 0).all() else np.inf)
+        if best - played > narrowing * bound + 1e-9:
             return True
-        if (w >= 0).all() and best - played > narrowing * certificate.gap + 1e-9:
-            return True
-    return False
+    with warnings.catch_warnings(action="ignore", category=me.FrontLimitWarning):
+        fronts = [agent.front(epsilon, max_corners=200) for epsilon in (0.0, 0.05)]
+    return any(
+        loss_of_rows(model, agent, front) > narrowing * certificate.gap_of(front) + 1e-9
+        for front in fronts
+    )
+
+
+def loss_of_rows(model: me.MOMDP, agent: ma.Agent, front: me.Front) -> float:
+    """The true loss of a listed front over the simplex, which peaks at a corner of a row's cell."""
+    tables = (TablePolicy(table, agent.experience).on(model) for table in front.policies)
+    return max(
+        (me.solve(model, corners).value - corners @ me.evaluate(model, table)).max()
+        for corners, table in zip(front.regions(), tables, strict=True)
+    )
 
 
 def violations(case: str, runs: int, narrowing: float = 1.0) -> int:
-    made = map(CASES[case], range(runs))
-    return sum(violated(model, agent.certificate(DELTA), narrowing) for model, agent in made)
+    return sum(violated(model, agent, narrowing) for model, agent in map(CASES[case], range(runs)))
 
 
 def theorem() -> None:
@@ -146,10 +221,21 @@ def theorem() -> None:
         )
 
 
-def validity(runs: str = "1000") -> None:
+def validity(runs: str = "1400") -> None:
     each = int(runs) // len(CASES)
     for name in CASES:
         print(f"{name}: {violations(name, each)} of {each} violated at delta={DELTA}", flush=True)
+
+
+def samples() -> None:
+    """The samples that certify 1% of the range of returns."""
+    for name in ("RiverSwim", "PickyPassengers", "StochasticTreasure", "Inventory"):
+        env = gym.make(f"morl_envs/{name}-v0")
+        stakes = ma.ModelBasedEVI(env, seed=0).learn_to_certify().certificate().range_of_returns
+        agent = ma.ModelBasedEVI(env, seed=0).learn(epsilon=stakes / 100, deterministic="observed")
+        print(
+            f"{name}: {agent.steps:.2g} samples certify {agent.certificate().gap:.3g}", flush=True
+        )
 
 
 def observed() -> None:
@@ -176,12 +262,7 @@ def loss() -> None:
 
 
 def worst_loss(model: me.MOMDP, agent: ma.Agent) -> float:
-    """The true loss of `act` over the simplex, which peaks at a corner of some policy's cell."""
-    front = agent.front()
-    return max(
-        (me.solve(model, corners).value - corners @ me.evaluate(model, policy.on(model))).max()
-        for corners, policy in zip(front.regions(), map(agent.policy, front.weights), strict=True)
-    )
+    return loss_of_rows(model, agent, agent.front())
 
 
 def estimate() -> None:
@@ -200,6 +281,6 @@ def estimate() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("error", ma.BudgetWarning)
-    parts = {part.__name__: part for part in (validity, theorem, observed, loss, estimate)}
+    parts = {part.__name__: part for part in (validity, theorem, samples, observed, loss, estimate)}
     for part in sys.argv[1:2] or parts:
         parts[part](*sys.argv[2:])

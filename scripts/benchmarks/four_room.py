@@ -1,5 +1,7 @@
 """The exact fronts of four-room-v0, checked against its known optimal values. One run."""
 
+import math
+
 import mo_gymnasium as mo_gym
 import numpy as np
 
@@ -16,8 +18,8 @@ OPTIMAL_VALUES = {
 
 def run() -> None:
     # The environment is deterministic, so one sample of each pair is its exact model.
-    simulator = me.GenerativeModel(mo_gym.make("four-room-v0"), seed=0, max_states=700_000)
-    seconds, sampled = timed(simulator.estimate, 1)
+    simulator = me.GenerativeModel(mo_gym.make("four-room-v0"), seed=0)
+    seconds, sampled = timed(simulator.estimate, 1, None, math.inf)
     show(f"{sampled.n_states:,} states from {simulator.steps:,} steps", duration(seconds))
     for gamma in (0.9, 1.0):  # This compiles what the timed runs need.
         me.solve(sampled.replace(gamma=gamma), PREFERENCES[1:])

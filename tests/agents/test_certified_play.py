@@ -95,7 +95,7 @@ def test_the_gap_covers_each_of_two_actions_that_look_the_same():
 @pytest.mark.parametrize("epsilon", [0.05, 0.5])
 def test_a_coarser_front_has_a_gap_of_its_own(epsilon):
     model = random_model(3, S=10, d=2)
-    agent = ma.ModelBasedEVI(me.TabularEnv(model), seed=0).learn(10**6)
+    agent = ma.ModelBasedEVI(me.TabularEnv(model), seed=0).learn(10**7)
     front, certificate = agent.front(epsilon), agent.certificate()
     loss = max(
         (me.solve(model, corners).value - corners @ me.evaluate(model, np.asarray(policy))).max()
@@ -126,11 +126,12 @@ def test_a_loaded_agent_draws_anew_from_a_simulator_with_the_same_seed(wrap, tmp
         return me.GenerativeModel(wrap(me.TabularEnv(random_model(0))), seed=0)
 
     first, twin = (ma.ModelBasedEVI(simulator()).learn(200) for _ in range(2))
-    np.testing.assert_array_equal(first.experience.counts.count, twin.experience.counts.count)
+    before = first.model().transitions.toarray()
+    np.testing.assert_array_equal(twin.model().transitions.toarray(), before)
     first.save(tmp_path / "agent.npz")
     resumed = ma.load(tmp_path / "agent.npz", env=simulator()).learn(200)
-    again = resumed.experience.counts.count - first.experience.counts.count
-    assert np.mean(again == first.experience.counts.count) < 0.3
+    after = resumed.model().transitions.toarray()
+    assert np.isclose(after, before)[before > 0].mean() < 0.3
 
 
 def test_a_seeded_rollout_in_a_callback_repeats_no_sample():

@@ -12,6 +12,8 @@ from morl_agents.certificates import intervals, kernels
 from scripts import validate_certificates as validation
 from tests.models import random_model
 
+SLOW = ("many objectives", "large front", "resumed", "rare prize")
+
 
 def known(model, seed=0):
     return ma.ModelBasedEVI(me.TabularEnv(model), rewards=model.rewards, seed=seed)
@@ -19,7 +21,7 @@ def known(model, seed=0):
 
 @pytest.mark.parametrize("case", validation.CASES)
 def test_certificates_hold_on_true_models(case):
-    assert validation.violations(case, runs=10) <= 10 * validation.DELTA
+    assert validation.violations(case, runs=2 if case in SLOW else 6) == 0
 
 
 def test_the_check_catches_intervals_narrowed_on_purpose():
@@ -111,8 +113,7 @@ def test_many_objectives_get_a_sound_gap_that_falls():
     model = random_model(0, S=20, A=4, d=15, horizon=6, gamma=1)
     agent = known(model).learn(10**6)
     certificate = agent.certificate()
-    assert certificate.front is None
-    assert not validation.violated(model, certificate)
+    assert not validation.violated(model, agent)
     assert agent.learn(10**8).certificate().gap < certificate.gap / 5 < 0.05
 
 
