@@ -4,9 +4,10 @@ A pair's first sample is drawn here, where it may find new states and is watched
 Its later samples come in seeded chunks, which other processes can draw just as well.
 """
 
+import gc
 import math
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import islice
 from typing import Any
 
@@ -234,7 +235,7 @@ class SteppingSimulator(Simulator):
         unwatched = [work[i] for i in unmarked if work[i] not in self._watcher.drew]
         tally: Tally = {}
         certain: list[Any] = []
-        with env.sandbox.entered():
+        with env.sandbox.entered(), _collector_paused() if unwatched else nullcontext():
             try:
                 with suppress(OutOfSteps):
                     if unwatched:
@@ -340,3 +341,15 @@ class SteppingSimulator(Simulator):
             f"planning for the {n_states:,} states found so far",
             "coarsen the observations with a wrapper, or use a continuous agent",
         )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """New snapshots would have the garbage collector search all the old ones again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

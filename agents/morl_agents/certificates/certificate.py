@@ -204,14 +204,24 @@ class Certificate:
         """
         return self.policy(w)(observation, step)
 
-    def gap_shares(self) -> Floats | None:
-        """How much each pair, and last the start, adds to the gap; None where that is not known."""
-        if self._confidence is None or not self._optimal_gap.widest:
-            return None
+    def outlook(self, epsilon: float = 0.0) -> tuple[float, Floats | None]:
+        """Guide further sampling, at less cost than `gap` while that is far above a target.
+
+        Args:
+            epsilon: the target.
+
+        Returns:
+            `gap`; or a guess at it, if that is above `epsilon`. And how much each pair, and last
+            the start, adds to it; None where that is not known.
+        """
+        if self._confidence is None:
+            return self.gap, None
+        gap = self._finder.guess()
+        if gap.value <= epsilon:
+            gap = self._optimal_gap
         confidence = self._confidence.within_space()
-        parts = [width_shares(confidence, *corner) for corner in self._optimal_gap.widest]
-        shares: Floats = np.sum(parts, axis=0)
-        return shares if shares.any() else None
+        shares = np.sum([width_shares(confidence, *corner) for corner in gap.widest], axis=0)
+        return gap.value, shares if shares.any() else None
 
     @cached_property
     def range_of_returns(self) -> float:

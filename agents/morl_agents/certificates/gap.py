@@ -16,7 +16,7 @@ import numpy as np
 
 from morl_agents.certificates.confidence import END, ConfidenceSet
 from morl_agents.certificates.kernels import Problem
-from morl_agents.certificates.loss import cost_of_loss_bound, loss_bound
+from morl_agents.certificates.loss import cost_of_loss_bound, longest_episode, loss_bound
 from morl_envs._support.arrays import Bools, Floats, Ints, row_sums
 from morl_envs._support.errors import InfiniteReturnError
 from morl_envs.model.momdp import MOMDP
@@ -28,8 +28,8 @@ from morl_envs.planning.solving import planner_for, solve
 
 # These bound the time that a gap takes to some seconds. Less work only makes it wider.
 _MOST_CORNERS, _WORK_FOR_CORNERS = 1_000, 5_000_000_000
-_MOST_COARSE_CORNERS = 60
-_MOST_LOSS_BOUNDS, _WORK_FOR_LOSS_BOUNDS = 60, 2_000_000_000
+_MOST_COARSE_CORNERS, _CORNERS_OF_A_GUESS = 150, 40
+_WORK_FOR_LOSS_BOUNDS = 2_000_000_000
 # A gap below this share of the distance from the worst policy to the best is not worth narrowing.
 _NARROW_ENOUGH = 1e-4
 _TIE = 1e-10
@@ -53,6 +53,17 @@ class _Cell(NamedTuple):
     among: Bools | None = None
 
 
+class _Box(NamedTuple):
+    """A cell's corners (n, d), with values (n, steps + 1, S) at each.
+
+    Mixed as the corners are mixed, `least` and `most` enclose the empirical optimal values V̂*.
+    """
+
+    corners: Floats
+    least: Floats
+    most: Floats
+
+
 class GapFinder:
     """Bounds the loss over the simplex, for the policies of a confidence set's empirical model."""
 
@@ -62,6 +73,8 @@ class GapFinder:
         sweeps = model.horizon or min(15 / max(1 - model.gamma, 1e-9), 2000)
         affordable = _WORK_FOR_CORNERS // (confidence.sweep_work * sweeps)
         self._most_corners = int(min(_MOST_CORNERS, affordable))
+        self._most_losses = _WORK_FOR_LOSS_BOUNDS // cost_of_loss_bound(confidence)
+        self._best_values: dict[bytes, float] = {}
         axes = np.diag(model.signs)
         self._best, self._worst = (
             [self._confidence.upper(sign * w) for w in axes] for sign in (1, -1)
@@ -77,13 +90,27 @@ class GapFinder:
             or self._most_corners <= 2 * model.n_objectives
         ):
             return gap
+        found, n_corners = [gap], np.inf
         front = search_front(model, 0.0, 2 * self._most_corners)
         if front.complete and (corners := self._corners_if_few(front)):
-            cells = map(self._optimal_cell, front.weights, corners)
-            found = self._gap_of_policies(list(cells))
-        else:
-            found = self._gap_of_coarse_cells()
-        return found if found.value <= gap.value else gap._replace(widest=found.widest)
+            cells = list(map(self._optimal_cell, front.weights, corners))
+            n_corners = sum(map(len, corners))
+            found.append(self._gap_of_policies(cells))
+        if n_corners == np.inf or n_corners > self._most_losses >= _MOST_COARSE_CORNERS:
+            found.append(self._gap_of_coarse_cells())
+        gap = min(found, key=lambda gap: gap.value)
+        return gap._replace(widest=gap.widest or found[-1].widest)
+
+    def guess(self) -> Gap:
+        """About what `of_optimal_policies` will give, from a few of them. It is no bound."""
+        model = self._model
+        front = search_front(model, 0.0, min(self._most_corners // 4 + 1, _CORNERS_OF_A_GUESS))
+        if self._most_corners <= 2 * model.n_objectives or not (
+            corners := self._corners_if_few(front)
+        ):
+            return Gap(0.0)
+        gap = self._gap_of_policies(list(map(_Cell, map(np.atleast_2d, front.policies), corners)))
+        return gap._replace(value=max(gap.value - front.gap, 0.0))
 
     def of_listed_policies(self, front: Front) -> float:
         """The gap of a coarser front's own policies, each for the preferences that it serves."""
@@ -120,35 +147,26 @@ class GapFinder:
     def _gap_of_policies(self, cells: list[_Cell]) -> Gap:
         """The widest interval at any corner of any cell, narrowed by `loss_bound`."""
         confidence, signs = self._confidence, self._model.signs
-        best: dict[bytes, float] = {}
         widths: list[tuple[float, Floats, _Cell]] = []
         for cell in cells:
             for w in cell.corners * signs:
-                if (key := w.tobytes()) not in best:
-                    best[key] = confidence.upper(w).value + 2 * confidence.tolerance(w)
                 worst = confidence.upper(
                     -w, cell.policy if cell.among is None else None, cell.among
                 )
-                widths.append((best[key] + worst.value, w, cell))
+                widths.append((self._best_value(w) + worst.value, w, cell))
         widths.sort(key=lambda entry: -entry[0])
 
         # A loss is never above its width, so the narrower intervals need no closer look.
-        affordable = min(_MOST_LOSS_BOUNDS, _WORK_FOR_LOSS_BOUNDS // cost_of_loss_bound(confidence))
         losses: list[tuple[float, Floats, Ints]] = []
         largest = 0.0
         for rank, (width, w, cell) in enumerate(widths):
-            is_narrowed = rank < affordable and width > largest
-            loss = min(width, self._loss_in(cell, w, width)) if is_narrowed else width
+            loss = width
+            if rank < self._most_losses and width > largest:
+                bonus = None if cell.among is None else np.where(cell.among, 0.0, -np.inf)
+                loss = min(width, self._loss_in(cell.policy, w, bonus))
             losses.append((loss, w * signs, cell.policy))
             largest = max(largest, loss)
         return _largest(losses)
-
-    def _loss_in(self, cell: _Cell, w: Floats, width: float) -> float:
-        """What the cell's policy loses to the best, plus what the cell's others can lose to it."""
-        loss = loss_bound(self._confidence, w, cell.policy)
-        if cell.among is not None and loss < width:
-            loss += loss_bound(self._confidence, -w, cell.policy, cell.among)
-        return loss
 
     @cached_property
     def _of_any_policy(self) -> float:
@@ -159,49 +177,86 @@ class GapFinder:
             most = np.array([self._optimal_values(w) for w in axes])
         except InfiniteReturnError:
             return self.at_stake
-        return min(self.at_stake, float(self._gap_of_errors(axes, least, most).max()))
+        return min(self.at_stake, float(self._gap_of_errors(_Box(axes, least, most)).max()))
 
     def _gap_of_coarse_cells(self) -> Gap:
-        model, losses = self._model, []
+        """The largest sum of errors in any cell of a coarse front, narrowed by `loss_bound`."""
+        model = self._model
         front = search_front(model, 0.0, min(self._most_corners // 4 + 1, _MOST_COARSE_CORNERS))
-        optimal: dict[bytes, Floats] = {}
-        for centre, corners in zip(front.weights, self._corners_if_few(front) or (), strict=False):
+        if (regions := self._corners_if_few(front)) is None:
+            return Gap(np.inf)
+        distinct = {w.tobytes(): w for corners in regions for w in corners}
+        optimal = {key: self._optimal_values(w) for key, w in distinct.items()}
+        cells = []
+        for centre, corners in zip(front.weights, regions, strict=True):
             policy = np.atleast_2d(solve(model, centre, tolerance=0).policy)
             least = np.moveaxis(_returns_by_state(model, policy) @ (corners * model.signs).T, 2, 0)
-            for w in corners:
-                if w.tobytes() not in optimal:
-                    optimal[w.tobytes()] = self._optimal_values(w)
-            most = np.array([optimal[w.tobytes()] for w in corners])
-            gaps = self._gap_of_errors(corners, least, most)
-            losses += [(gap, w, policy) for gap, w in zip(gaps, corners, strict=True)]
-        return _largest(losses) if losses else Gap(np.inf)
+            box = _Box(corners, least, np.array([optimal[w.tobytes()] for w in corners]))
+            cells.append((self._gap_of_errors(box), policy, box))
+        cells.sort(key=lambda cell: -cell[0].max())
 
-    def _gap_of_errors(self, corners: Floats, least: Floats, most: Floats) -> Floats:
-        """(n,): at each corner, the most by which V* exceeds V̂*, plus that by which V̂* exceeds V^π.
+        can_narrow = model.horizon is not None or model.gamma < 1
+        losses: list[tuple[float, Floats, Ints]] = []
+        largest = 0.0
+        for gaps, policy, box in cells:
+            is_affordable = len(losses) + len(gaps) <= self._most_losses
+            if can_narrow and is_affordable and largest < gaps.max() < np.inf:
+                # Each of the two is convex on the cell, and their minimum at each corner is not.
+                gaps = min(gaps, self._losses_near(policy, box), key=np.max)
+            losses += [(gap, w, policy) for gap, w in zip(gaps, box.corners, strict=True)]
+            largest = max(largest, gaps.max())
+        return _largest(losses)
 
-        Args:
-            corners: (n, d).
-            least: (n, steps + 1, S). Mixed as the corners are, these bound V̂* from below.
-            most: likewise from above.
+    def _losses_near(self, policy: Ints, box: _Box) -> Floats:
+        """(n,): at each corner, what the optimal policies lose, by way of the cell's own policy.
+
+        In the empirical model they are no worse than it. So in truth they lose to it no more than
+        the errors in its advantages, and a little for those in the transitions.
         """
-        model = self._model
-        if not (np.isfinite(least).all() and np.isfinite(most).all()):
-            return np.full(len(corners), np.inf)
-        # How far each action is from optimal, at the least, anywhere in the cell.
+        model, losses = self._model, []
+        is_ruled_out = ~model.allowed | (self._shortfall(box) > 0)
+        for w, least, most in zip(box.corners * model.signs, box.least, box.most, strict=True):
+            advantages = _action_values(model, w, least) - least[:-1, :, None]
+            behind = np.pad((most - least)[1:].clip(min=0), [(0, 0), (0, 2)])
+            moves = np.where(self._untried, behind.max(), (self._deviations @ behind.T).T[:, :-1])
+            bonus = advantages + model.gamma * moves.reshape(advantages.shape)
+            losses.append(self._loss_in(policy, w, np.where(is_ruled_out, -np.inf, bonus)))
+        return np.array(losses)
+
+    def _loss_in(self, policy: Ints, w: Floats, bonus: Floats | None) -> float:
+        """What a cell's policy loses to the best, plus what the cell's others can lose to it."""
+        loss = loss_bound(self._confidence, w, policy)
+        return loss if bonus is None else loss + loss_bound(self._confidence, -w, policy, bonus)
+
+    def _gap_of_errors(self, box: _Box) -> Floats:
+        """(n,): at each corner, the most by which V* exceeds V̂*, plus that of V̂* over V^π."""
+        if not (np.isfinite(box.least).all() and np.isfinite(box.most).all()):
+            return np.full(len(box.corners), np.inf)
+        model, allowed, shortfall = self._model, self._model.allowed, self._shortfall(box)
+        of_any = np.where(self._untried.reshape(allowed.shape), 0.0, shortfall)
+        of_optimal = np.where(allowed & (shortfall == 0), 0.0, np.inf)
+        least, most = box.least[:, 0] @ model.initial, box.most[:, 0] @ model.initial
+        above = np.array([self._best_value(w) for w in box.corners * model.signs]) - least
+        if (most - least).max() > above.max() / 4:  # Much of that is only the cell's coarseness.
+            errors = [
+                self._summed_errors(w, 1, low, high, of_any)
+                for w, low, high in zip(*box, strict=True)
+            ]
+            above = min(above, np.array(errors), key=np.max)
+        below = [
+            self._summed_errors(w, -1, -high, -low, of_optimal)
+            for w, low, high in zip(*box, strict=True)
+        ]
+        return np.add(above, below)
+
+    def _shortfall(self, box: _Box) -> Floats:
+        """(steps, S, A): the least by which each action is short of optimal, in the cell."""
         leads = [
-            _action_values(model, w * model.signs, high) - low[:-1, :, None]
-            for w, low, high in zip(corners, least, most, strict=True)
+            _action_values(self._model, w * self._model.signs, high) - low[:-1, :, None]
+            for w, low, high in zip(*box, strict=True)
         ]
-        shortfall = (-np.max(leads, axis=0) - _TIE * np.abs(most).max()).clip(min=0)
-        is_untried = self._untried.reshape(model.allowed.shape)
-        above = np.where(is_untried, 0.0, shortfall)
-        below = np.where(model.allowed & (shortfall == 0), 0.0, np.inf)
-        gaps = [
-            self._summed_errors(w, 1, low, high, above)
-            + self._summed_errors(w, -1, -high, -low, below)
-            for w, low, high in zip(corners, least, most, strict=True)
-        ]
-        return np.array(gaps)
+        shortfall: Floats = -np.max(leads, axis=0) - _TIE * np.abs(box.most).max()
+        return shortfall.clip(min=0)
 
     def _summed_errors(
         self, w: Floats, sign: int, low: Floats, high: Floats, penalty: Floats
@@ -217,7 +272,12 @@ class GapFinder:
         # (steps + 1, S + 2): the most that each state, the end and an unseen outcome are worth.
         true = np.tensordot(w, [bound.values for bound in bounds], axes=1)
         middle, radius = (np.pad(x / 2, [(0, 0), (0, 2)]) for x in (high + low, high - low))
-        middle[:, -1] = np.maximum(true[:, -1], middle.max(axis=1))
+        # An unseen outcome is charged in full here, unless it can only be a state that is known.
+        goes_on = (
+            confidence.rows.closed and not self._untried[confidence.rows.allowed.ravel()].any()
+        )
+        highest = (middle + radius)[:, : model.n_states + confidence.rows.may_end].max(axis=1)
+        middle[:, -1] = highest if goes_on else np.maximum(true[:, -1], highest)
         moves = confidence.best_cases(middle)
         moves += (self._deviations @ radius.T - confidence.chances @ middle.T).T
         paid = model.rewards.reshape(-1, model.allowed.size, len(w)) @ signed
@@ -226,10 +286,10 @@ class GapFinder:
         everything = np.repeat(true[:-1, :END] - low[:-1], model.n_actions, axis=1)
         errors = np.where(self._untried, everything, errors).clip(min=0)
 
-        # That of an unseen outcome is counted in full above, so its chance leads nowhere here.
-        rows = confidence.rows._replace(missing=np.zeros(moves.shape[1]), may_end=True)
-        length = model.horizon or 1 / max(1 - model.gamma, 1e-6)
-        ceiling = np.array(2 * length * errors.max() + 1e-300)
+        rows = confidence.rows
+        if not goes_on:
+            rows = rows._replace(missing=np.zeros_like(rows.missing), may_end=True)
+        ceiling = np.array(2 * longest_episode(model) * errors.max() + 1e-300)
         problem = Problem(
             errors - penalty.reshape(steps, -1),
             np.full((1, model.n_states), -1),
@@ -254,6 +314,15 @@ class GapFinder:
     @cached_property
     def _deviations(self) -> Any:
         return self._confidence.deviations()
+
+    def _best_value(self, signed: Floats) -> float:
+        """An upper bound on V*. Neighbouring cells share their corners, so it is remembered."""
+        if (key := signed.tobytes()) not in self._best_values:
+            confidence = self._confidence
+            self._best_values[key] = confidence.upper(signed).value + 2 * confidence.tolerance(
+                signed
+            )
+        return self._best_values[key]
 
     def _optimal_values(self, w: Floats) -> Floats:
         """V̂* (steps + 1, S)."""

@@ -10,44 +10,61 @@ import numpy as np
 from scipy import sparse
 
 from morl_agents.certificates.confidence import END, Bound, ConfidenceSet
-from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs._support.arrays import Floats, Ints
+from morl_envs.model.momdp import MOMDP
 
 _MOST_ADVANTAGES = 20_000_000
 # Cancelling errors inverts a dense matrix, with a row for each step and state.
 _MOST_NODES = 2_000
 _WORK_TO_CANCEL = 2_000_000_000
+_OVERHEAD = 10_000_000  # What the calls of one bound cost, in operations.
 # Rounding would spoil the inverse for a policy that takes more steps than this to end.
 _MOST_STEPS = 1e6
 
 
 def loss_bound(
-    confidence: ConfidenceSet, weights: Floats, policy: Ints, among: Bools | None = None
+    confidence: ConfidenceSet, weights: Floats, policy: Ints, bonus: Floats | None = None
 ) -> float:
-    """The most that `policy` can lose for signed weights, over the confidence set.
+    """The most that `policy` can lose to any other for signed weights, over the confidence set.
 
-    It loses to the best policy of all, or to the best that plays only `among` (steps, S, A).
+    Args:
+        confidence: the possible models.
+        weights: (d,).
+        policy: actions (S,) or (steps, S).
+        bonus: (steps, S, A). The other policy gets this much more for each action, and -inf
+            rules an action out. Above 0 it needs a discount or a horizon.
     """
     confidence, model = confidence.within_space(), confidence.model
     policy = np.broadcast_to(policy, (model.horizon or 1, model.n_states))
-    best, low = confidence.upper(weights, among=among), confidence.upper(-weights, policy)
-    width = max(best.value + low.value, 0.0)
-    if policy.size * confidence.model.n_actions > _MOST_ADVANTAGES:
+    best, low = confidence.upper(weights), confidence.upper(-weights, policy)
+    # No bonuses can add up to more than this.
+    margin = 0.0 if bonus is None else bonus.max(initial=0.0) * longest_episode(model)
+    width = max(best.value + low.value, 0.0) + margin
+    if policy.size * model.n_actions > _MOST_ADVANTAGES:
         return width
     advantages = _advantages(confidence, confidence.upper(weights, policy), low, policy)
     np.put_along_axis(advantages, policy[..., None], 0.0, axis=2)
+    if bonus is not None:
+        advantages += bonus
     # Where no mask has been seen, it is not known which action the policy takes.
     advantages[:, ~confidence.live] = np.inf
-    if among is not None:
-        advantages[~among] = -np.inf
     problem = best.problem._replace(
         rewards=advantages.reshape(len(policy), -1),
-        caps=best.problem.caps + low.problem.caps,
-        tolerance=1e-6 * width * max(1 - confidence.model.gamma, 1e-4),
+        caps=best.problem.caps + low.problem.caps + margin,
+        tolerance=1e-6 * width * max(1 - model.gamma, 1e-4),
     )
-    bound = confidence.maximize(problem, ceilings=best.values + low.values)
+    ceilings = best.values + low.values + margin
+    if model.horizon:
+        ceilings[-1], problem.caps[-1] = 0.0, 0.0
+    bound = confidence.maximize(problem, ceilings)
     if bound.value <= 0 or _tends_to_zero(confidence, bound, policy, small=2e-6 * width):
         return 0.0
     return min(width, bound.value + confidence.tolerance(weights) / 100)
+
+
+def longest_episode(model: MOMDP) -> float:
+    """The most steps that count in full. With no discount and no horizon it is only large."""
+    return model.horizon or 1 / max(1 - model.gamma, 1e-6)
 
 
 def cost_of_loss_bound(confidence: ConfidenceSet) -> float:
@@ -58,7 +75,7 @@ def cost_of_loss_bound(confidence: ConfidenceSet) -> float:
     products = nodes * steps * confidence.chances.nnz
     if nodes > _MOST_NODES or products > _WORK_TO_CANCEL:
         return np.inf
-    return float(nodes**3 / 10 + products + 10 * (model.n_actions + 5) * nodes**2)
+    return float(_OVERHEAD + nodes**3 / 10 + products + 10 * (model.n_actions + 5) * nodes**2)
 
 
 def _advantages(confidence: ConfidenceSet, high: Bound, low: Bound, policy: Ints) -> Floats:

@@ -346,7 +346,7 @@ class GenerativeAgent(CountingAgent):
         if n_pairs and not sampling.stopped:
             shares = None
             with suppress(UnboundedError, AssumptionError):  # Then there is no gap to narrow.
-                shares = self.certificate().gap_shares()
+                _, shares = self.certificate().outlook()
             shares = None if shares is None else shares[:-1]
             sampling.add(allocate(0.5 * steps / experience.reward_steps, self._not_exact(), shares))
 

@@ -49,6 +49,8 @@ class Target:
         self._agent, self.gap = agent, np.inf
         self.epsilon = checks.number("epsilon", epsilon, 0, strict=True)
         self._delta = checks.number("delta", delta, 0, 1, strict=True)
+        self.shares: Floats | None = None
+        """What each pair, and last the start, added to the gap at the last check."""
         self._first_gap: float | None = None
         self._certificate: Certificate | None = None
         if agent.has_own_rule:
@@ -71,10 +73,10 @@ class Target:
             if not self._may_become_exact():
                 raise
             return False
-        self.gap = self._certificate.gap
+        self.gap, self.shares = self._certificate.outlook(self.epsilon)
         self._first_gap = self._first_gap or max(self.gap, 2 * self.epsilon)
         done = np.log(self._first_gap / max(self.gap, self.epsilon))
-        remark = f"gap {self.gap:.3g} of {self.epsilon:g}, {self._agent.steps:,} samples"
+        remark = f"gap about {self.gap:.3g} of {self.epsilon:g}, {self._agent.steps:,} samples"
         report(max(done, 0.0), np.log(self._first_gap / self.epsilon), remark)
         return self.gap <= self.epsilon
 
@@ -83,13 +85,9 @@ class Target:
         """By how much to multiply the data before the next check, without overshooting."""
         return float(np.clip(self.gap / self.epsilon, 1.15, 3.0)) if self._certificate else 1.25
 
-    def gap_shares(self) -> Floats | None:
-        """Each pair's share of the widest intervals, and last the start's."""
-        return None if self._certificate is None else self._certificate.gap_shares()
-
     def next_round(self, drawn: Ints) -> tuple[Ints, int]:
         """The further samples of each pair, and the further resets, before the next check."""
-        agent, shares = self._agent, self.gap_shares()
+        agent, shares = self._agent, self.shares
         exact = agent.assumptions.exact(agent.experience, agent.known_rewards)
         starts = 0 if exact.start else int(agent.experience.starts.sum())
         useful = np.where(exact.pairs.ravel(), 0, drawn)
@@ -102,6 +100,8 @@ class Target:
         return allocate(extra, useful, shares[:-1]), resets
 
     def warn_if_short(self) -> None:
+        if self._certificate is not None and self.gap > self.epsilon:
+            self.gap = self._certificate.gap  # The last check may have been a guess.
         if self.gap > self.epsilon:
             warnings.warn(
                 Message(
@@ -141,7 +141,7 @@ class GapWatch:
             self.reached = self._target.check(self._report)
             self._due = self._steps * min(self._target.growth, 2.0)
             self._need = self._need[:0]
-            if not self.reached and (shares := self._target.gap_shares()) is not None:
+            if not self.reached and (shares := self._target.shares) is not None:
                 # A pair with N visits adds about need / √N to the gap.
                 visits = self._agent.experience.visits
                 need = shares[:-1].reshape(visits.shape) * np.sqrt(visits)
