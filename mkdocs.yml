@@ -31,6 +31,7 @@ nav:
       - agents.md
       - continuous.md
       - certificates.md
+      - certificate-proofs.md
       - tables.md
       - advice.md
       - icu-sepsis.md

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from morl_agents.certificates.assumptions import OBSERVED, Assumptions, Exact
+from morl_agents.certificates.assumptions import Assumptions, Exact
 from morl_agents.certificates.confidence import END, Frequencies, by_step
 from morl_agents.policy import within
 from morl_envs._support.arrays import Bools, Floats, Ints, row_of_each
@@ -48,14 +48,14 @@ def estimate_loss(
         experience: the counts.
         model: their empirical model.
         known: rewards that were given.
-        assumed: what is deterministic. A step that drew no random number is taken to be.
+        assumed: what is deterministic.
         policy_for: gives the actions that are served for a preference.
         w: one preference; by default the whole simplex. Several (n, d) get an array of what
             each would get alone, from one drawing of the models.
         utility: gives a preference's `ScalarRewards`, where they are not a weighted sum.
     """
     rng = np.random.default_rng(0)
-    exact = assumed._replace(deterministic=assumed.deterministic | {OBSERVED}).exact(experience)
+    exact = assumed.exact(experience)
     sweep_work = len(experience.counts.count) + 2 * experience.visits.size
     affordable = _WORK // (39 * (_LEAST_WORK + sweep_work * (model.horizon or 50)))
     if w is not None:

@@ -1,7 +1,7 @@
 """The gap: the most that any policy which is optimal in the empirical model loses in truth.
 
 It is a bound for every preference on the simplex. A front divides the simplex into cells, and on a
-cell each bound here is convex in w, so it peaks at a corner. docs/certificates.md has the proofs.
+cell each bound here is convex in w, so it peaks at a corner. docs/certificate-proofs.md says why.
 
 - Where the exact front is small, each cell has its own optimal actions: `_gap_of_policies`.
 - Otherwise the optimal policy changes within a cell, and errors are added up along any policy that

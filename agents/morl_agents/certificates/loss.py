@@ -1,7 +1,7 @@
 """A bound on what one policy loses for one preference.
 
 V* - V^π is the optimal value of the true model with π's advantages as its rewards. So it is enough
-to bound the advantages, in which much of the error cancels. docs/certificates.md has the proof.
+to bound the advantages, in which much of the error cancels. The docs have the proof.
 """
 
 from typing import Any

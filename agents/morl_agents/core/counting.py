@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from morl_agents.certificates.assumptions import AssumptionError, Assumptions
+from morl_agents.certificates.assumptions import OBSERVED, AssumptionError, Assumptions
 from morl_agents.certificates.certificate import Certificate, Plan, optimal_policy
 from morl_agents.certificates.estimate import estimate_loss
 from morl_agents.core import scalarization
@@ -49,6 +49,8 @@ class CountingAgent(Agent):
 
     scalarize: Callable[[Floats, Floats], float] | None = None
     transient: ClassVar[tuple[str, ...]] = ("known_rewards", "assumptions", "_experience")
+    _shows_its_draws = True
+    """False where steps were watched for draws, although nobody vouches that all of them show."""
 
     def __init__(
         self,
@@ -277,8 +279,11 @@ class CountingAgent(Agent):
         if self.scalarize is not None:
             table = None if known is None else known.table_for(self._experience)
             utility = partial(scalarization.nonlinear, self._experience, table, self.scalarize)
+        assumed = self.assumptions
+        if self._shows_its_draws:
+            assumed = assumed._replace(deterministic=assumed.deterministic | {OBSERVED})
         return estimate_loss(
-            self._experience, model, known, self.assumptions,
+            self._experience, model, known, assumed,
             lambda w: self.policy(w).table, w, utility,
         )  # fmt: skip
 

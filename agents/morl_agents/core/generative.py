@@ -115,6 +115,7 @@ class GenerativeAgent(CountingAgent):
         experience, task, known = prepare(env, d, gamma, horizon, rewards, episodic=False)
         super().__init__(experience, task, known=known)
         self.rng, self._unrecorded_steps = rng, first_steps
+        self._shows_its_draws = shows_its_draws(env)
 
     @abstractmethod
     def _sample_every_pair(self, sampling: Sampling, n: int) -> None:

@@ -132,6 +132,7 @@ def test_loss_covers_the_worst_model_and_is_near_it(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_gap_covers_the_worst_model(case, way, monkeypatch):
     monkeypatch.setattr(GapFinder, "of_optimal_policies", WAYS[way])
+    monkeypatch.setattr("morl_agents.certificates.gap._MOST_COARSE_CORNERS", 5)
     gap, found = np.array([pair for seed in (1, 3) for pair in gaps(seed, **CASES[case])]).T
     assert (found <= gap + 1e-10).all()
     assert found.max() > 0
