@@ -111,14 +111,13 @@ class Answers(ABC):
         front, result = self.front, self.findings.result
         few = front.menu(checks.whole_number("--menu", size))
         rows = [int((front.returns == returns).all(axis=1).argmax()) for returns in few.returns]
-        claim = f"With only these, no weights that sum to 1 lose more than {few.gap:.4g}."
-        if np.isnan(few.gap):
-            claim = "They were chosen on other episodes than those which score them."
-        elif front.kind == "pareto":
-            claim = f"One of these is within {few.gap:.4g} of any policy, in every objective."
         lines = [f"A menu of {len(rows)} from {wording.front_heading(result)}:", ""]
-        lines += [*front_lines(result, only=rows), "", claim, "--trade-off N gives a row's policy."]
-        return Answer({"trade_offs": rows, "front": few.returns, "gap": few.gap}, lines)
+        lines += [*front_lines(result, only=rows), ""]
+        loss = self._menu_loss(few)
+        lines += [*loss.lines, "--trade-off N gives a row's policy."]
+        return Answer(
+            {"trade_offs": rows, "front": few.returns, "gap": few.gap} | loss.facts, lines
+        )
 
     def ask(self) -> Answer:
         """Put pairs of returns to the user, until their best row is known."""
@@ -127,10 +126,21 @@ class Answers(ABC):
         row = self.trade_off(found.index)
         count = counted(found.questions, "answer")
         claim = f"loses at most {found.regret:.4g}" if found.regret > 0 else "is the best"
+        basis = wording.BASIS[self.run.kind]
         return row._replace(
             facts=row.facts | {"regret": found.regret, "questions": found.questions},
-            lines=[f"For every weighted sum that fits your {count}, this {claim}.", *row.lines],
+            lines=[
+                f"For every weighted sum that fits your {count}, this {claim}{basis}.",
+                *row.lines,
+            ],
         )
+
+    def _menu_loss(self, few: "me.Front") -> Answer:
+        """What keeping to a menu loses."""
+        claim = f"With only these, no weights that sum to 1 lose more than {few.gap:.4g}"
+        if few.kind == "pareto":
+            claim = f"One of these is within {few.gap:.4g} of any policy, in every objective"
+        return Answer({}, [f"{claim}{wording.BASIS[self.run.kind]}."])
 
     def _user_prefers(self, first: Floats, second: Floats) -> bool:
         """The dialogue is on standard error, to allow --json."""
@@ -259,6 +269,17 @@ class CountAnswers(ModelAnswers):
     def __init__(self, run: Run, folder: Path) -> None:
         require_no_objection(run)
         super().__init__(run, folder)
+
+    def _menu_loss(self, few: "me.Front") -> Answer:
+        """On the model and, where the certificate can tell, in truth."""
+        lines, (certificate, _) = super()._menu_loss(few).lines, certificate_of(self.run)
+        if certificate is None or few.kind == "pareto":
+            return Answer({"certified_gap": None}, lines)
+        gap = certificate.gap_of(few)
+        if gap < certificate.range_of_returns:
+            chance = f"with probability {1 - certificate.delta:g}"
+            lines.append(f"In truth they lose at most {gap:.4g}, {chance}.")
+        return Answer({"certified_gap": gap}, lines)
 
     def _quality(self, w: Floats, policy: Ints) -> Answer:
         certificate, refusal = certificate_of(self.run)

@@ -73,6 +73,9 @@ class MeasuredAnswers(Answers):
             "your own"
         )
 
+    def _menu_loss(self, few: "me.Front") -> Answer:
+        return Answer({}, ["They were chosen on other episodes than those which score them."])
+
     def _playing_agent(self) -> Any:
         if self.run.agent.env is None:
             self.run.attach_environment()

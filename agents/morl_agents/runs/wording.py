@@ -12,7 +12,7 @@ RETURNS_ARE: dict[Kind, str] = {
     "log": "optimistic",
     "measured": "measured",
 }
-_FRONT_IS: dict[Kind, str] = {
+BASIS: dict[Kind, str] = {
     "model": "",
     "counts": ", as estimated",
     "log": ", planned on the logged frequencies and so optimistic",
@@ -62,7 +62,7 @@ def front_heading(result: Result) -> str:
     heading = counted(len(front), "trade-off" if front.measuring else "optimal trade-off")
     if len(result.terms.objectives) > 1:
         heading += " on the Pareto front" if front.kind == "pareto" else " for weighted sums"
-    return heading + _FRONT_IS[result.kind]
+    return heading + BASIS[result.kind]
 
 
 def list_gap(front: TradeOffs) -> str:

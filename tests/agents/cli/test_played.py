@@ -112,6 +112,18 @@ def test_the_gap_covers_the_rows_of_a_thinned_list(morl):
     assert 0.01 < loss <= result["certificate"]["gap"] <= 0.6
 
 
+def test_a_learned_menu_bounds_what_its_policies_truly_lose(morl):
+    name = "morl_envs/LeakyLoops-v0"
+    morl(f"train {name} --samples 3000 --out run")
+    menu, model = morl("query run --menu 2 --json"), me.model_of(gym.make(name))
+    policies = files.open_findings("run", files.open_run("run")).front.policies[menu["trade_offs"]]
+    earned = np.array([me.evaluate(model, np.asarray(table)) for table in policies]) * model.signs
+    weights = me.preference_lattice(model.n_objectives, 20)
+    chosen = (weights @ (np.array(menu["front"]) * model.signs).T).argmax(axis=1)
+    loss = me.solve(model, weights).value - (weights * earned[chosen]).sum(axis=1)
+    assert 0 < loss.max() <= menu["certified_gap"]
+
+
 def test_a_gap_that_says_nothing_gets_one_line_and_no_number(morl):
     printed = morl("train morl_envs/RiverSwim-v0 --samples 2")
     (line,) = [line for line in printed.splitlines() if "ertified" in line]

@@ -156,6 +156,16 @@ def test_a_log_leads_with_advice_and_keeps_its_plan(morl):
     assert scored["interval"][0] < scored["gain"] < scored["interval"][1]
 
 
+def test_a_log_with_no_state_has_advice_and_no_plan(morl):
+    rows = [f"{i % 7},{'ab'[i % 2]},{i % 2 + i % 3 / 10}" for i in range(400)]
+    Path("trial.csv").write_text("\n".join(["age,action,spend", *rows]))
+    result = morl("fit trial.csv --horizon 1 --objectives spend --before age --out run --json")
+    assert (result["front"], result["advice"]["status"]) == (None, "change")
+    assert morl("query run --maximize spend --json")["advice"]["gain"] == pytest.approx(0.5, 0.1)
+    for question in ("--utility maximin", "--menu 1", "--trade-off 0"):
+        assert "--state" in morl(f"query run {question}", 2)
+
+
 def test_a_log_gives_advice_where_its_plan_is_infinite(morl):
     # By luck, the one logged "wait" pays and never ends the episode.
     rows = [f"{i},s,{'ab'[i % 2]},s,1,{1 + i % 2}" for i in range(200)]
