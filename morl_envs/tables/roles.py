@@ -480,7 +480,7 @@ def _require_named_objectives(sheet: Sheet, layout: Layout) -> None:
         likely = [name for name in names if name not in doubtful]
         raise ValueError(
             Message(
-                f"{sheet.name}: {listing(doubtful)} may be measurements, and no objectives to "
+                f"{sheet.name}: {listing(doubtful)} may hold measurements, and not gains to "
                 "maximise; name the objectives, as in ", Option("objectives", likely or names),
             )
         )  # fmt: skip

@@ -37,6 +37,7 @@ from morl_envs.tables.table import (
     Table,
     find_labels,
     first,
+    lookalikes,
     option_error,
     refuse_lookalikes,
 )
@@ -173,11 +174,18 @@ def finish(table: Table) -> Table:
             f"is {MAX_PAIRS:,} pairs; group measurements with "
         )
         raise TooLargeError(Message(cause, Option("bands", ...)))
-    refuse_lookalikes(table.name, "state", states)
-    refuse_lookalikes(table.name, "action", actions)
+    _refuse_lookalikes(table, "state", states, [state, next_state])
+    _refuse_lookalikes(table, "action", actions, [action])
     return replace(
         table, states=states, actions=actions, state=state, action=action, next_state=next_state
     )
+
+
+def _refuse_lookalikes(table: Table, kind: str, labels: Sequence[Any], columns: list[Ints]) -> None:
+    """The error points at the rarer spelling, which is most likely the slip."""
+    if pair := lookalikes(labels):
+        rows = [np.any([x == labels.index(label) for x in columns], axis=0) for label in pair]
+        refuse_lookalikes(table.place(min(rows, key=np.sum).argmax()), kind, pair)
 
 
 def _incomplete(table: Table) -> Bools:

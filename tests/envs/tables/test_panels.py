@@ -256,7 +256,7 @@ def test_measurements_are_not_maximised_unasked(customers):
     with pytest.raises(ValueError, match=r"'churned' looks like an ending; give columns="):
         read_log(customers, state=["plan", "use"], bands={"use": [25]})
     options = {"state": ["plan"], "columns": {"terminal": "churned"}}
-    with pytest.raises(ValueError, match=r"'use' may be measurements.* objectives=\['revenue'\]"):
+    with pytest.raises(ValueError, match=r"'use' may hold measurements.* objectives=\['revenue'\]"):
         read_log(customers, **options)
     table = read_log(customers, objectives=["revenue"], **options)
     assert [(x.name, x.role) for x in table.features()] == [("plan", "state"), ("use", "none")]

@@ -171,7 +171,7 @@ def test_other_columns_get_a_notice(save):
 
 @pytest.mark.parametrize("slip", ["Run", "run."])
 def test_labels_that_look_like_one_are_refused(save, slip):
-    with pytest.raises(ValueError, match=f"'{slip}' and 'run' may be one action or two"):
+    with pytest.raises(ValueError, match=f"line 2: '{slip}' and 'run' may be one action or two"):
         me.read_model(save(TEXT.replace("run", slip, 1)))
 
 
