@@ -147,17 +147,14 @@ class PairWatcher:
 
     Attributes:
         drew: the pairs that are known to draw.
+        uses_globals: whether one of them draws from `random` or `np.random`.
     """
 
     def __init__(self, generators: Iterable[Any]) -> None:
         self._generators = list({id(generator): generator for generator in generators}.values())
         self._in_use: list[Any] = []
         self.drew: set[Any] = set()
-
-    @property
-    def uses_globals(self) -> bool:
-        """Whether a step has drawn from `random` or `np.random`."""
-        return random in self._in_use or np.random in self._in_use
+        self.uses_globals = False
 
     def states(self) -> list[Any]:
         return list(map(state_of, self._generators))
@@ -174,5 +171,6 @@ class PairWatcher:
             last = now
         compared = zip(self._generators, before, self.states(), strict=True)
         self._in_use = [g for g, old, new in compared if old != new or g in self._in_use]
+        self.uses_globals = random in self._in_use or np.random in self._in_use
         # If one that was not watched has moved, any of these pairs may have drawn from it.
         return certain if len(self._in_use) <= len(watched) else []

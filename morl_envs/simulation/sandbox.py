@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import gymnasium as gym
 import numpy as np
 
@@ -62,6 +62,7 @@ class Sandbox:
         restore: Restore | None,
     ) -> None:
         self._env, self._save, self._restore = env, save, restore
+        self.has_users_save = save is not None
         self.streams = RandomStreams(rng)
         self._generators = self.streams.by_type
         self._uncopyable: dict[int, Any] = {}
@@ -82,10 +83,6 @@ class Sandbox:
         for entry in self._set_aside:
             layer, attributes = entry
             entry[1], layer.__dict__ = layer.__dict__, attributes
-
-    @property
-    def has_users_save(self) -> bool:
-        return self._save is not None
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -287,7 +284,7 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[pid]
 
 
-class _LayerPickler(cloudpickle.Pickler):
+class _LayerPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends each layer with its attributes, where `EzPickle` would send its arguments alone."""
 
     def __init__(self, file: io.BytesIO, layers: list[Any]) -> None:

@@ -120,7 +120,7 @@ class SnapshotEnv:
         if truncated and not self._is_out_of_time():
             ended, truncated = True, False
         key = self.states.key_of(self.observation)
-        return key, packed_reward(reward, self.n_objectives), bool(ended), bool(truncated)
+        return key, packed_reward(reward, self.n_objectives), ended, truncated
 
     def keep(self, key: Any) -> bool:
         """Take the snapshot of the new state that the last step has reached.
@@ -143,10 +143,11 @@ class SnapshotEnv:
         self, tally: Tally, key: Any, snapshot: Snapshot, action: int, step: int, count: int
     ) -> None:
         """Draw a pair so many times. New states get their snapshots."""
+        restore, take_step, snapshots = self.restore, self.step, self.snapshots
         for _ in range(count):
-            self.restore(snapshot, step)
-            reached, reward, ended, _ = self.step(action)
-            if not ended and reached not in self.snapshots:
+            restore(snapshot, step)
+            reached, reward, ended, _ = take_step(action)
+            if not ended and reached not in snapshots:
                 ended = not self.keep(reached)
             event = (key, action, step, reached, ended, reward)
             tally[event] = tally.get(event, 0) + 1

@@ -156,7 +156,7 @@ class SteppingSimulator(Simulator):
         if not ended and reached not in env.snapshots:
             ended = not env.keep(reached)
             env.snapshots_are_whole()
-        return observation, np.ndarray(self.n_objectives, FLOAT64, bytearray(reward)), ended
+        return observation, np.ndarray(self.n_objectives, FLOAT64, bytearray(reward)), bool(ended)
 
     def _search_for(self, observation: Any) -> None:
         key = self.env.states.checked_key(observation)
@@ -271,7 +271,7 @@ class SteppingSimulator(Simulator):
     ) -> list[Chunk]:
         """The first `size` samples, in chunks that do not depend on the number of workers."""
         env, size = self.env, min(size, sum(counts))
-        per_chunk = min(max(size // _CHUNKS_PER_BATCH, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+        per_chunk = min(max(math.ceil(size / _CHUNKS_PER_BATCH), _SMALLEST_CHUNK), _LARGEST_CHUNK)
         chunks: list[Chunk] = []
         room = 0
         for (key, action), count in zip(work, counts, strict=True):
@@ -287,7 +287,7 @@ class SteppingSimulator(Simulator):
 
     def _draw_chunks(self, chunks: list[Chunk], tally: Tally) -> None:
         env = self.env
-        drawn: Generator[Tally | None] = (None for _ in chunks)
+        drawn: Generator[Tally | None, None, None] = (None for _ in chunks)
         if self._workers is not None and len(chunks) > 1:
             compare = self._check and len(env.snapshots) != self._compared_states
             drawn = draw_elsewhere(self._workers, env, chunks, compare)

@@ -4,12 +4,14 @@ The work comes in chunks that each have a seed, so a chunk gives the same counts
 drawn. A worker gets a copy of the sandbox with every task, and keeps nothing between tasks.
 """
 
+import math
 import pickle
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from morl_envs._support import checks
@@ -58,7 +60,8 @@ def dask_client(address: str) -> Any:
     except ImportError:
         raise ValueError("scheduler needs Dask; pip install 'morl-envs[dask]'") from None
     try:
-        return distributed.Client(address, timeout=10, set_as_default=False)
+        connect: Any = distributed.Client
+        return connect(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OSError(
             f"scheduler: no Dask scheduler answers at {address} ({error}); "
@@ -68,7 +71,7 @@ def dask_client(address: str) -> Any:
 
 def draw_elsewhere(
     workers: Workers, env: SnapshotEnv, chunks: Sequence[Chunk], compare: bool
-) -> Iterator[Tally | None]:
+) -> Generator[Tally | None, None, None]:
     """Each chunk's counts, in order; None for one that this process must draw itself.
 
     Args:
@@ -85,8 +88,9 @@ def draw_elsewhere(
     options = {} if workers.client is None else {"backend": "dask", "client": workers.client}
     with joblib.parallel_config(**options):
         run = joblib.Parallel(workers.jobs, return_as="generator", batch_size=1, pre_dispatch="all")
-        size = -(-len(chunks) // (_TASKS_PER_WORKER * joblib.effective_n_jobs(workers.jobs)))
-    tasks = [chunks[first : first + size] for first in range(0, len(chunks), size)]
+        n_tasks = min(len(chunks), _TASKS_PER_WORKER * joblib.effective_n_jobs(workers.jobs))
+    cuts = [math.ceil(len(chunks) * i / n_tasks) for i in range(n_tasks + 1)]
+    tasks = [chunks[first:end] for first, end in pairwise(cuts)]
     if compare:
         rows = [(*row[:4], 1) for chunk in chunks for row in chunk.rows]
         tasks.insert(0, [Chunk(0, rows[:: 1 + len(rows) // _STEPS_TO_COMPARE])])

@@ -91,7 +91,7 @@ class ModelBasedEVI(GenerativeAgent):
         require_memory(32.0 * S * A * n * d, f"Q of shape {S, A, n, d}", "give fewer preferences")
         is_tried = model.playable[:, :, None, None]
 
-        Q = np.full((S, A, n, d), 1 / (1 - gamma)) * is_tried  # Line 1.
+        Q: Floats = np.full((S, A, n, d), 1 / (1 - gamma)) * is_tried  # Line 1.
         # Line 3, equation 4.1: P̂(s' | s, a) = N(s' | s, a) / N. After an ending nothing follows.
         outcomes = model.outcomes
         P = outcomes._replace(probability=outcomes.probability * ~outcomes.terminated).matrix(S)

@@ -247,7 +247,8 @@ class GapFinder:
             self._summed_errors(w, -1, -high, -low, of_optimal)
             for w, low, high in zip(*box, strict=True)
         ]
-        return np.add(above, below)
+        gaps: Floats = np.add(above, below)
+        return gaps
 
     def _shortfall(self, box: _Box) -> Floats:
         """(steps, S, A): the least by which each action is short of optimal, in the cell."""

@@ -339,7 +339,7 @@ class GenerativeAgent(CountingAgent):
         experience = self.experience
         if not self.assumptions.exact(experience).start:
             self._simulator.draw_starts(experience, _MOST_RESETS)
-        n_pairs = np.count_nonzero(self._not_exact())
+        n_pairs = int(np.count_nonzero(self._not_exact()))
         steps = min(max(_FEWEST_STEPS, _STEPS_PER_PAIR * n_pairs), _MOST_STEPS)
         # Rounds let the pairs of a state that turns up late catch up.
         for share in (0.05, 0.45):
