@@ -80,7 +80,7 @@ def numbers_as_dates(steps: Floats, unit: str | None) -> Floats | None:
             for spelling in spellings:
                 with suppress(ValueError, OverflowError):
                     dates = [_moment(spelling.format(x[:4], x[4:]), False) for x in texts]
-                    return np.take(_milliseconds(dates), encoded.indices)
+                    return np.asarray(_milliseconds(dates)[encoded.indices.to_numpy()])
     if unit is None:
         return None
     if low >= _SPREADSHEET_DAYS_TO_1970 and high < _SPREADSHEET_DAYS_TO_2100:
