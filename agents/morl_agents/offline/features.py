@@ -1,13 +1,12 @@
 """From a log's columns to features, and the chance of each action given them.
 
-Practice is predicted by a logistic regression and by boosted trees, and the rewards and endings by
-boosted trees. Each is fitted on one half of the units and predicts for the other. The predictions
-then join the features, so that the linear values of `values.py` can follow a sharp edge.
+The action, the rewards and the ending are each predicted by a linear model, and by boosted trees
+that are given its answer too. They are fitted on some units and predict for the others. The
+predictions then join the features, so that the linear values of `values.py` can follow an edge.
 """
 
 import warnings
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,20 +15,26 @@ from morl_agents.offline.rows import ENDED, N_FOLDS, Column, LoggedRows, sums_by
 from morl_envs._support.arrays import Floats, Ints
 
 _MOST_INDICATORS, _LEAST_ROWS_OF_A_LABEL = 40, 10
-_KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
-# Only the few columns that say most about actions and rewards get hinges, and products.
-_MOST_BENT, _MOST_FACTORS = 7, 7
+_KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
+# Only the few columns that say most about actions and rewards get hinges, and the few
+# products that add most are kept.
+_MOST_BENT, _MOST_PRODUCTS = 5, 12
+_MOST_DEVIATIONS = 3  # Of a factor, so that a product has no wild values.
 _ROWS_PER_FEATURE = 40  # A short log gets no hinges or products.
 _BORROWED_ROWS = 10
-_LEAST_TRAINING_ROWS, _MOST_TRAINING_ROWS, _BLENDING_ROWS = 50, 100_000, 12_000
+_LEAST_TRAINING_ROWS, _MOST_TRAINING_ROWS, _CHECKED_ROWS = 50, 100_000, 12_000
+_LEAST_ROWS_FOR_TREES = 200
+_SHORT_LOG = 15_000  # Up to so many rows the learners leave out a fold each, and beyond that half.
 _BOOSTING = {
-    "max_iter": 30,
-    "learning_rate": 0.2,
-    "max_leaf_nodes": 8,
+    "max_iter": 200,
+    "learning_rate": 0.25,
+    "max_leaf_nodes": 10,
     "max_bins": 127,
-    "min_samples_leaf": 30,
+    "min_samples_leaf": 20,
     "l2_regularization": 5.0,
-    "early_stopping": False,
+    "early_stopping": True,
+    "n_iter_no_change": 5,
+    "tol": 3e-4,
     "random_state": 0,
 }
 
@@ -51,7 +56,7 @@ class Expansion:
     """
 
     def __init__(self, rows: LoggedRows, n_actions: int, straight: Sequence[str] = ()) -> None:
-        targets = standardized(outcomes(rows, n_actions))
+        self.n_columns, targets = len(rows.columns), standardized(outcomes(rows, n_actions))
         self._encoders = [
             _Numbers(column.values, bends=column.name not in straight)
             if column.labels is None
@@ -61,15 +66,15 @@ class Expansion:
         plain = self.plain(raw_values(rows.columns), rows.fold)
         self._mean, self._scale = plain.values.mean(axis=0), spread(plain.values)
         room = rows.count.sum() / _ROWS_PER_FEATURE - len(plain.block)
-        scaled = (plain.values - self._mean) / self._scale
+        every = 1 + len(rows) // _CHECKED_ROWS
+        scaled, targets = (plain.values[::every] - self._mean) / self._scale, targets[::every]
         relevance = sum(((x.T @ targets) ** 2).sum(axis=1) for x in (scaled, np.abs(scaled)))
         ranked = np.argsort(-relevance, kind="stable")
 
         bent = [j for j in dict.fromkeys(plain.block[ranked]) if len(self._encoders[j].knots)]
         self._bent = bent[: int(np.clip(room / len(_KNOTS), 0, _MOST_BENT))]
-        hinges, factors = len(_KNOTS) * len(self._bent), ranked[:_MOST_FACTORS]
-        pairs = [(i, j) for i, j in combinations(factors, 2) if plain.block[i] != plain.block[j]]
-        self._pairs = np.array(pairs[: max(int(room - hinges), 0)], int).reshape(-1, 2)
+        n_products = int(np.clip(room - len(_KNOTS) * len(self._bent), 0, _MOST_PRODUCTS))
+        self._pairs = _telling_pairs(scaled, plain.block, targets)[:n_products]
 
     def plain(self, raw: Floats, fold: Ints) -> Terms:
         """Numbers and indicators, for cells `raw` (n, columns). A block is a column."""
@@ -85,8 +90,18 @@ class Expansion:
             # Each hinge opens toward the nearer tail, so that they overlap little.
             knots = self._encoders[j].knots
             parts.append(np.maximum(np.where(knots < 0, -1, 1) * (parts[j][:, :1] - knots), 0))
-        bounded = scaled.clip(-3, 3)
+        bounded = scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         return _joined([*parts, bounded[:, self._pairs[:, 0]] * bounded[:, self._pairs[:, 1]]])
+
+
+def _telling_pairs(scaled: Floats, block: Ints, targets: Floats) -> Ints:
+    """Pairs (k, 2) of different columns' features, by how much their products add about `targets`."""
+    left = targets - scaled @ np.linalg.lstsq(scaled.T @ scaled, scaled.T @ targets)[0]
+    bounded = scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    told = sum(((bounded.T * y) @ bounded) ** 2 for y in standardized(left).T)
+    told = told / ((bounded**2).T @ bounded**2 + 1)
+    pairs = np.argwhere(block[:, None] < block)
+    return pairs[np.argsort(-told[pairs[:, 0], pairs[:, 1]], kind="stable")]
 
 
 class _Numbers:
@@ -151,64 +166,122 @@ class Learners:
     """
 
     def __init__(self, rows: LoggedRows, n_actions: int, expansion: Expansion) -> None:
-        self._expansion, self._n_actions = expansion, n_actions
-        raw, half = raw_values(rows.columns), _half(rows.fold)
-        self._plain_shares = np.bincount(rows.action, rows.count, n_actions) / rows.count.sum()
+        self._expansion = expansion
+        self._n_parts = N_FOLDS if len(rows) <= _SHORT_LOG else 2
+        raw, part = raw_values(rows.columns), rows.fold % self._n_parts
+        shares = np.bincount(rows.action, rows.count, n_actions) / rows.count.sum()
         self._models = []
-        for side in (0, 1):
-            training = np.flatnonzero(half != side)
-            every = 1 + len(training) // _MOST_TRAINING_ROWS
-            self._models.append(self._fitted(rows, raw, training[::every]))
-        checked = np.arange(0, len(rows), 1 + len(rows) // _BLENDING_ROWS)
-        chances = self._candidates(raw[checked], rows.fold[checked])[0]
+        for held_out in range(self._n_parts):
+            training = np.flatnonzero(part != held_out)
+            training = training[:: 1 + len(training) // _MOST_TRAINING_ROWS]
+            terms = expansion.terms(raw[training], rows.fold[training])
+            plain = terms.values[:, terms.block < raw.shape[1]]
+            results, action = outcomes(rows, 0)[training], rows.action[training]
+            self._models.append(
+                _Models(terms.values, plain, action, results, rows.count[training], shares)
+            )
+        checked = np.arange(0, len(rows), 1 + len(rows) // _CHECKED_ROWS)
+        chances, _ = self._candidates(
+            expansion.terms(raw[checked], rows.fold[checked]), rows.fold[checked]
+        )
         taken = chances[:, np.arange(len(checked)), rows.action[checked]]
         self._blend = _likeliest_blend(taken, rows.count[checked])
 
-    def predict(self, raw: Floats, fold: Ints) -> tuple[Floats, Floats]:
+    def predict(self, terms: Terms, fold: Ints) -> tuple[Floats, Floats]:
         """The chances (n, A) of the actions, and the expected rewards and ending (n, d + 1)."""
-        chances, expected = self._candidates(raw, fold)
+        chances, expected = self._candidates(terms, fold)
         return np.tensordot(self._blend, chances, 1), expected
 
-    def _fitted(self, rows: LoggedRows, raw: Floats, training: Ints) -> tuple[Any, Any, list[Any]]:
-        """The two classifiers, and a regressor for each reward and the ending; None for none."""
+    def _candidates(self, terms: Terms, fold: Ints) -> tuple[Floats, Floats]:
+        """`_Models.predict`, each row by the models that did not see it."""
+        is_plain = terms.block < self._expansion.n_columns
+        sides = [np.flatnonzero(fold % self._n_parts == i) for i in range(self._n_parts)]
+        chances, expected = zip(
+            *(
+                models.predict(terms.values[rows], terms.values[np.ix_(rows, is_plain)])
+                for models, rows in zip(self._models, sides, strict=True)
+            ),
+            strict=True,
+        )
+        order = np.argsort(np.concatenate(sides))
+        return np.concatenate(chances, axis=1)[:, order], np.concatenate(expected)[order]
+
+
+class _Models:
+    """What some of the rows teach. Linear models catch the smooth part, and trees the rest.
+
+    Args:
+        terms: (m, f), all features.
+        plain: (m, g), those without hinges and products, which trees do not need.
+        action: (m,).
+        results: (m, k), the rewards and the ending.
+        count: (m,).
+        shares: (A,), of the actions in the whole log.
+    """
+
+    def __init__(
+        self,
+        terms: Floats,
+        plain: Floats,
+        action: Ints,
+        results: Floats,
+        count: Floats,
+        shares: Floats,
+    ) -> None:
         # scikit-learn takes a second to import, and a log with only a state does not need it.
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
         from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
+        from sklearn.linear_model import LogisticRegression, Ridge
 
-        results = outcomes(rows, 0)[training]
-        plain = self._expansion.plain(raw[training], rows.fold[training]).values
-        count, action = rows.count[training], rows.action[training]
+        self._shares, self._n_results = shares, results.shape[1]
+        self._scales = (
+            spread(results) if len(results) else results
+        )  # So that one tolerance suits every unit.
+        self._linear: Any = None
+        self._logistic: Any = None
+        self._classifier: Any = None
+        self._regressors: dict[int, Any] = {}
+        if count.sum() < _LEAST_TRAINING_ROWS or not terms.size:
+            return
         weight = None if (count == 1).all() else count
-        if count.sum() < _LEAST_TRAINING_ROWS or len(np.unique(action)) < 2 or not plain.size:
-            return None, None, [None] * results.shape[1]
-        terms = self._expansion.terms(raw[training], rows.fold[training]).values
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # The blend judges the fit.
-            logistic = LogisticRegression(C=0.1, max_iter=60, tol=1e-3).fit(terms, action, weight)
-        trees = HistGradientBoostingClassifier(**_BOOSTING).fit(plain, action, weight)
-        regressors = [
-            HistGradientBoostingRegressor(**_BOOSTING).fit(plain, y, weight) if np.ptp(y) else None
-            for y in results.T
-        ]
-        return logistic, trees, regressors
+        self._linear = Ridge(alpha=_BORROWED_ROWS).fit(terms, results, weight)
+        if len(np.unique(action)) > 1:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # The blend judges the fit.
+                self._logistic = LogisticRegression(C=0.1, max_iter=60, tol=1e-3)
+                self._logistic.fit(terms, action, weight)
+        if len(terms) < _LEAST_ROWS_FOR_TREES:
+            return
 
-    def _candidates(self, raw: Floats, fold: Ints) -> tuple[Floats, Floats]:
-        """The chances (3, n, A) by the plain shares and each classifier, and the rest."""
-        chances = np.tile(self._plain_shares, (3, len(raw), 1))
-        expected = np.zeros((len(raw), len(self._models[0][2])))
-        for side, (logistic, trees, regressors) in enumerate(self._models):
-            rows = np.flatnonzero(_half(fold) == side)
-            if logistic is None or not len(rows):
-                continue
-            plain = self._expansion.plain(raw[rows], fold[rows]).values
-            terms = self._expansion.terms(raw[rows], fold[rows]).values
-            chances[1:, rows] = 0
-            chances[1][np.ix_(rows, logistic.classes_)] = logistic.predict_proba(terms)
-            chances[2][np.ix_(rows, trees.classes_)] = trees.predict_proba(plain)
-            for j, regressor in enumerate(regressors):
-                if regressor is not None:
-                    expected[rows, j] = regressor.predict(plain)
+        smooth = self._linear.predict(terms).reshape(results.shape)
+        for j in np.flatnonzero(np.ptp(results, axis=0)):
+            inputs = np.column_stack([plain, smooth[:, j]])
+            self._regressors[j] = HistGradientBoostingRegressor(**_BOOSTING)
+            self._regressors[j].fit(inputs, results[:, j] / self._scales[j], weight)
+        # The rows that stop the boosting must hold every action.
+        common = np.flatnonzero(np.bincount(action)[action] >= _LEAST_ROWS_OF_A_LABEL)
+        if len(np.unique(action[common])) > 1:
+            inputs = np.hstack([plain, self._logistic.predict_proba(terms)])[common]
+            self._classifier = HistGradientBoostingClassifier(**_BOOSTING)
+            self._classifier.fit(inputs, action[common], None if weight is None else weight[common])
+
+    def predict(self, terms: Floats, plain: Floats) -> tuple[Floats, Floats]:
+        """The chances (3, m, A) by the shares and by each classifier, and the results (m, k)."""
+        chances = np.tile(self._shares, (3, len(terms), 1))
+        if self._linear is None or not len(terms):
+            return chances, np.zeros((len(terms), self._n_results))
+        expected = self._linear.predict(terms).reshape(len(terms), -1)
+        for j, regressor in self._regressors.items():
+            inputs = np.column_stack([plain, expected[:, j]])
+            expected[:, j] = self._scales[j] * regressor.predict(inputs)
+        if self._logistic is not None:
+            smooth = self._logistic.predict_proba(terms)
+            chances[1] = 0
+            chances[1][:, self._logistic.classes_] = smooth
+        if self._classifier is not None:
+            chances[2] = 0
+            sharp = self._classifier.predict_proba(np.hstack([plain, smooth]))
+            chances[2][:, self._classifier.classes_] = sharp
         return chances, expected
 
 
@@ -221,10 +294,6 @@ def outcomes(rows: LoggedRows, n_actions: int) -> Floats:
     """Side by side: an indicator for each of so many actions, the rewards, and the ending."""
     taken = rows.action[:, None] == np.arange(n_actions)
     return np.column_stack([taken, rows.reward, rows.outcome == ENDED])
-
-
-def _half(fold: Ints) -> Ints:
-    return fold % 2
 
 
 def _likeliest_blend(chances: Floats, count: Floats) -> Floats:

@@ -14,7 +14,7 @@ KEEP = -1
 MOST_UNSUPPORTED_SHARE = 0.05
 """A state or a leaf takes no action that more of its rows than this would almost never get."""
 _DEPTH = 3
-_PRICE_OF_A_SPLIT = 0.02  # As a share of what a rule of any size could gain.
+_PRICE_OF_A_SPLIT = 0.01  # As a share of what a rule of any size could gain.
 _LEAST_LEAF_SHARE, _LEAST_LEAF_ROWS = 0.01, 30
 _SEARCHED_ROWS, _CONDITIONS = 4000, 160
 _FEWEST_EDGES, _MOST_EDGES, _MOST_LABELS = 3, 19, 12

@@ -18,7 +18,7 @@ from morl_envs.planning.planners import graphs
 # Features take about 1 kB a row, so a longer log with columns is thinned to some of its units.
 MOST_ADJUSTED_ROWS = 600_000
 # An action is almost never taken where its chance is under the first, and under the second times
-# its share of the whole log. Weights are capped as if it had half of that chance.
+# its share of the whole log. Weights are capped as if it had that chance.
 _LEAST_CHANCE, _LEAST_RELATIVE_CHANCE = 0.02, 0.1
 _LEAST_CHANCE_OF_BEING_SEEN = 0.01
 _CHANCES = -1  # The block of the actions' predicted chances. Other predictions count down from it.
@@ -180,7 +180,7 @@ class Sample:
         if rows.columns:
             self._learn_features()
             estimated = self.mix[np.arange(len(rows)), rows.action]
-            estimated = np.maximum(estimated, self._least_chance[rows.action] / 2)
+            estimated = np.maximum(estimated, self._least_chance[rows.action])
         else:
             self._use_states_alone()
             estimated = self.mix[rows.state, rows.action]
@@ -205,7 +205,8 @@ class Sample:
         learners = Learners(rows, n_actions, expansion)
 
         def features(raw: Floats, fold: Ints) -> tuple[Floats, Floats]:
-            terms, (mix, expected) = expansion.terms(raw, fold), learners.predict(raw, fold)
+            terms = expansion.terms(raw, fold)
+            mix, expected = learners.predict(terms, fold)
             learned = np.append(
                 np.full(n_actions - 1, _CHANCES), _CHANCES - 1 - np.arange(expected.shape[1])
             )

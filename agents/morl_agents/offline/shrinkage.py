@@ -18,7 +18,7 @@ from morl_envs.tables.table import SEPARATOR
 _MOST_LEVELS, _MOST_FEATURES = 20, 60
 _REMAINDERS = np.geomspace(1e-5, 2, 14)  # As shares of the estimates' variance.
 _SIGNALS = np.geomspace(0.3, 1e4, 16)  # A block's variance, over the error of its estimates.
-_SWEEPS = 3
+_EXPECTED_BLOCKS, _SWEEPS = 5, 3
 _MEANS = 2
 
 
@@ -108,7 +108,7 @@ def _penalties(gram: Floats, moment: Floats, block: Ints, scale: float) -> Float
     """The prior precision of each coefficient. The means come first, and have a flat prior.
 
     The blocks take turns. Given the others, each is shrunk by as much as it is on average over the
-    posterior of its variance. The prior expects about one block to matter, so that a column which
+    posterior of its variance. The prior expects only a few blocks to matter, so that a column which
     only seems to by chance is all but left out.
 
     Args:
@@ -123,7 +123,7 @@ def _penalties(gram: Floats, moment: Floats, block: Ints, scale: float) -> Float
     penalty = np.full(gram.shape[-1], 1e-9 / scale)
     for own, information in zip(members, alone, strict=True):
         penalty[own] = 1e3 * information
-    chance = 1 / max(len(members), 1)
+    chance = min(_EXPECTED_BLOCKS / len(members), 0.5) if len(members) > 1 else 1.0
     prior = np.append(1 - chance, np.full(len(_SIGNALS), chance / len(_SIGNALS)))
     signals = np.append(1e-3, _SIGNALS)
     # The actions' advantages add up to 0, so they hold the evidence of one action fewer.
