@@ -1,6 +1,6 @@
 """Made-up panels with numeric columns, in which staff act on what they see, and advice from them.
 
-python scripts/confounded_panels.py [SCENARIO ...] [--logs 20] [--bands 4] [--peer]
+python scripts/confounded_panels.py [SCENARIO ...] [--logs 20] [--bands 4] [--peer 3]
 
 A rule's true gain is found by simulating it beside practice, with the same random numbers.
 """
@@ -97,7 +97,8 @@ class World:
 
 
 def draw(chances: Floats, rng: np.random.Generator) -> Ints:
-    return (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
+    below = chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))
+    return np.asarray(below.sum(axis=1))
 
 
 class Random(World):
@@ -337,7 +338,7 @@ def fitted_q_iteration(world: World, panel: Columns) -> Rule:
     panel = {name: column[order] for name, column in panel.items()}
 
     def inputs(x: Columns, month: Any) -> Floats:
-        columns = [
+        columns: list[Any] = [
             x[name] if x[name].dtype.kind != "U" else np.unique(panel[name]).searchsorted(x[name])
             for name in world.before
         ]

@@ -5,6 +5,7 @@ They are heuristics. One that finds nothing proves nothing.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
@@ -165,7 +166,8 @@ class _ScoreTest:
 
     def _bands(self, column: Column) -> Floats:
         """Indicators of the column's bands or labels, less what the basis says of them."""
-        values, is_empty = column.values, np.isnan(column.values)
+        values: Any = column.values
+        is_empty = np.isnan(values)
         if is_empty.all():
             return np.zeros((len(values), 0))
         if column.labels is None:
@@ -175,7 +177,7 @@ class _ScoreTest:
         band = np.where(is_empty, 0, np.nan_to_num(values) + 1).astype(np.int64)
         sizes = np.bincount(band)
         common = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_LABELS)]
-        bands = (band[:, None] == common[1:]).astype(float)
+        bands: Floats = (band[:, None] == common[1:]).astype(float)
         if not bands.size:
             return bands
         left = bands - self._basis.fitted(bands, self._rows.count)

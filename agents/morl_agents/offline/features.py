@@ -95,7 +95,7 @@ class Expansion:
 
 
 def _telling_pairs(scaled: Floats, block: Ints, targets: Floats) -> Ints:
-    """Pairs (k, 2) of different columns' features, by how much their products add about `targets`."""
+    """Pairs (k, 2) of different columns' features, by what their products add about `targets`."""
     left = targets - scaled @ np.linalg.lstsq(scaled.T @ scaled, scaled.T @ targets)[0]
     bounded = scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
     told = sum(((bounded.T * y) @ bounded) ** 2 for y in standardized(left).T)
@@ -254,7 +254,7 @@ class _Models:
             return
 
         smooth = self._linear.predict(terms).reshape(results.shape)
-        for j in np.flatnonzero(np.ptp(results, axis=0)):
+        for j in np.flatnonzero(np.ptp(results, axis=0)).tolist():
             inputs = np.column_stack([plain, smooth[:, j]])
             self._regressors[j] = HistGradientBoostingRegressor(**_BOOSTING)
             self._regressors[j].fit(inputs, results[:, j] / self._scales[j], weight)

@@ -212,7 +212,7 @@ def _is_covered(sample: Sample, density: Floats, usual: Floats) -> bool:
 
 def effective_rows(weight: Floats, density: Floats) -> float:
     """Kish's effective sample size; 0 for a density that adds up to no visits."""
-    return float(max(weight @ density, 0) ** 2 / max(weight @ density**2, 1e-300))
+    return max(float(weight @ density), 0) ** 2 / max(float(weight @ density**2), 1e-300)
 
 
 def density_of(evaluation: Evaluation, bases: Bases) -> Floats:

@@ -122,7 +122,7 @@ class Improver:
         )
 
         def by_pair(x: Floats) -> Floats:
-            return np.bincount(pair, x, shape[0] * shape[1]).reshape(shape)
+            return np.asarray(np.bincount(pair, x, shape[0] * shape[1]), float).reshape(shape)
 
         total, taken = by_pair(inverse), by_pair(weight)
         rows = _ratio(total**2, by_pair(inverse**2 / logged.count))

@@ -157,6 +157,6 @@ def _penalties(gram: Floats, moment: Floats, block: Ints, scale: float) -> Float
     return penalty
 
 
-def _each_times(matrices: Floats, vectors: Floats) -> Floats:
+def _each_times(matrices: Any, vectors: Floats) -> Floats:
     """Each action's matrix (A, k, f) times its vector (A, f)."""
-    return (matrices @ vectors[..., None])[..., 0]
+    return np.asarray(matrices @ vectors[..., None])[..., 0]

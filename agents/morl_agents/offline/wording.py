@@ -144,7 +144,7 @@ def _rule_sentences(
     usual = KEEP if KEEP in actions else actions[n_groups.argmax()]
     cases = [
         f"if {group_label(rule, group, setting, columns)}: {said(rule.actions[group])}"
-        for group in groups
+        for group in groups.tolist()
         if rule.actions[group] != usual
     ]
     return [*cases, f"otherwise: {said(usual)}"]
