@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,8 +51,14 @@ class _StoredArrays(Mapping[str, NDArray[Any]]):
 def write_archive(path: PathLike, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
     text = json.dumps({"format": "morl-envs", "version": FORMAT_VERSION, "kind": kind} | header)
     encoded = np.frombuffer(text.encode(), np.uint8)
-    with write_atomically(path) as file:
-        np.savez_compressed(file, allow_pickle=False, header=encoded, **arrays)
+    # As `np.savez_compressed`, which has no level: its own takes three times as long.
+    with (
+        write_atomically(path) as file,
+        ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as zipped,
+    ):
+        for name, array in ({"header": encoded} | arrays).items():
+            with zipped.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 @contextmanager

@@ -25,13 +25,25 @@ class RewardDistribution:
         self._n_waiting = 0
 
     def add(self, transitions: Transitions, times: Ints) -> None:
-        if not self.most_rewards:
+        if not self.most_rewards or (len(times) > _BATCH and self._varies_too_much(transitions)):
             self._table = None
         if self._table is not None:
             self._waiting.append((transitions, times))
             self._n_waiting += len(times)
             if self._n_waiting > max(_BATCH, len(self._table)):
                 self.table()
+
+    def _varies_too_much(self, new: Transitions) -> bool:
+        """Whether a large batch's commonest transition alone has too many distinct rewards.
+
+        Where rewards are measurements it does, and that saves sorting the whole batch.
+        """
+        rows = np.arange(len(new.state))
+        step = np.minimum(new.step, self._last_step)
+        for column in (new.state, new.action, new.next_state, new.terminated, step):
+            values = column[rows] + 1  # A next state may be -1.
+            rows = rows[values == np.bincount(values).argmax()]
+        return len(np.unique(new.reward[rows], axis=0)) > self.most_rewards
 
     def distinct(self) -> tuple[Transitions, Ints] | None:
         """The transitions and their counts, or None where only the means were kept."""

@@ -19,7 +19,9 @@ def in_range(new: Transitions, n_states: int, n_actions: int) -> bool:
 
 def merged(old: Counts, new: Transitions, times: Ints, n_actions: int) -> Counts:
     """New arrays of the counts, with each of the transitions added so many times."""
-    order = np.lexsort((new.terminated, new.next_state, new.action, new.state))
+    # One key sorts several times faster than four. A next state is below the number of pairs.
+    pair = new.state * n_actions + new.action
+    order = np.argsort((pair * len(old.offsets) + new.next_state + 1) * 2 + new.terminated)
     room = len(old.count) + len(order)
     columns = np.empty(room, np.int32), np.empty(room, np.bool_), np.empty(room, np.int64)
     offsets = np.zeros(len(old.offsets), np.int64)
