@@ -11,7 +11,13 @@ from msgspec.structs import replace
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.answer_book import AnswerBook
-from morl_agents.runs.quality import certificate_of, quality_of, require_no_objection
+from morl_agents.runs.quality import (
+    certificate_of,
+    is_large,
+    quality_of,
+    require_no_objection,
+    width_of,
+)
 from morl_agents.runs.result import Increment, Measuring, Result, Size, TradeOffs
 from morl_agents.runs.run import Run, terms_of
 from morl_envs._support.arrays import Floats, Ints
@@ -21,6 +27,8 @@ NO_STATES = "a plan needs states, and this log was fitted without --state"
 _CORNERS_BEFORE_THINNING = 2_000
 # A thinned list loses at most this share of the front's width.
 _THINNING = 1e-3
+# A band under this share of the front's width is hidden by its line.
+_THINNEST_BAND = 2e-3
 _MOST_DIGITS = 16
 
 
@@ -102,7 +110,7 @@ def _solved(run: Run, result: Result) -> Findings:
         # Near a time limit each step can have its own switch, so rows multiply and barely differ.
         front = _coverage_set(run, 0.0, _CORNERS_BEFORE_THINNING)
         if not front.complete:
-            front = _coverage_set(run, _THINNING * np.ptp(front.returns, axis=0).max())
+            front = _coverage_set(run, _THINNING * width_of(front))
     else:
         front = _coverage_set(run, run.notes.epsilon or 0.0)
     is_table = run.kind != "counts" and run.notes.environment is None
@@ -116,7 +124,11 @@ def _learned(run: Run, result: Result) -> Findings:
     assert findings.front is not None
     certificate, refusal = certificate_of(run)
     quality = quality_of(run, findings.front, certificate, refusal)
-    band = certificate.interval if certificate and quality.best and quality.best.gap else None
+    band = None
+    # The band takes dozens of solves, so it is drawn only where it can be seen and afforded.
+    is_visible = quality.best and quality.best.gap > _THINNEST_BAND * width_of(findings.front)
+    if certificate and is_visible and not is_large(run):
+        band = certificate.interval
     return findings._replace(result=replace(findings.result, quality=quality), band=band)
 
 

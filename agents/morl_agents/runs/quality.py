@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs.result import Bound, Loss, Quality
@@ -12,8 +14,17 @@ from morl_envs._support.errors import worded
 if TYPE_CHECKING:
     from morl_agents.runs.run import Run
 
-# An estimate solves twenty or more drawn models, which takes minutes past this many states.
-_MOST_STATES_TO_ESTIMATE = 20_000
+_LARGE_MODEL = 20_000
+
+
+def is_large(run: "Run") -> bool:
+    """Whether the dozens of solves that an estimate or a drawn band takes would last minutes."""
+    return run.model.n_states > _LARGE_MODEL
+
+
+def width_of(front: "me.Front") -> float:
+    """How far apart the listed returns are, on the widest objective."""
+    return float(np.ptp(front.returns, axis=0).max())
 
 
 def certificate_of(run: "Run") -> tuple["ma.Certificate | None", str]:
@@ -46,7 +57,7 @@ def quality_of(
 
 def estimated_loss(run: "Run", w: Floats | None = None) -> float | None:
     """For one preference or the worst; None where it is infinite, or the model is too large."""
-    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+    if is_large(run):
         return None
     estimate = float(run.agent.estimated_loss(w))
     return estimate if math.isfinite(estimate) else None
@@ -54,7 +65,7 @@ def estimated_loss(run: "Run", w: Floats | None = None) -> float | None:
 
 def estimated_losses(run: "Run", preferences: Floats) -> list[float | None]:
     """What `estimated_loss` gives for each row, from one drawing of the models."""
-    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+    if is_large(run):
         return [None] * len(preferences)
     estimates = run.agent.estimated_loss(preferences).tolist()
     return [estimate if math.isfinite(estimate) else None for estimate in estimates]
@@ -70,7 +81,7 @@ def loss_of(run: "Run", certificate: "ma.Certificate", w: Floats, policy: Ints) 
 
 def _range_of_values(run: "Run", certificate: "ma.Certificate", w: Floats) -> float:
     """The best policy's value less the worst's; on a large model, that of the widest objective."""
-    if run.model.n_states > _MOST_STATES_TO_ESTIMATE:
+    if is_large(run):
         return certificate.range_of_returns * float(abs(w).sum())
     try:
         return float(me.solve(run.model, [w, -w]).value.sum())
@@ -92,11 +103,13 @@ def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:
         gap = list_gap
     if list_gap == math.inf:
         list_gap = None
+    # The range of returns takes further solves, and is no less than the front's width.
+    informative = gap == 0 or gap < width_of(front) or gap < certificate.range_of_returns
     return Bound(
         gap=gap,
         list_gap=list_gap,
         delta=certificate.delta,
-        informative=certificate.informative and (gap == 0 or gap < certificate.range_of_returns),
+        informative=informative,
         assumptions=_assumptions(certificate),
         observed=certificate.observed,
     )
