@@ -52,7 +52,10 @@ def measure(name: str, seed: int) -> None:
     seconds, env, d = time.process_time() - began, problem.make(), len(agent.objectives)
     weights = np.array(problem.weights or equally_spaced_weights(d, 21 if d == 2 else 100))
     utilities = np.array(
-        [me.rollout(env, agent, problem.episodes, i, preference=w) @ w for i, w in enumerate(weights)]
+        [
+            me.rollout(env, agent, problem.episodes, i, preference=w) @ w
+            for i, w in enumerate(weights)
+        ]
     )
     error = np.sqrt(utilities.var(axis=1, ddof=1).mean() / utilities.size)
     line = f"{name}, seed {seed}: {utilities.mean():.3f} ± {error:.3f} in {seconds:.0f} CPU s"

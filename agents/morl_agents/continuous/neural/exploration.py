@@ -8,6 +8,7 @@ from morl_agents.continuous.neural.actor import Actor, Situations
 from morl_agents.continuous.neural.steps import Controls, Replay, Singles
 from morl_envs._support.arrays import Bools, Floats, Ints
 
+# Each tiling cuts a few axes, which are drawn at random.
 _TILINGS, _AXES = 16, 4
 _CUTS, _CUTS_OF_FEW_AXES = 4, 12
 # Preferences are drawn from a Dirichlet law, which below 1 favours the simplex's edges.
@@ -17,11 +18,12 @@ _AT_STARTS, _BEFORE_EVENTS = 0.1, 0.45
 _POOL = 8192
 # A kind of event that has been seen fewer times gets less than an equal share.
 _FULL_KIND = 10
-_RANDOM_SHARE, _LONGEST_HOLD = 0.03, 10
+# An episode takes 0, 1 or 2 times these shares of its actions at random, and of those least tried.
+_RANDOM_SHARE, _LEAST_TRIED_SHARE = 0.03, 0.2
+_LONGEST_HOLD = 10
+# This share of the episodes that seek no novelty play as `act` will, to put the model right there.
+_GREEDY_SHARE = 0.5
 _MOST_REPEATS = 5
-LEAST_TRIED = 0.2
-SWITCH = 1
-GREEDY = 0.5
 
 
 class Novelty:
@@ -167,9 +169,9 @@ class Excursion:
         self.longest = round(
             max(span, actor.clock.reach) * (rng.uniform(0.5, 3) if is_curious else 4)
         )
-        self._is_greedy = not is_curious and rng.random() < GREEDY
+        self._is_greedy = not is_curious and rng.random() < _GREEDY_SHARE
         self._random_share = 0 if self._is_greedy else _RANDOM_SHARE * rng.integers(3)
-        self._least_tried = LEAST_TRIED * rng.integers(3)
+        self._least_tried = _LEAST_TRIED_SHARE * rng.integers(3)
         self._held, self._hold = np.zeros(controls.count, np.int64), 0
         self._visits: Counter[bytes] = Counter()
 
@@ -187,7 +189,8 @@ class Excursion:
             self._hold = min(rng.zipf(2), _LONGEST_HOLD) - 1
             return self._held
         if self._goal[1][0] > 0:
-            if rng.random() < SWITCH / self._span:
+            # A new goal now and then tries out what the new places are good for.
+            if rng.random() < 1 / self._span:
                 self._goal = draw_goals(1, self._d, 0.5, rng)
             if rng.random() < self._least_tried:
                 new = novelty.of_choices(point) * allowed[:, None]

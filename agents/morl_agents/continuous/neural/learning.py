@@ -23,12 +23,15 @@ _ROUNDS, _FEWEST_ROUNDS = 100, 5
 # The first steps are random, and the last rounds come after the last step.
 _RANDOM_SHARE, _CLOSING_SHARE = 0.05, 0.05
 # Imagined steps and updates of the model: for each real step, and the least in a whole run. Below
-# _SHORT_RUN steps that least shrinks in proportion, and past _LONG_RUN the work grows as a root.
+# _SHORT_RUN steps that least shrinks in proportion, and past _LONG_RUN planning grows as a root.
 _IMAGINED, _LEAST_IMAGINED = 270, 4_000_000
 _UPDATES, _LEAST_UPDATES = 0.2, 4000
 _SHORT_RUN, _LONG_RUN = 5000, 60_000
+# The first fit gets so many rounds' updates.
 _FIRST_UPDATES = 8
+# The temperature of the first half of a run, and that at its end.
 _HOT, _COLD = 20.0, 1.5
+# After this share of a run, the networks' units stay as they are.
 _SETTLED = 0.6
 # The actor and the critic start afresh at these shares of the run, with thrice the planning.
 _RESETS = (0.2, 0.4)

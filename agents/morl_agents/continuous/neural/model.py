@@ -23,14 +23,14 @@ _WEIGHT_DECAY = 0.05
 # So many rows of a batch come from the latest steps, and so many from the rare events.
 _LATEST_ROWS, _RARE_ROWS = 32, 32
 _LATEST_STEPS = 1000
-# The rest are in units of a number's typical size.
+# What counts as zero, and the range of a spread, in units of a number's typical size.
 _ZERO = 0.003
 _LEAST_LOG_SPREAD, _MOST_LOG_SPREAD = -5.0, 2.0
 # Errors past so many standard deviations count linearly, so that a collision does not spoil the fit
 # of ordinary motion. Rewards get more room: a rare loss must still move their mean.
 _OUTLYING_CHANGE, _OUTLYING_REWARD = 5.0, 30.0
-_ENDING_WEIGHT = 3.0
-GATES = True
+# In the loss, beside the means and the gates.
+_ENDING_WEIGHT, _SPREAD_WEIGHT = 3.0, 0.2
 
 
 class Outcome(NamedTuple):
@@ -90,8 +90,6 @@ class Model:
         targets = numbers / np.where(self._sizes > 0, self._sizes, np.float32(1))
         nonzero = np.abs(targets) > _ZERO
         self.events = np.hstack([nonzero, ended])
-        if not GATES:
-            nonzero = observed
 
         self._encoder = encoder
         self._masked = not replay.next_allowed.all()
@@ -113,7 +111,7 @@ class Model:
         rows = rng.integers(count, size=(updates, _BATCH))
         latest = max(0, count - _LATEST_STEPS)
         rows[:, :_LATEST_ROWS] = rng.integers(latest, count, (updates, _LATEST_ROWS))
-        if rare is not None and _RARE_ROWS:
+        if rare is not None:
             rows[:, -_RARE_ROWS:] = rng.choice(rare, (updates, _RARE_ROWS))
         for batch in rows:
             loss = self._loss(*(torch.from_numpy(column[batch]) for column in self._data))
@@ -138,7 +136,7 @@ class Model:
             relief = capped.abs() / error.abs().clamp(min=1e-12)
         of_mean = error.square() * (relief / (2 * spread))
         of_spread = log_spread + capped.square() / 2 * torch.exp(-2 * log_spread)
-        gaussian = (flags[:, :k] * (of_mean + 0.2 * of_spread)).sum()
+        gaussian = (flags[:, :k] * (of_mean + _SPREAD_WEIGHT * of_spread)).sum()
         entropy = binary_cross_entropy_with_logits(logits, flags, known, reduction="sum")
         return (gaussian + entropy) / len(inputs)
 

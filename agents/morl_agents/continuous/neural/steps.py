@@ -14,7 +14,6 @@ Singles = NDArray[np.float32]
 # The more controls there are, the fewer levels of each can be tried. Odd, to include the middle.
 _LEVELS = {1: 9, 2: 5}
 _FEWEST_LEVELS = 3
-SMOOTH = True
 
 
 class Controls:
@@ -64,7 +63,7 @@ class Controls:
     def likeliest(self, logits: Singles) -> Any:
         """The action that an actor's logits (k, m) favour."""
         best = logits.argmax(axis=0)
-        if isinstance(self.actions, Index) or not SMOOTH:
+        if isinstance(self.actions, Index):
             return self.action(best)
         # The mean of the best level and its neighbours reaches the values between levels. The
         # mean of all would turn "hard left or hard right" into "straight on".
