@@ -22,11 +22,11 @@ _MOST_BENT, _MOST_PRODUCTS = 5, 12
 _MOST_DEVIATIONS = 3  # Of a factor, so that a product has no wild values.
 _ROWS_PER_FEATURE = 40  # A short log gets no hinges or products.
 _BORROWED_ROWS = 10
-_LEAST_TRAINING_ROWS, _MOST_TRAINING_ROWS, _CHECKED_ROWS = 50, 100_000, 12_000
+_LEAST_TRAINING_ROWS, _MOST_TRAINING_ROWS, _CHECKED_ROWS = 50, 60_000, 12_000
 _LEAST_ROWS_FOR_TREES = 200
 _SHORT_LOG = 15_000  # Up to so many rows the learners leave out a fold each, and beyond that half.
 _BOOSTING = {
-    "max_iter": 200,
+    "max_iter": 80,
     "learning_rate": 0.25,
     "max_leaf_nodes": 10,
     "max_bins": 127,

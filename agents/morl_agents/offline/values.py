@@ -19,6 +19,8 @@ from morl_envs.planning.planners.linear import solve_chain
 
 _RIDGE = 1.0  # In rows, for features with a standard deviation of 1.
 _CHUNK_ROWS = 1 << 12
+# A sparse solver may take the columns one by one, where one dense factorisation serves them all.
+_MANY_COLUMNS, _MOST_DENSE_LEVELS = 16, 2000
 
 
 class Blocks(NamedTuple):
@@ -126,6 +128,8 @@ class Solver:
     def _solve_levels(self, b: Floats) -> Floats:
         if self._chain is None or not b.size:
             return b / self._size
+        if b.shape[1] >= _MANY_COLUMNS and len(b) <= _MOST_DENSE_LEVELS:
+            return np.asarray(np.linalg.solve(np.eye(len(b)) - self._chain, b / self._size), float)
         return solve_chain(self._chain, b / self._size)
 
 
