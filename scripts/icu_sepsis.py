@@ -74,6 +74,7 @@ def show_advice(model: me.MOMDP, clinicians: Floats) -> None:
         agent = ma.fit(simulate(model, clinicians, stays, seed=0), gamma=1, minimize=model.minimize)
         for w in ([1, 0, 0], [0.98, 0.01, 0.01]):
             advice, signed = agent.recommend(w), w * model.signs
+            assert advice.interval is not None, advice.verdict
             claimed = me.solve(agent.model(), w).value - signed @ agent.logged_returns()
             planned, advised = (
                 signed @ (me.evaluate(model, policy) - practice)

@@ -184,6 +184,8 @@ def trial(business: Business, rows: int, seed: int) -> tuple[float, ...]:
         planned = business.gain(agent.policy([1, 1]).on(model))
     except me.InfiniteReturnError:  # With no discount, lucky pairs can seem never to end.
         planned = np.nan
+    if advice.gain is None or advice.interval is None:  # The log cannot tell, so nothing changes.
+        return 0, np.nan, np.nan, np.nan, planned
     return true, advice.gain, *advice.interval, planned
 
 
@@ -192,26 +194,23 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--rows", type=int, nargs="+", default=[5000, 25_000, 125_000])
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", me.TableWarning)
     print(
         "| Model | Possible gain | Rows | Planned policy's true gain | Advice's true gain "
-        "| Its estimate | Lower end too high | Upper end too low | Called too coarse |"
+        "| Its estimate | Lower end too high | Upper end too low |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 8 + "|")
     for make in (subscription, machines, tutoring):
         business = make()
         for rows in arguments.rows:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                runs = np.array([trial(business, rows, seed) for seed in range(arguments.seeds)])
+            runs = np.array([trial(business, rows, seed) for seed in range(arguments.seeds)])
             true, estimated, lower, upper, planned = runs.T
             error = true.std(ddof=1) / np.sqrt(len(true))
             plan = "no plan" if np.isnan(planned).any() else f"{planned.mean():.1f}"
-            alarms = sum("too coarse" in str(warning.message) for warning in caught)
             print(
                 f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
                 f"| {plan} | {true.mean():.2f} ± {error:.2f} "
-                f"| {estimated.mean():.1f} | {(lower > true).sum()} | {(upper < true).sum()} "
-                f"| {alarms} |",
+                f"| {np.nanmean(estimated):.1f} | {(lower > true).sum()} | {(upper < true).sum()} |",
                 flush=True,
             )
 

@@ -11,6 +11,7 @@ from morl_agents.offline.rows import Column
 from morl_agents.offline.rules import KEEP, Path, Rule
 from morl_agents.offline.sample import Sample
 from morl_envs._support.arrays import Ints
+from morl_envs._support.text import counted
 from morl_envs.model.momdp import MOMDP
 from morl_envs.tables.table import SEPARATOR, StateScheme, band_labels
 
@@ -69,7 +70,9 @@ def gain_is_for(setting: Setting) -> str:
     if setting.is_one_decision:
         return "each decision"
     unit = setting.unit or "episode"
-    span = f"over its first {model.horizon:,} step(s)" if model.horizon else "from its start on"
+    span = "from its start on"
+    if model.horizon:
+        span = f"over its first {counted(model.horizon, 'step')}"
     discount = f", discounted by {model.gamma:g} a step" if model.gamma < 1 else ""
     return f"each {unit}, {span}{discount}"
 
@@ -208,6 +211,8 @@ def _column_text(column: Column, answers: list[tuple[float, bool]]) -> str:
         if yes:
             return f"{name} = {labels[int(yes[0])]}"
         excluded = [labels[int(label)] for label in no]
+        if len(excluded) == len(labels) - 1 and not np.isnan(column.values).any():
+            return f"{name} = {next(label for label in labels if label not in excluded)}"
         if is_empty is not None:
             excluded.append("empty")
         return f"{name} is not {' or '.join(excluded)}"
