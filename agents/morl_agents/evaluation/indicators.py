@@ -101,7 +101,8 @@ def igd(returns: ArrayLike, reference_front: ArrayLike) -> float:
             f"returns has {points.shape[1]} objectives and reference_front {wanted.shape[1]}; "
             "give both the same ones"
         )
-    return float(moocore.igd(points, ref=wanted))
+    distance = float(moocore.igd(points, ref=wanted))
+    return distance if distance > 10.0**-_DIGITS * np.abs(wanted).max() else 0.0
 
 
 def sparsity(returns: ArrayLike) -> float:

@@ -81,7 +81,7 @@ def _section(
 
 def _terms(problem: dict[str, Any], renamed: dict[str, list[str]]) -> dict[str, Term]:
     sources = problem["sources"] | dict.fromkeys(renamed, "the spec")
-    start = "seeded" if problem["scored_on"] == "episodes" else "its own"
+    start = "seeded" if problem["scored_on"] == "episodes" else "the environment's"
     objectives = zip(problem["objectives"], problem["signs"], strict=True)
     return written_terms(problem["gamma"], problem["horizon"], start, objectives, sources)
 

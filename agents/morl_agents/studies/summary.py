@@ -292,14 +292,14 @@ def verdict(ranking: Ranking) -> str | None:
         where = (
             f", on the {best.environments} of {len(ranking.steps)} environments that both ran on"
         )
-    lead = f"{best.agent} did best at equal steps"
-    against = f"a run of it beats one of its closest rival, {best.rival}, {chance} of the time"
-    if best.runs < _FEWEST_RUNS_TO_BE_SURE:
-        return f"{lead}: {against}{where}. With so few seeds that may be chance."
-    sureness = (
-        "The lead is clear." if best.is_clear else "That may be chance; more seeds would tell."
+    lead = (
+        f"{best.agent} did best at equal steps. Its closest rival is {best.rival}, whose runs it "
+        f"beats {chance} of the time"
     )
-    return f"{lead}: {against} (95% interval {low} to {high}){where}. {sureness}"
+    if best.runs < _FEWEST_RUNS_TO_BE_SURE:
+        return f"{lead}{where}. With so few seeds that may be chance."
+    sureness = "The lead is clear" if best.is_clear else "That may be chance; more seeds would tell"
+    return f"{lead} (95% interval {low} to {high}){where}. {sureness}."
 
 
 def _interval(samples: list[Floats], statistic: Callable[..., Any]) -> tuple[Any, Any]:

@@ -89,8 +89,8 @@ def table(folder, name):
 
 def test_the_page_opens_with_who_did_best(study, show):
     reader = show(study)
-    assert reader.text(".lead").startswith(f"_{MARKUP} did best at equal steps")
-    assert "may be chance" in reader.text(".lead")
+    assert reader.text(".verdict").startswith(f"_{MARKUP} did best at equal steps")
+    assert "may be chance" in reader.text(".verdict")
     best, *_ = reader.rows(".ranking")
     assert (best[1], best[-1]) == ("0", "100%")
 

@@ -80,7 +80,7 @@ def test_agents_are_ranked_at_equal_steps():
 @pytest.mark.parametrize(
     ("a", "b", "words"),
     [
-        ([1, 2, 3, 4, 5], [6, 7, 8, 9, 10], "a did best .*b, 100% .*The lead is clear"),
+        ([1, 2, 3, 4, 5], [6, 7, 8, 9, 10], "a did best .*is b, .*100% .*The lead is clear"),
         ([1, 2, 3, 8, 9], [0, 4, 5, 7, 10], "a did best .*may be chance; more seeds"),
         ([3, 4], [1, 2], "b did best .*With so few seeds"),
         ([0] * 5, [0] * 5, "No agent did best"),
