@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 import morl_envs as me
-from morl_agents.runs.answer_book import Answer, AnswerBook
+from morl_agents.runs.answer_book import Answer, AnswerBook, StateTables
 from morl_agents.runs.compute import Findings, advice_for, best_policy
 from morl_agents.runs.everywhere import optimal_everywhere
 from morl_agents.runs.quality import certificate_of, estimated_losses, loss_of
@@ -215,8 +215,9 @@ def _add_tables(
         policies: one for each answer.
         tied: the tied actions of the first policies.
     """
-    model, front = run.model, findings.front
+    front = findings.front
     assert front is not None
+    book.actions = _action_names(run)
     for answer in book.answers:
         answer.row = _row_with(front, answer.returns)
     others = sorted(set(range(len(front))) - {answer.row for answer in book.answers})
@@ -224,7 +225,22 @@ def _add_tables(
         book.nodes, others = nodes_of(front), []
     elif len(others) * front.policies[0].size > _MOST_TABLE_ENTRIES:
         others = []
+    tables = _pack(book, run, front, policies, tied, others)
+    if others and len(tables.states) < tables.total:  # The states matter more than those rows.
+        tables = _pack(book, run, front, policies, tied, [])
+    book.tables = tables
 
+
+def _pack(
+    book: AnswerBook,
+    run: Run,
+    front: me.Front,
+    policies: list[Ints],
+    tied: Bools | None,
+    others: list[int],
+) -> StateTables:
+    """The tables of the answers and of the rows `others`, whose numbers go in the book."""
+    model = run.model
     tables = [*policies, *(front.policies[j] for j in others)]
     shape = (max(table.size for table in tables) // model.n_states, model.n_states)
     actions = np.empty((len(tables), *shape), np.min_scalar_type(model.n_actions))
@@ -243,9 +259,8 @@ def _add_tables(
     for answer, number in zip(book.answers, numbers, strict=False):
         answer.table = number
     book.row_tables = dict(zip(others, numbers[len(policies) :], strict=True))
-    book.actions = _action_names(run)
     visits = None if run.agent is None else run.agent.experience.visits
-    book.tables = state_tables(
+    return state_tables(
         model, actions[order], reached[order], None if tied is None else tied[order], visits
     )
 
