@@ -152,8 +152,8 @@ def _choose_weights(book: AnswerBook, run: Run, count: int, front: TradeOffs | N
 
 def _usual_weights(model: me.MOMDP) -> Weights:
     """Weights of 1, but for powers of ten where objectives' units are far apart."""
-    spans = np.ptp(model.rewards[..., model.playable, :].reshape(-1, model.n_objectives), axis=0)
-    decades = [round(math.log10(spans.max() / span)) if span else 0 for span in spans]
+    sizes = planner_for(model).flat.reward_scale
+    decades = [round(math.log10(sizes.max() / size)) if size else 0 for size in sizes]
     return [10.0**exponent if exponent > 1 else 1.0 for exponent in decades]
 
 
@@ -162,8 +162,8 @@ def _around(usual: Weights) -> list[Weights]:
     axes = np.eye(len(usual))
     if len(usual) == 1:
         return [usual]
-    raised = [usual * (1 + (factor - 1) * axis) for factor in _FACTORS for axis in axes]
-    found = [usual, *raised[: len(axes)], *axes, *raised[len(axes) :]]
+    raised = [(1 + (factor - 1) * axis) * usual for factor in _FACTORS for axis in axes]
+    found = [np.array(usual), *raised[: len(axes)], *axes, *raised[len(axes) :]]
     return _distinct([[_short(weight) for weight in w] for w in found])
 
 
@@ -268,7 +268,7 @@ def _pack(
 def _row_with(front: me.Front, returns: Weights | None) -> int | None:
     """The row whose returns differ from these only by rounding."""
     sizes = np.abs(front.returns).max(axis=0)
-    errors = (np.abs(front.returns - returns) / np.where(sizes, sizes, 1)).max(axis=1)
+    errors = (np.abs(front.returns - np.array(returns)) / np.where(sizes, sizes, 1)).max(axis=1)
     return int(errors.argmin()) if errors.min() <= 1e-9 else None
 
 

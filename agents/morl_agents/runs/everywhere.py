@@ -76,7 +76,7 @@ def _solve_at(model: MOMDP, weights: Floats) -> Everywhere:
     for step, q, values in _returns_by_step(model, policies):
         total += values.sum(axis=0)
         same = np.abs(q - values[:, None]) <= _TIE * np.abs(values[:, None])
-        tied[:, step] = np.moveaxis(same.all(axis=-1), -1, 0) & model.playable
+        tied[:, step] = np.moveaxis(np.all(same, axis=-1), -1, 0) & model.playable
     scores = total * model.signs / (steps * model.n_states)
     returns = np.tensordot(model.initial, values, 1)
     return Everywhere(weights, policies, scores, returns, tied)

@@ -10,6 +10,7 @@ import pytest
 
 import morl_agents as ma
 from morl_agents.cli import main
+from morl_agents.runs import answering
 
 # Each of these would push something out of view, or be too small to read.
 LAYOUT_FAULTS = """() => {
@@ -76,6 +77,14 @@ class Reader:
     @staticmethod
     def number(text):
         return float(text.split()[0].replace("−", "-").replace(",", ""))
+
+
+@pytest.fixture(scope="package", autouse=True)
+def few_answers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(answering, "_MOST_ADVICE", 5)
+        patch.setattr(answering, "_MOST_ANSWERS", 40)
+        yield
 
 
 @pytest.fixture(scope="package")

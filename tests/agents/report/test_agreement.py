@@ -73,8 +73,8 @@ def test_a_solved_model_for_any_weights(n_objectives, horizon, show, morl, tmp_p
     reader = show(tmp_path)
     for w in np.random.default_rng(1).exponential(size=(8, n_objectives)).round(4):
         reader.type(*w)
-        assert_same_policy(reader, query(reader, morl, tmp_path))
-        assert query(reader, morl, tmp_path)["preference"] == pytest.approx(w / w.sum())
+        assert_same_policy(reader, answer := query(reader, morl, tmp_path))
+        assert answer["preference"] == pytest.approx(w / w.sum())
 
 
 def test_a_model_too_large_for_that_offers_only_the_weights_it_holds(
@@ -98,8 +98,7 @@ def test_a_model_too_large_for_that_offers_only_the_weights_it_holds(
     assert menu.evaluate("menu => getComputedStyle(menu).color") == "rgba(0, 0, 0, 0)"
 
 
-def test_a_trained_run_with_its_bound_and_its_estimate(show, morl, tmp_path, monkeypatch):
-    monkeypatch.setattr(answering, "_MOST_ANSWERS", 40)
+def test_a_trained_run_with_its_bound_and_its_estimate(show, morl, tmp_path):
     env = me.TabularEnv(sparse_model(3, 3, gamma=0.9, horizon=4))
     ma.ModelBasedEVI(env, seed=0).learn(samples=3000).save(tmp_path / "agent.npz")
     ma.write_report(tmp_path)

@@ -209,10 +209,22 @@ def test_a_log_explains_its_advice_and_shows_its_plan_only_if_asked(
 ):
     reader = show(customers)
     assert reader.text("h2") == "Advice"
-    assert "“none” is advice to do nothing" in reader.text(".method")
+    assert "“none” is an action like the others" in reader.text(".method")
     assert "optimistic" not in reader.text()
     morl("report", copy := shutil.copytree(customers, tmp_path / "copy"), "--plan")
     assert "optimistic return" in show(copy).text(".stepper")
+
+
+def test_a_rule_without_states_is_a_tree_whose_names_stay_text(reported, show, tmp_path):
+    rng, rows = np.random.default_rng(0), [["age", "action", "spend", "cost"]]
+    for age, treated in zip(rng.integers(20, 80, 600), rng.random(600) < 0.5, strict=True):
+        spend = treated * (5 if age >= 50 else -5) + rng.normal()
+        rows.append([age, MARKUP if treated else "none", spend, int(treated)])
+    options = "--horizon 1 --before age --objectives spend,cost --minimize cost"
+    reader = show(reported("fit", write_table(tmp_path / "log.csv", rows), options))
+    assert reader.text(".tree:visible").startswith("If age")
+    assert set(reader.page.locator(".tree:visible .action").all_inner_texts()) == {MARKUP, "none"}
+    assert not reader.faults_on_a_phone()
 
 
 def test_a_log_whose_plan_is_infinite_still_shows_its_advice(reported, show, tmp_path):
