@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
@@ -40,7 +41,7 @@ class Panel(NamedTuple):
 def write_figure(figure: Figure, folder: Path, name: str) -> Image.Image:
     """Write the PDF and the PNG, and return the picture."""
     for points in figure.findobj(PathCollection):
-        points.set_rasterized(len(points.get_offsets()) > _MOST_VECTOR_POINTS)
+        points.set_rasterized(len(np.asarray(points.get_offsets())) > _MOST_VECTOR_POINTS)
     with write_atomically(folder / "figures" / f"{name}.pdf") as file:
         figure.savefig(file, format="pdf", dpi=2 * _DPI, metadata={"CreationDate": None})
     figure.set_dpi(_DPI)

@@ -53,9 +53,8 @@ def _shortcuts(book: AnswerBook) -> list[list[float]]:
 
 
 def _logged_actions(book: AnswerBook) -> list[str]:
-    advice = next((answer.advice for answer in book.answers if answer.advice), {"decisions": []})
-    mixes = (decision["mix"] for decision in advice["decisions"])
-    return sorted({str(action) for mix in mixes for action, _ in mix})
+    decisions = next((answer.advice["decisions"] for answer in book.answers if answer.advice), ())
+    return sorted({str(action) for decision in decisions for action, _ in decision["mix"]})
 
 
 def _explorer(result: Result, book: AnswerBook, marks: dict[str, list[float]]) -> dict[str, Any]:
@@ -86,6 +85,7 @@ def _answer(answer: Answer, result: Result) -> dict[str, Any]:
             [str(row["label"]), str(row["action"]), *(row[key] for key in _DECISION_KEYS)]
             for row in answer.advice["decisions"][:_MOST_ADVICE_ROWS]
         ]
+        data["confirmed"] = answer.advice["status"] == "change"
         data["n_decisions"] = len(answer.advice["decisions"])
     if result.quality is not None and answer.table is not None:
         bound, remedy = answer.bound, result.quality.remedy

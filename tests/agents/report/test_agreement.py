@@ -130,8 +130,9 @@ def test_a_fitted_run_gives_the_advice_for_the_weights_on_screen(customers, show
         weights = choose_notches(reader, rng)
         advice = json.loads(morl("query", customers, "--preference", weights, "--json"))["advice"]
         assert reader.text(".verdict:visible") == advice["verdict"]
+        doubt = "" if advice["status"] == "change" else " not confirmed"
         expected = [
-            (row["label"], row["action"] if row["changed"] else "as before")
+            (row["label"], row["action"] + doubt if row["changed"] else "as before")
             for row in advice["decisions"]
         ]
         assert [(row[0], row[1].split(" so far")[0]) for row in reader.rows(".advised")] == expected

@@ -130,10 +130,11 @@ class AdviceView {
     const rows = (answer.decisions ?? []).map(([state, action, changed, rows, margin, mix]) =>
       ({ state, action, changed, rows, margin, mix: mix.map(share).join(", "), className: changed ? "changed" : "" }));
     const advised = (row) => (row.changed ? element("span", { className: "action" }, row.action) : element("span", {}, "as before"));
+    const doubt = (row) => (row.changed && !answer.confirmed ? element("em", {}, " not confirmed") : "");
     this.table.show([
       STATE_COLUMN,
       { title: "Advice", value: (row) => (row.changed ? row.action : "as before"),
-        cell: (row) => [advised(row), small(`so far: ${row.mix}`)] },
+        cell: (row) => [advised(row), doubt(row), small(`so far: ${row.mix}`)] },
       { title: "Rows", numeric: true, value: (row) => row.rows, cell: (row) => count(row.rows) },
       { title: "Margin", numeric: true, value: (row) => (row.changed ? row.margin : null),
         cell: (row) => (row.changed && row.margin !== null ? number(row.margin, 3) : "–") },
