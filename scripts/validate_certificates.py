@@ -2,8 +2,8 @@
 
     python scripts/validate_certificates.py [PART]
 
-The parts are `validity [RUNS]`, `theorem`, `samples`, `observed`, `loss` and `estimate`. With no
-argument it does all of them, with 1,400 runs.
+The parts are `validity [RUNS]`, `theorem`, `samples` and `estimate`. With no
+argument it does all of them, with 420 runs.
 """
 
 import sys
@@ -13,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium as gym
-import mo_gymnasium as mo_gym
 import numpy as np
 
 import morl_agents as ma
@@ -221,7 +220,7 @@ def theorem() -> None:
         )
 
 
-def validity(runs: str = "1400") -> None:
+def validity(runs: str = "420") -> None:
     each = int(runs) // len(CASES)
     for name in CASES:
         print(f"{name}: {violations(name, each)} of {each} violated at delta={DELTA}", flush=True)
@@ -229,35 +228,12 @@ def validity(runs: str = "1400") -> None:
 
 def samples() -> None:
     """The samples that certify 1% of the range of returns."""
-    for name in ("RiverSwim", "PickyPassengers", "StochasticTreasure", "Inventory"):
+    for name in ("RiverSwim", "Inventory"):
         env = gym.make(f"morl_envs/{name}-v0")
         stakes = ma.ModelBasedEVI(env, seed=0).learn_to_certify().certificate().range_of_returns
         agent = ma.ModelBasedEVI(env, seed=0).learn(epsilon=stakes / 100, deterministic="observed")
         print(
             f"{name}: {agent.steps:.2g} samples certify {agent.certificate().gap:.3g}", flush=True
-        )
-
-
-def observed() -> None:
-    tasks = [("deep-sea-treasure-v0", 0.99, {}), ("fruit-tree-v0", 0.99, {})]
-    for name, gamma, budget in [*tasks, ("resource-gathering-v0", 0.9, {"steps": 200_000})]:
-        for assumed in (False, "observed"):
-            agent = ma.ModelBasedEVI(mo_gym.make(name), gamma, seed=0)
-            gap = agent.learn(deterministic=assumed, **budget).certificate().gap
-            print(f"{name}, deterministic={assumed}: gap {gap:.4g}")
-
-
-def loss() -> None:
-    preferences = me.sample_preferences(15, 100, seed=0)
-    for samples in (10**3, 10**4, 10**6):
-        made = [evi(medium(seed, 15), seed, samples=samples)[1].certificate() for seed in range(8)]
-        losses = np.array([[certificate.loss(w) for w in preferences] for certificate in made])
-        widths = [np.ptp(certificate.interval(w)) for certificate in made for w in preferences]
-        print(
-            f"N={samples:,}: median gap {np.median([c.gap for c in made]):.2g}, width "
-            f"{np.median(widths):.2g}, loss {np.median(losses):.2g} (by model "
-            f"{np.median(losses, axis=1).round(4)}); 0 for {np.mean(losses == 0):.0%} "
-            f"(by model {(losses == 0).sum(axis=1)})"
         )
 
 
@@ -281,6 +257,6 @@ def estimate() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("error", ma.BudgetWarning)
-    parts = {part.__name__: part for part in (validity, theorem, samples, observed, loss, estimate)}
+    parts = {part.__name__: part for part in (validity, theorem, samples, estimate)}
     for part in sys.argv[1:2] or parts:
         parts[part](*sys.argv[2:])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from morl_agents.certificates.confidence import END, ConfidenceSet
+from morl_agents.certificates.confidence import END, Bound, ConfidenceSet
 from morl_agents.certificates.kernels import Problem
 from morl_agents.certificates.loss import cost_of_loss_bound, longest_episode, loss_bound
 from morl_envs._support.arrays import Bools, Floats, Ints, row_sums
@@ -74,6 +74,7 @@ class GapFinder:
         affordable = _WORK_FOR_CORNERS // (confidence.sweep_work * sweeps)
         self._most_corners = int(min(_MOST_CORNERS, affordable))
         self._most_losses = _WORK_FOR_LOSS_BOUNDS // cost_of_loss_bound(confidence)
+        self._has_corners = self._most_corners > 2 * model.n_objectives
         self._best_values: dict[bytes, float] = {}
         axes = np.diag(model.signs)
         self._best, self._worst = (
@@ -85,10 +86,7 @@ class GapFinder:
     def of_optimal_policies(self) -> Gap:
         """The gap of every policy that is empirically optimal for the w that it serves."""
         model, gap = self._model, Gap(self._of_any_policy)
-        if (
-            gap.value <= _NARROW_ENOUGH * self.at_stake
-            or self._most_corners <= 2 * model.n_objectives
-        ):
+        if gap.value <= _NARROW_ENOUGH * self.at_stake or not self._has_corners:
             return gap
         found, n_corners = [gap], np.inf
         front = search_front(model, 0.0, 2 * self._most_corners)
@@ -103,11 +101,12 @@ class GapFinder:
 
     def guess(self) -> Gap:
         """About what `of_optimal_policies` will give, from a few of them. It is no bound."""
-        model = self._model
-        front = search_front(model, 0.0, min(self._most_corners // 4 + 1, _CORNERS_OF_A_GUESS))
-        if self._most_corners <= 2 * model.n_objectives or not (
-            corners := self._corners_if_few(front)
-        ):
+        if not self._has_corners:
+            return Gap(0.0)
+        front = search_front(
+            self._model, 0.0, min(self._most_corners // 4, _CORNERS_OF_A_GUESS) + 1
+        )
+        if (corners := self._corners_if_few(front)) is None:
             return Gap(0.0)
         gap = self._gap_of_policies(list(map(_Cell, map(np.atleast_2d, front.policies), corners)))
         return gap._replace(value=max(gap.value - front.gap, 0.0))
@@ -215,12 +214,16 @@ class GapFinder:
         """
         model, losses = self._model, []
         is_ruled_out = ~model.allowed | (self._shortfall(box) > 0)
-        for w, least, most in zip(box.corners * model.signs, box.least, box.most, strict=True):
-            advantages = _action_values(model, w, least) - least[:-1, :, None]
+        for w, least, most in zip(*box, strict=True):
+            # After an unseen outcome they may play anything, and so lose all that is at stake.
+            at_stake = (_mixed(w, self._best) + _mixed(w, self._worst))[:, -1:]
+            unseen = at_stake * self._confidence.rows.missing
+            advantages = _action_values(model, w * model.signs, least) - least[:-1, :, None]
             behind = np.pad((most - least)[1:].clip(min=0), [(0, 0), (0, 2)])
             moves = np.where(self._untried, behind.max(), (self._deviations @ behind.T).T[:, :-1])
-            bonus = advantages + model.gamma * moves.reshape(advantages.shape)
-            losses.append(self._loss_in(policy, w, np.where(is_ruled_out, -np.inf, bonus)))
+            bonus = advantages + model.gamma * (moves + unseen[1:, :-1]).reshape(advantages.shape)
+            bonus[is_ruled_out] = -np.inf
+            losses.append(self._loss_in(policy, w * model.signs, bonus) + unseen[0, -1])
         return np.array(losses)
 
     def _loss_in(self, policy: Ints, w: Floats, bonus: Floats | None) -> float:
@@ -271,14 +274,11 @@ class GapFinder:
         signed, steps = sign * w * model.signs, model.horizon or 1
         bounds = self._best if sign > 0 else self._worst
         # (steps + 1, S + 2): the most that each state, the end and an unseen outcome are worth.
-        true = np.tensordot(w, [bound.values for bound in bounds], axes=1)
+        true = _mixed(w, bounds)
         middle, radius = (np.pad(x / 2, [(0, 0), (0, 2)]) for x in (high + low, high - low))
-        # An unseen outcome is charged in full here, unless it can only be a state that is known.
-        goes_on = (
-            confidence.rows.closed and not self._untried[confidence.rows.allowed.ravel()].any()
-        )
-        highest = (middle + radius)[:, : model.n_states + confidence.rows.may_end].max(axis=1)
-        middle[:, -1] = highest if goes_on else np.maximum(true[:, -1], highest)
+        # An unseen outcome is charged in full: it may lead where no served policy has a plan.
+        highest = middle[:, : model.n_states + confidence.rows.may_end].max(axis=1)
+        middle[:, -1] = np.maximum(true[:, -1], highest)
         moves = confidence.best_cases(middle)
         moves += (self._deviations @ radius.T - confidence.chances @ middle.T).T
         paid = model.rewards.reshape(-1, model.allowed.size, len(w)) @ signed
@@ -287,9 +287,7 @@ class GapFinder:
         everything = np.repeat(true[:-1, :END] - low[:-1], model.n_actions, axis=1)
         errors = np.where(self._untried, everything, errors).clip(min=0)
 
-        rows = confidence.rows
-        if not goes_on:
-            rows = rows._replace(missing=np.zeros_like(rows.missing), may_end=True)
+        rows = confidence.rows._replace(missing=np.zeros(moves.shape[1]), may_end=True)
         ceiling = np.array(2 * longest_episode(model) * errors.max() + 1e-300)
         problem = Problem(
             errors - penalty.reshape(steps, -1),
@@ -319,10 +317,8 @@ class GapFinder:
     def _best_value(self, signed: Floats) -> float:
         """An upper bound on V*. Neighbouring cells share their corners, so it is remembered."""
         if (key := signed.tobytes()) not in self._best_values:
-            confidence = self._confidence
-            self._best_values[key] = confidence.upper(signed).value + 2 * confidence.tolerance(
-                signed
-            )
+            rounding = 2 * self._confidence.tolerance(signed)
+            self._best_values[key] = self._confidence.upper(signed).value + rounding
         return self._best_values[key]
 
     def _optimal_values(self, w: Floats) -> Floats:
@@ -330,6 +326,11 @@ class GapFinder:
         policy = np.atleast_2d(solve(self._model, w, tolerance=0).policy)
         values: Floats = _returns_by_state(self._model, policy) @ (w * self._model.signs)
         return values
+
+
+def _mixed(w: Floats, bounds: Sequence[Bound]) -> Floats:
+    """The values of a bound for each axis, weighted by w. By convexity they are a bound for w."""
+    return np.tensordot(w, [bound.values for bound in bounds], axes=1)
 
 
 def _largest(losses: list[tuple[float, Floats, Ints]]) -> Gap:

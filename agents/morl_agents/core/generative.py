@@ -337,13 +337,14 @@ class GenerativeAgent(CountingAgent):
     def _spend_on_what_varies(self, sampling: Sampling) -> None:
         """The stepping budget of `learn_to_certify`, once every pair has a sample."""
         experience = self.experience
-        if not self.assumptions.exact(experience).start:
-            self._simulator.draw_starts(experience, _MOST_RESETS)
         n_pairs = int(np.count_nonzero(self._not_exact()))
         steps = min(max(_FEWEST_STEPS, _STEPS_PER_PAIR * n_pairs), _MOST_STEPS)
         # Rounds let the pairs of a state that turns up late catch up.
         for share in (0.05, 0.45):
             sampling.add(allocate(share * steps / experience.reward_steps, self._not_exact(), None))
+        if not (sampling.stopped or self.assumptions.exact(experience).start):
+            self._simulator.draw_starts(experience, _MOST_RESETS)
+            sampling.fill(1)  # A rare start may be a new state.
         if n_pairs and not sampling.stopped:
             shares = None
             with suppress(UnboundedError, AssumptionError):  # Then there is no gap to narrow.
