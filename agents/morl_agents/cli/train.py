@@ -14,7 +14,8 @@ from morl_agents.cli import folders, options
 from morl_agents.cli.environments import action_names, default_agent
 from morl_agents.cli.options import option
 from morl_agents.cli.summary import finish
-from morl_agents.cli.terminal import note
+from morl_agents.cli.terminal import note, shown
+from morl_agents.runs.compute import measured_front
 from morl_agents.runs.run import Environment, Notes, Run
 from morl_envs._support import checks
 
@@ -132,6 +133,9 @@ def train(
         with folders.Checkpoints(folder, run) as checkpoints:
             learn(**workers, callback=checkpoints, progress=not json)
             checkpoints.before_planning()
+            if kind in _CONTINUOUS:
+                with shown("Measuring"):  # Here, as an environment may need the main thread.
+                    measured_front(run)
             finish(run, folder, json)
 
 

@@ -156,7 +156,9 @@ def open_findings(folder: str | Path, run: Run) -> Findings:
         return Findings(result, None)
     if result.front.measuring:
         return Findings(result, measured_front(run))
-    with read_archive(committed(Path(folder)) / FRONT_FILE, "front") as (_, arrays):
+    if not (path := committed(Path(folder)) / FRONT_FILE).is_file():
+        return compute(run)
+    with read_archive(path, "front") as (_, arrays):
         policies = _policies_from(arrays, run.model)
     return Findings(result, _front_of(result, policies))
 

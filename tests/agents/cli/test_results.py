@@ -15,6 +15,7 @@ from morl_agents.cli.summary import result_facts
 from morl_agents.runs import files
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+SAVED = Path(__file__).parents[1] / "saved"
 PUMP = "solve pump.csv --gamma 0.95 --minimize cost"
 
 
@@ -45,6 +46,16 @@ def test_later_commands_read_the_result_that_was_printed(morl, monkeypatch, line
     assert json.loads(json.dumps(result_facts(files.open_result("run")))) == printed
     assert morl("query run --trade-off 1 --json") == computed
     assert computed["returns"] == printed["front"][1]
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("v3/*")), ids=lambda path: path.name)
+def test_a_saved_result_of_format_3_is_read_and_not_computed_again(morl, monkeypatch, folder):
+    shutil.copytree(folder, "run")
+    last = rows_of("run/front.csv")[-1]
+    monkeypatch.setattr(files, "compute", None)
+    answer = morl(f"query run --trade-off {len(rows_of('run/front.csv')) - 1} --json")
+    assert answer["returns"] == [float(last[name]) for name in answer["objectives"]]
+    assert answer["policy"]
 
 
 def test_an_agent_that_learned_on_in_python_gets_a_new_result(morl):
