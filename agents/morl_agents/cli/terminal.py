@@ -123,9 +123,13 @@ def wait_for(title: str, work: Callable[[], _Result]) -> _Result:
 
 
 def shown(title: str) -> AbstractContextManager[Report]:
-    """Show that a block is at work, unless another program calls `main` and wants no progress."""
-    wanted = logging.getLogger("morl_agents").isEnabledFor(logging.INFO)
-    return progress_bar(wanted, title)
+    """Show that a block is at work."""
+    return progress_bar(wants_progress(), title)
+
+
+def wants_progress() -> bool:
+    """False where another program calls `main`, and has not asked for it through logging."""
+    return logging.getLogger("morl_agents").isEnabledFor(logging.INFO)
 
 
 def work_was_abandoned() -> bool:

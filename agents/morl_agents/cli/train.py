@@ -14,7 +14,7 @@ from morl_agents.cli import folders, options
 from morl_agents.cli.environments import action_names, default_agent
 from morl_agents.cli.options import option
 from morl_agents.cli.summary import finish
-from morl_agents.cli.terminal import note, shown
+from morl_agents.cli.terminal import note, shown, wants_progress
 from morl_agents.runs.compute import measured_front
 from morl_agents.runs.run import Environment, Notes, Run
 from morl_envs._support import checks
@@ -131,7 +131,7 @@ def train(
         learn = _learning(run, kind, made, _Budget(samples, episodes, steps, epsilon))
         workers = _given(jobs=jobs, scheduler=scheduler)
         with folders.Checkpoints(folder, run) as checkpoints:
-            learn(**workers, callback=checkpoints, progress=not json)
+            learn(**workers, callback=checkpoints, progress=wants_progress() and not json)
             checkpoints.before_planning()
             if kind in _CONTINUOUS:
                 with shown("Measuring"):  # Here, as an environment may need the main thread.

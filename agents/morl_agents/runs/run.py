@@ -70,6 +70,12 @@ class Environment(msgspec.Struct):
             ours = id_of(self.name.partition("-")[0])
             cure = f"Did you mean {ours}?" if ours in SUITE else "See morl list, or use module:id"
             raise ValueError(f"unknown environment {self.name!r}: {error} {cure}") from None
+        except ModuleNotFoundError as error:
+            if error.name is None:  # Gymnasium has said that the module of module:id is at fault.
+                raise
+            raise ValueError(
+                f"{self.name} needs the module {error.name}; install the package that provides it"
+            ) from error
         except TypeError as error:  # Gymnasium appends every keyword argument to the message.
             raise TypeError(str(error).partition(" was raised from the environment")[0]) from error
 

@@ -179,6 +179,12 @@ def test_a_mistake_gets_one_line_and_changes_nothing(morl, line, cause):
     assert before == {path: path.read_bytes() for path in Path("run").iterdir()}
 
 
+def test_an_environment_that_lacks_a_package_names_it(morl, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Road-v0", "no_such_package:Road")
+    monkeypatch.setitem(gym.registry, "Road-v0", spec)
+    assert "needs the module no_such_package; install" in morl("train Road-v0", 2)
+
+
 def test_help_and_list_load_no_numba():
     code = (
         "import sys; from morl_agents.cli import main; main(['--help']); main(['list']);"
