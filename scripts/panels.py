@@ -210,7 +210,8 @@ def main() -> None:
             print(
                 f"| {make.__name__} | {business.possible_gain():.1f} | {rows:,} "
                 f"| {plan} | {true.mean():.2f} ± {error:.2f} "
-                f"| {np.nanmean(estimated):.1f} | {(lower > true).sum()} | {(upper < true).sum()} |",
+                f"| {np.nanmean(estimated):.1f} | {(lower > true).sum()} "
+                f"| {(upper < true).sum()} |",
                 flush=True,
             )
 

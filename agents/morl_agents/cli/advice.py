@@ -19,7 +19,7 @@ def advice_lines(advice: dict[str, Any], objectives: Sequence[str]) -> list[str]
     if (advice["rule"]["trees"] or advice["goal"]) and advice["status"] != "keep":
         lines += ["", *(f"  {text_of(sentence)}" for sentence in advice["rule"]["sentences"]), ""]
     elif changes := [row for row in advice["decisions"] if row["changed"]]:
-        lines += ["", *_changes_lines(changes), ""]
+        lines += ["", *_changes_lines(changes, advice["status"]), ""]
     return lines + [f"  {text_of(note)}" for note in advice["notes"]]
 
 
@@ -67,8 +67,10 @@ def _question(advice: dict[str, Any], names: list[str]) -> str:
     return text_of(f"{aim} with {' and '.join(limits)}" if limits else aim)
 
 
-def _changes_lines(changes: list[dict[str, Any]]) -> list[str]:
-    table = [["state", "change to", "rows", "margin", "logged mix"]]
+def _changes_lines(changes: list[dict[str, Any]], status: str) -> list[str]:
+    table = [
+        ["state", "change to" if status == "change" else "to try", "rows", "margin", "logged mix"]
+    ]
     for row in changes[:_MOST_CHANGES]:
         mix = ", ".join(f"{action} {share:.0%}" for action, share in row["mix"][:_MOST_ACTIONS])
         margin = "" if row["margin"] is None else f"{row['margin']:.4g}"

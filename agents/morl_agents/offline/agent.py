@@ -3,12 +3,13 @@
 import copy
 import math
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from morl_agents.certificates.certificate import Certificate
 from morl_agents.core.counting import CountingAgent
@@ -31,6 +32,7 @@ from morl_envs.tables.table import History, StateScheme, find_labels
 
 _MOST_ENDLESS_SHARE = 0.01
 _SHOWN_PAIRS = 3
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -139,12 +141,12 @@ class LogAgent(CountingAgent):
             goal = choice.Goal.of(self.objectives, **aims)
             improver, setting = self._prepared()
             key = ("advice", delta, *(part.tobytes() for part in goal))
-            chosen = self.cached(key, lambda: choice.within_limits(improver, goal, delta))
+            chosen = self._once(key, lambda: choice.within_limits(improver, goal, delta))
             return Advice(chosen, improver, setting, goal, delta)
         signed = check_preference(w, len(self.objectives)) * self.signs
         improver, setting = self._prepared()
         key = ("advice", delta, signed.tobytes())
-        chosen = self.cached(key, lambda: choice.for_weights(improver, signed, delta))
+        chosen = self._once(key, lambda: choice.for_weights(improver, signed, delta))
         return Advice(chosen, improver, setting, signed, delta)
 
     def score(self, policy: Any, w: ArrayLike | None = None, *, delta: float = 0.05) -> Score:
@@ -291,9 +293,18 @@ class LogAgent(CountingAgent):
             "give it the log with add_log"
         )
 
+    def _once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """`cached`, on one thread: the matrices are narrow, so more would mostly wait."""
+
+        def on_one_thread() -> _Made:
+            with threadpool_limits(1):
+                return make()
+
+        return self.cached(key, on_one_thread)
+
     def _prepared(self) -> tuple[Improver, Setting]:
         """What advice needs for any preference, which is the costly part."""
-        return self.cached("prepared", self._prepare)
+        return self._once("prepared", self._prepare)
 
     def _prepare(self) -> tuple[Improver, Setting]:
         from morl_envs.tables.logs import log_of  # Loading an agent should not wait for pyarrow.

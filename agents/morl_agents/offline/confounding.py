@@ -138,8 +138,8 @@ class _ScoreTest:
     """Whether a column predicts any of `targets` (n, k), beyond what `basis` does."""
 
     def __init__(self, rows: LoggedRows, basis: Basis, targets: Floats) -> None:
-        self._rows, self._basis = rows, basis
-        left = targets - basis.fitted(targets, rows.count)
+        self._rows, self._fitted = rows, basis.regression(rows.count)
+        left = targets - self._fitted(targets)
         self._targets = left[:, left.std(axis=0) > 1e-9 * np.abs(targets).max(axis=0)]
 
     def p_value(self, column: Column) -> float:
@@ -180,7 +180,7 @@ class _ScoreTest:
         bands: Floats = (band[:, None] == common[1:]).astype(float)
         if not bands.size:
             return bands
-        left = bands - self._basis.fitted(bands, self._rows.count)
+        left = bands - self._fitted(bands)
         return np.asarray(left[:, left.var(axis=0) > 0.01 * bands.var(axis=0)])
 
 

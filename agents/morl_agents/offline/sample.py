@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from morl_agents.offline import confounding
-from morl_agents.offline.features import Expansion, Learners, raw_values, spread
+from morl_agents.offline.features import Expansion, raw_values, spread
 from morl_agents.offline.rows import CUT_OFF, ENDED, SURVIVED, LoggedRows
 from morl_agents.offline.values import Basis, Blocks, Chain, Moments
 from morl_envs._support.arrays import Bools, Floats, Ints
@@ -200,13 +201,18 @@ class Sample:
         self.blocks: Ints = np.zeros(0, np.int64)
 
     def _learn_features(self) -> None:
+        # scikit-learn takes a second to import, and a log with only a state does not need it.
+        from morl_agents.offline.learners import Learners
+
         rows, n_actions = self.rows, self.problem.n_actions
         expansion = Expansion(rows, n_actions, straight=[confounding.CALENDAR])
-        learners = Learners(rows, n_actions, expansion)
+        with threadpool_limits(1):  # Again, now that scikit-learn's own threads are loaded.
+            learners = Learners(rows, n_actions, expansion)
 
         def features(raw: Floats, fold: Ints) -> tuple[Floats, Floats]:
             terms = expansion.terms(raw, fold)
-            mix, expected = learners.predict(terms, fold)
+            with threadpool_limits(1):
+                mix, expected = learners.predict(terms, fold)
             learned = np.append(
                 np.full(n_actions - 1, _CHANCES), _CHANCES - 1 - np.arange(expected.shape[1])
             )
@@ -266,7 +272,7 @@ class Sample:
             (rows.outcome == SURVIVED, self.goes_on | (rows.outcome == SURVIVED)),
         ):
             if (count * lost).any():
-                seen = basis.fitted(1.0 - lost[:, None], count * at_risk)[:, 0]
+                seen = basis.regression(count * at_risk)(1.0 - lost[:, None])[:, 0]
                 seen = np.where(at_risk, seen.clip(_LEAST_CHANCE_OF_BEING_SEEN, None), 1)
                 weight = weight * ~lost / seen
         return np.asarray(weight)

@@ -6,7 +6,7 @@ programming on the logged frequencies. Coefficients have p = levels + q entries,
 Arrays over time have T rows: one for each step of a horizon, and otherwise a single one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -83,10 +83,10 @@ class Basis(NamedTuple):
             corner += (ours.dense * weight[rows, None]).T @ theirs.dense
         return Blocks(levels, upper, (upper if other is self else lower).T, corner)
 
-    def fitted(self, targets: Floats, weight: Floats) -> Floats:
-        """The weighted least-squares fit (n, k) of `targets` (n, k)."""
-        regression = Solver.of_gram(self.products(self, weight))
-        return self.times(regression.solve(self.totals(weight[:, None] * targets)))
+    def regression(self, weight: Floats) -> Callable[[Floats], Floats]:
+        """A function that gives the weighted least-squares fit (n, k) of any targets (n, k)."""
+        solver = Solver.of_gram(self.products(self, weight))
+        return lambda targets: self.times(solver.solve(self.totals(weight[:, None] * targets)))
 
     def _indicators(self, weight: Floats) -> Any:
         """(levels, n), with each row's weight at its level."""
