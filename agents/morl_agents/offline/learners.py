@@ -48,16 +48,20 @@ class Learners:
         self._expansion = expansion
         self._n_parts = N_FOLDS if len(rows) <= _SHORT_LOG else 2
         raw, part = raw_values(rows.columns), rows.fold % self._n_parts
-        shares = np.bincount(rows.action, rows.count, n_actions) / rows.count.sum()
+        # scikit-learn's draws depend on how classes are numbered, and that follows the files.
+        appearing = dict.fromkeys([*rows.action[:_CHECKED_ROWS].tolist(), *range(n_actions)])
+        self._number = np.argsort(list(appearing))
+        action = self._number[rows.action]
+        shares = np.bincount(action, rows.count, n_actions) / rows.count.sum()
         self._models = []
         for held_out in range(self._n_parts):
             training = np.flatnonzero(part != held_out)
             training = training[:: 1 + len(training) // _MOST_TRAINING_ROWS]
             terms = expansion.terms(raw[training], rows.fold[training])
             plain = terms.values[:, terms.block < raw.shape[1]]
-            results, action = outcomes(rows, 0)[training], rows.action[training]
+            results, count = outcomes(rows, 0)[training], rows.count[training]
             self._models.append(
-                _Models(terms.values, plain, action, results, rows.count[training], shares)
+                _Models(terms.values, plain, action[training], results, count, shares)
             )
         checked = np.arange(0, len(rows), 1 + len(rows) // _CHECKED_ROWS)
         chances, _ = self._candidates(
@@ -83,7 +87,9 @@ class Learners:
             strict=True,
         )
         order = np.argsort(np.concatenate(sides))
-        return np.concatenate(chances, axis=1)[:, order], np.concatenate(expected)[order]
+        return np.concatenate(chances, axis=1)[:, order][..., self._number], np.concatenate(
+            expected
+        )[order]
 
 
 class _Models:

@@ -148,8 +148,10 @@ def rows_of(log: "Log", states: Ints, actions: Ints, roles: Sequence[str] = ()) 
         propensity=log.propensity,
         columns=tuple(columns),
     )
-    if log.episode is not None:
-        rows = _in_order(rows, log.episode)
+    if log.episode is not None and log.units is not None:
+        # By hash, so that what is drawn from the rows does not depend on how the files were split.
+        rank = np.argsort(np.argsort(log.units, kind="stable"))
+        rows = _in_order(rows, rank[log.episode])
     if roles and (unshown := without_next_values(log)):
         rows = _with_next_values(rows, unshown)
     return _dealt_singly(rows) if (count > 1).any() else rows
@@ -200,12 +202,8 @@ def _dealt_singly(rows: LoggedRows) -> LoggedRows:
 
 def _in_order(rows: LoggedRows, episode: Ints) -> LoggedRows:
     """Sort the rows by unit and time, and mark those that the row before led to."""
-    is_sorted = bool((np.diff(episode) >= 0).all())
-    if rows.time is not None:
-        is_sorted &= bool(((np.diff(rows.time) >= 0) | (np.diff(episode) > 0)).all())
-    if not is_sorted:
-        order = np.lexsort([episode] if rows.time is None else [rows.time, episode])
-        rows, episode = rows.take(order), episode[order]
+    order = np.lexsort([episode] if rows.time is None else [rows.time, episode])
+    rows, episode = rows.take(order), episode[order]
     follows = (np.diff(episode) == 0) & (rows.outcome[:-1] == rows.state[1:])
     return replace(rows, follows=np.append(False, follows & (rows.position[1:] != 0)))
 

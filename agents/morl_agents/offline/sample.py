@@ -214,10 +214,10 @@ class Sample:
             with threadpool_limits(1):
                 mix, expected = learners.predict(terms, fold)
             learned = np.append(
-                np.full(n_actions - 1, _CHANCES), _CHANCES - 1 - np.arange(expected.shape[1])
+                np.full(n_actions, _CHANCES), _CHANCES - 1 - np.arange(expected.shape[1])
             )
             self.blocks = np.append(terms.block, learned)
-            return np.hstack([terms.values, mix[:, 1:], expected]), mix
+            return np.hstack([terms.values, mix, expected]), mix
 
         raw = raw_values(rows.columns)
         dense, self.mix = features(raw, rows.fold)
