@@ -162,8 +162,13 @@ def simulate(business: Business, rows: int, seed: int) -> dict[str, Any]:
 
 def fit(business: Business, panel: Any) -> ma.LogAgent:
     model = business.model
-    terms = {"gamma": model.gamma, "objectives": model.objectives, "minimize": model.minimize}
-    return ma.fit(panel, state=list(business.features), **terms)
+    return ma.fit(
+        panel,
+        gamma=model.gamma,
+        objectives=model.objectives,
+        minimize=model.minimize,
+        state=list(business.features),
+    )
 
 
 def on_true_model(advice: ma.Advice, model: me.MOMDP, practice: Floats) -> Floats:
