@@ -38,4 +38,4 @@ nav:
       - comparisons.md
       - report.md
   - Measurements: [results.md, performance.md]
-  - Reference: [architecture.md, api.md]
+  - Reference: [architecture.md, api.md, CHANGELOG.md]

@@ -1,4 +1,7 @@
-"""Hooks for mkdocs: the README is the first page, and the reference lists every public name."""
+"""Hooks for mkdocs: the README is the first page, the changelog the last.
+
+The reference lists every public name.
+"""
 
 import re
 from pathlib import Path
@@ -13,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 
 def on_files(files, config):
     readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "CHANGELOG.md", abs_src_path=str(ROOT / "CHANGELOG.md")))
     files.append(File.generated(config, "index.md", content=readme))
     return files
 
