@@ -272,7 +272,7 @@ def test_a_models_rows_of_one_outcome_draw_nothing(wrap):
     assert agent.experience.start_drew_nothing
 
 
-@pytest.mark.parametrize("budget", [{"steps": 10_000}, {"epsilon": 1.5}])
+@pytest.mark.parametrize("budget", [{"steps": 20_000}, {"epsilon": 1.5}])
 def test_samples_go_to_the_pairs_that_draw(budget):
     agent = ma.ModelBasedEVI(mo_gym.make("resource-gathering-v0"), 0.9, seed=0)
     experience = agent.learn(deterministic="observed", **budget).experience
