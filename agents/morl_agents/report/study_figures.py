@@ -6,8 +6,10 @@ Each is drawn as a grid for the page, and each of its plots again as a single pa
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -18,6 +20,7 @@ from morl_agents.report.grid import Grid, shortened
 from morl_agents.report.images import Panel
 from morl_agents.studies.summary import Series, interquartile_mean
 from morl_envs._support.arrays import Floats
+from morl_envs._support.files import write_atomically
 
 _BEST = "#b9c0cc"
 _MOST_POINTS = 300
@@ -56,11 +59,13 @@ def grid_of(plots: list[Plot], legend: Sequence[Line2D] = ()) -> tuple[Figure, l
     return grid.finished()
 
 
-def single_panel(plot: Plot) -> Figure:
-    """As wide as a paper's column, with its own legend and no title."""
-    grid = Grid([""], plot.legend)
-    plot.draw(grid.axes[0])
-    return grid.finished()[0]
+def write_single_panel(plot: Plot, path: Path) -> None:
+    """A PDF as wide as a paper's column, in a paper's type, with its own legend and no title."""
+    with mpl.rc_context({"font.family": ["STIXGeneral", "DejaVu Sans"]}):
+        grid = Grid([""], plot.legend)
+        plot.draw(grid.axes[0])
+        with write_atomically(path) as file:
+            grid.finished()[0].savefig(file, format="pdf", metadata={"CreationDate": None})
 
 
 def overview_plots(groups: dict[str, list[Series]]) -> list[Plot]:
@@ -123,8 +128,8 @@ def _curves(axes: Axes, group: Sequence[Series], x: str, y: str) -> None:
         # A hollow marker shows where each of its smaller budgets ended.
         for runs in list(series.by_budget.values())[1:]:
             ends = np.array([[run["rows"][-1][x], run["rows"][-1][y]] for run in runs])
-            hollow = style | {"markersize": 6, "markerfacecolor": "white", "linestyle": "none"}
-            axes.plot(*interquartile_mean(ends), clip_on=y in _GAINS, **hollow)
+            style |= {"markersize": 6, "markerfacecolor": "white", "linestyle": "none"}
+            axes.plot(*interquartile_mean(ends), clip_on=y in _GAINS, **style)
     across, values = np.vstack(drawn).T
     axes.set(xlabel=_NAMES[x], ylabel=_NAMES[y])
     if y != "regret" and across.max() > 25 * across.min() > 0:

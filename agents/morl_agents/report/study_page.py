@@ -17,7 +17,6 @@ from morl_agents.studies.folder import StudyFolder
 from morl_agents.studies.summary import Series
 from morl_agents.studies.tables import settings_text, write_tables
 from morl_envs._support.arrays import Floats, Ints
-from morl_envs._support.files import write_atomically
 
 # Of the scored preferences, a page shows the agents at no more than this many.
 _MOST_PREFERENCES = 600
@@ -68,8 +67,7 @@ def _section(
     fronts = [figures.front_plot(problem, [series]) for series in group]
     singles = {f"learning-{plot.name}": plot for plot in curves}
     for name, plot in (singles | {"fronts-all": figures.front_plot(problem, group)}).items():
-        with write_atomically(folder / "figures" / f"{stem}-{name}.pdf") as file:
-            figures.single_panel(plot).savefig(file, format="pdf", metadata={"CreationDate": None})
+        figures.write_single_panel(plot, folder / "figures" / f"{stem}-{name}.pdf")
     legend = max((plot.legend for plot in curves), key=len)
     return section | {
         "targets": summary.targets(problem),

@@ -72,17 +72,16 @@ def write_tables(
 
 def steps_table(results: Results) -> str:
     """The steps to each quality as text, in Markdown's form."""
-    rows = [
-        ["Environment", "Agent", *(f"Within {p}%" for p in PERCENTS), "Steps", "Final mean loss"]
-    ]
+    qualities = [f"Within {percent}%" for percent in PERCENTS]
+    rows = [["Environment", "Agent", "Seeds", *qualities, "Steps", "CPU s", "Final mean loss"]]
     for label, problem in results.environments.items():
         for number, series in enumerate(series_of(results, label)):
             ends = [run["rows"][-1] for run in series.runs]
-            steps, loss = interquartile_mean(
-                np.array([[e["steps"], e["mean_utility_loss"]] for e in ends])
-            )
-            cells = [*_steps_to_qualities(problem, series, "-"), f"{steps:,.0f}", f"{loss:.3g}"]
-            rows.append(["" if number else label, series.label, *cells])
+            finals = [[end["steps"], end["cpu_seconds"], end["mean_utility_loss"]] for end in ends]
+            steps, seconds, loss = interquartile_mean(np.array(finals))
+            row = ["" if number else label, series.label, str(len(ends))]
+            row += _steps_to_qualities(problem, series, "-")
+            rows.append([*row, f"{steps:,.0f}", f"{seconds:,.1f}", f"{loss:.3g}"])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

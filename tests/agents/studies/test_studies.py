@@ -134,7 +134,7 @@ FORK = f'seeds = 2\nsteps = 1000\n[[environments]]\nid = "{LAB}:Fork-v0"\n[[agen
 
 def test_steps_to_a_quality_are_the_best_over_the_budgets(bench):
     found = bench.compare(FORK + f'name = "{LAB}:Late"\nbudgets = [50, 200]')
-    assert found.table.replace(" ", "").endswith("Late|50|50|50|1,000|0|")
+    assert "Late|2|50|50|50|1,000|" in found.table.replace(" ", "")
     [row] = bench.table("summary.csv")
     assert (row["steps_within_1"], row["budget_within_1"], row["steps"]) == ("50", "50", "1000.0")
     assert {row["budget"] for row in bench.table()} == {"50", "200", "1000"}
