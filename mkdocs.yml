@@ -37,5 +37,5 @@ nav:
       - icu-sepsis.md
       - comparisons.md
       - report.md
-  - Measurements: [results.md, performance.md]
+  - Measurements: [results.md, mo-gymnasium.md, performance.md]
   - Reference: [architecture.md, api.md, CHANGELOG.md]

@@ -1,4 +1,4 @@
-"""The figures of docs/continuous.md. Name some problems, or none for all."""
+"""ContinuousExplorer's figures in docs/continuous.md. Name some problems, or none for all."""
 
 import argparse
 import time
@@ -142,13 +142,6 @@ class Problem(NamedTuple):
     episodes: int
 
 
-def carts(count: int) -> Problem:
-    def make():
-        return gym.wrappers.TimeLimit(Carts(count), 100)
-
-    return Problem(make, Carts.GAMMA, 10_000, [(1, 0), (0.3, 0.7)], 2, 5)
-
-
 PROBLEMS = {
     "mountain-car": Problem(
         partial(mo_gym.make, "mo-mountaincar-v0"),
@@ -158,20 +151,13 @@ PROBLEMS = {
         lambda: gym.wrappers.TimeLimit(Raft(), 200),
         *(Raft.GAMMA, 10_000, [(1, 0, 0), (0, 1, 0), (0.2, 0.1, 0.7)], 5, 50),
     ),
-    "carts-4": carts(2),
-    "carts-6": carts(3),
-    "carts-8": carts(4),
+    "carts-4": Problem(
+        lambda: gym.wrappers.TimeLimit(Carts(2), 100),
+        *(Carts.GAMMA, 10_000, [(1, 0), (0.3, 0.7)], 2, 5),
+    ),
     "cart-pole": Problem(
         partial(with_two_objectives, "CartPole-v1", lambda seen, _: -abs(seen[0])),
         *(0.99, 10_000, [(1, 0), (0.5, 0.5)], 2, 5),
-    ),
-    "acrobot": Problem(
-        partial(with_two_objectives, "Acrobot-v1", lambda _, action: -abs(action - 1)),
-        *(0.99, 10_000, [(1, 0), (0.8, 0.2)], 2, 5),
-    ),
-    "minecart": Problem(
-        partial(mo_gym.make, "minecart-v0"),
-        *(0.98, 10_000, [(0.9, 0, 0.1), (0.45, 0.45, 0.1)], 1, 2),
     ),
 }
 

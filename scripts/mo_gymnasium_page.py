@@ -25,26 +25,29 @@ from morl_agents.cli.environments import default_agent
 
 PAGE = Path(__file__).parents[1] / "docs" / "mo-gymnasium.md"
 ROWS = PAGE.with_suffix(".json")
-SMALL_BUDGET = ["--steps", "5000", "--effort", "0.2"]
+SMALL_BUDGET = ["--steps", "4000", "--effort", "0.15"]
+# Measuring a robot's episodes of 1,000 steps would take far longer than that budget.
+SHORT_EPISODES = ["--horizon", "150"]
+TOO_SLOW = {"four-room-v0": "Not run: sampling its 598,016 states takes minutes, and gigabytes"}
 # What an environment is tried with after it has been refused.
 CURES = {"water-reservoir-v0": {"normalized_action": True}}
 # Each policy plays about so many steps, in 5 to 200 episodes.
-STEPS, FEWEST, MOST = 1500, 5, 200
+STEPS, FEWEST, MOST = 1000, 5, 200
 NEGLIGIBLE_DISCOUNT = 1e-3
 CONFIDENCE, ROUNDING = 0.99, 0.005
 
 Policy = Callable[[object, int], object]
 
 
-def play(env: gym.Env, policy: Policy, gamma: float) -> np.ndarray:
+def play(env: gym.Env, policy: Policy, task) -> np.ndarray:
     """Discounted returns (episodes, d), by a loop that shares no code with the library."""
     returns, steps = [], 0
     while len(returns) < FEWEST or (len(returns) < MOST and steps < STEPS):
         observation, _ = env.reset(seed=10**6 + len(returns))
         total, step, over = 0.0, 0, False
-        while not over and gamma**step > NEGLIGIBLE_DISCOUNT:
+        while not over and step != task.horizon and task.gamma**step > NEGLIGIBLE_DISCOUNT:
             observation, reward, terminated, truncated, _ = env.step(policy(observation, step))
-            total = total + gamma**step * np.asarray(reward, float)
+            total = total + task.gamma**step * np.asarray(reward, float)
             step, over = step + 1, terminated or truncated
         returns.append(total)
         steps += step
@@ -61,10 +64,10 @@ def agrees(front, row: int, played: np.ndarray) -> bool:
     return bool((np.abs(played.mean(axis=0) - listed) <= room).all())
 
 
-def reference(name: str, env: gym.Env, gamma: float) -> tuple[str, np.ndarray]:
+def reference(name: str, env: gym.Env, task) -> tuple[str, np.ndarray]:
     """The best that is known without learning: its name, and the returns (k, d) of its policies."""
     if hasattr(env.unwrapped, "pareto_front"):
-        return "its `pareto_front`", np.array(env.unwrapped.pareto_front(gamma))
+        return "its `pareto_front`", np.array(env.unwrapped.pareto_front(task.gamma))
     space = env.action_space
     if isinstance(space, gym.spaces.Discrete):
         label, actions = "one action throughout", range(space.n)
@@ -80,14 +83,15 @@ def reference(name: str, env: gym.Env, gamma: float) -> tuple[str, np.ndarray]:
         left, right = (0, 2) if isinstance(space, gym.spaces.Discrete) else (space.low, space.high)
         label = f"pushing with the motion, or {label}"
         policies.append(lambda seen, _: right if seen[1] > 0 else left)
-    return label, np.array([play(env, policy, gamma).mean(axis=0) for policy in policies])
+    return label, np.array([play(env, policy, task).mean(axis=0) for policy in policies])
 
 
 def budget_of(name: str, arguments: dict, full: bool) -> list[str]:
     """The flags that shrink a neural agent's run. All other agents get their defaults."""
     with contextlib.suppress(ImportError, ValueError):  # The command will say what is wrong.
-        if not full and default_agent(mo_gym.make(name, **arguments)) == "neural":
-            return SMALL_BUDGET
+        if not full and default_agent(env := mo_gym.make(name, **arguments)) == "neural":
+            is_robot = "mujoco" in str(env.spec.entry_point) and env.spec.max_episode_steps == 1000
+            return SMALL_BUDGET + SHORT_EPISODES if is_robot else SMALL_BUDGET
     return []
 
 
@@ -95,23 +99,28 @@ def measure(name: str, arguments: dict, full: bool) -> dict:
     words = ["train", name, *(f"--env-arg={key}={value}" for key, value in arguments.items())]
     words += budget_of(name, arguments, full)
     row = {"command": " ".join(["morl", *words])}
+    if name in TOO_SLOW and not full:
+        return row | {"refused": TOO_SLOW[name]}
     with tempfile.TemporaryDirectory() as folder:
         began, errors = time.process_time(), io.StringIO()
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors):
             status = main([*words, "--out", folder, "--json"])
+        if status == 2:
+            message = errors.getvalue().strip().splitlines()[-1].removeprefix("morl: error: ")
+            return row | {"refused": message.replace(folder, "OUT")}
         if status:
-            return row | {"refused": errors.getvalue().strip().splitlines()[-1]}
+            raise SystemExit(errors.getvalue())
         seconds = time.process_time() - began
         agent = ma.load(Path(folder) / "agent.npz")
 
     env, front, d = mo_gym.make(name, **arguments), agent.front(), len(agent.objectives)
     weights = np.vstack([np.eye(d), np.full(d, 1 / d)])
     best = front.best(weights)
-    played = {i: play(env, agent.policy(front.weights[i]), agent.gamma) for i in set(best)}
+    played = {i: play(env, agent.policy(front.weights[i]), agent.task) for i in set(best)}
     utilities = [played[i].mean(axis=0) @ w for i, w in zip(best, weights, strict=True)]
     env.action_space.seed(0)
-    random = play(env, lambda *_: env.action_space.sample(), agent.gamma).mean(axis=0)
-    label, known = reference(name, env, agent.gamma)
+    random = play(env, lambda *_: env.action_space.sample(), agent.task).mean(axis=0)
+    label, known = reference(name, env, agent.task)
     return row | {
         "agent": type(agent).__name__,
         "steps": agent.steps,

@@ -30,6 +30,8 @@ from morl_envs.wrappers import declarations, stack
 
 # Each use of play draws from a stream of its own.
 _FRONT, _LIMITS, _ONE_POLICY = range(3)
+# A short run is not worth a long measurement.
+_MEASURING_PER_STEP = 4
 
 
 class ContinuousAgent(Agent):
@@ -50,7 +52,7 @@ class ContinuousAgent(Agent):
     _measured: tuple[Any, dict[str, Any]] | None = None
     """What the last front was measured for, and its data. It is saved, as play takes time."""
     _measuring_steps: ClassVar[int] = 60_000
-    """About how many steps a front may take by default."""
+    """The most steps that scoring takes by default, unless the fewest episodes need more."""
 
     def __init__(
         self,
@@ -250,7 +252,8 @@ class ContinuousAgent(Agent):
         # A vector's own copies are in the middle of their episodes.
         one = one_of(given, new=True)
         declarations.check_env(one)
-        trials = Trials(one, self.task, rng, episodes, self._measuring_steps)
+        budget = min(self._measuring_steps, _MEASURING_PER_STEP * self.steps)
+        trials = Trials(one, self.task, rng, episodes, budget)
         with progress_bar(progress, "Measuring"):
             if one is given:
                 yield trials
