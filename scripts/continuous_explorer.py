@@ -1,6 +1,7 @@
 """ContinuousExplorer's figures in docs/continuous.md. Name some problems, or none for all."""
 
 import argparse
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -178,7 +179,7 @@ def measure(problem: Problem) -> None:
         show("best", [play(best(w), w) for w in weights])
     for seed in range(problem.seeds):
         began = time.process_time()
-        agent = ma.ContinuousExplorer(problem.make(), gamma=problem.gamma, seed=seed)
+        agent = ma.ContinuousExplorer(problem.make(), problem.gamma, math.inf, seed=seed)
         model = agent.learn(steps=problem.steps).model()
         estimates = (me.solve(model, weights).returns * weights).sum(axis=1)
         seconds = time.process_time() - began

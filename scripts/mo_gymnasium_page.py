@@ -28,7 +28,9 @@ ROWS = PAGE.with_suffix(".json")
 SMALL_BUDGET = ["--steps", "4000", "--effort", "0.15"]
 # Measuring a robot's episodes of 1,000 steps would take far longer than that budget.
 SHORT_EPISODES = ["--horizon", "150"]
-TOO_SLOW = {"four-room-v0": "It runs, but was left out here: its 598,016 states take over a CPU minute"}
+TOO_SLOW = {
+    "four-room-v0": "It runs, but was left out here: its 598,016 states take over a CPU minute"
+}
 # What an environment is tried with after it has been refused.
 CURES = {"water-reservoir-v0": {"normalized_action": True}}
 # Each policy plays about so many steps, in 5 to 200 episodes.

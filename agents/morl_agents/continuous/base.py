@@ -44,8 +44,6 @@ class ContinuousAgent(Agent):
     """
 
     episodes: Annotated[int, Meta(ge=0)]
-    is_heuristic: ClassVar[bool] = True
-    caveat: ClassVar[str] = "The agent is a heuristic, and its returns are measured by play."
     _actions: Actions
     _columns: tuple[Any, ...]
     """Every step, as the arrays of a subclass's table; but for the rows in `_latest`."""

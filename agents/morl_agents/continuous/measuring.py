@@ -78,9 +78,6 @@ class Trials:
             self._longest = min(self._longest, math.ceil(fades))
         self.steps = 0
 
-    def new_seed(self) -> int:
-        return int(self.rng.integers(2**31))
-
     def play(self, policy: Policy, episodes: int, seed: int | None) -> Floats:
         """The discounted return (episodes, d) of each episode."""
         steps = play(self._env, policy, episodes, seed, horizon=self._longest)
@@ -89,50 +86,41 @@ class Trials:
     def score(self, policies: Sequence[Policy]) -> Floats:
         """The returns (k, episodes, d) of fresh episodes, equally many for each policy."""
         before, first = self.steps, self._episodes or _FEWEST_EPISODES
-        returns = self._each(policies, first)
-        affordable = first * self.budget // (self.steps - before)
-        if self._episodes is None and (more := min(affordable, _MOST_EPISODES) - first) > 0:
-            returns = np.hstack([returns, self._each(policies, more)])
-        return returns
+        rounds = [self._round(policies) for _ in range(first)]
+        if self._episodes is None:
+            affordable = min(first * self.budget // (self.steps - before), _MOST_EPISODES)
+            rounds += [self._round(policies) for _ in range(affordable - first)]
+        return np.stack(rounds, axis=1)
 
     def pilot(self, policies: Sequence[Policy]) -> Floats:
-        """Rough mean returns (k, d), to choose by. All policies meet the same seeds."""
-        rounds: list[list[Floats]] = []
+        """Rough mean returns (k, d), to choose by."""
+        rounds: list[Floats] = []
         while len(rounds) < _FEWEST_PILOTS or (
             len(rounds) < _MOST_PILOTS and self.steps < self.budget / 2
         ):
-            report_progress(0, None, f"choosing among {len(policies)} policies")
-            seed = self.new_seed()
-            rounds.append([self.play(policy, 1, seed)[0] for policy in policies])
+            rounds.append(self._round(policies))
         means: Floats = np.mean(rounds, axis=0)
         return means
 
     def measure(self, policy: Policy) -> Measurement:
-        returns = self.score([policy])
-        mean, intervals = mean_and_intervals(returns, np.ones(1))
-        return Measurement(mean, intervals, returns.shape[1], self.steps)
+        returns = self.score([policy])[0]
+        return Measurement(*mean_and_intervals(returns), len(returns), self.steps)
 
-    def _each(self, policies: Sequence[Policy], episodes: int) -> Floats:
-        returns = []
-        for i, policy in enumerate(policies):
-            report_progress(i, len(policies), f"{self.steps:,} steps")
-            returns.append(self.play(policy, episodes, self.new_seed()))
-        return np.array(returns)
+    def _round(self, policies: Sequence[Policy]) -> Floats:
+        """An episode's return (k, d) for each. They share a seed, so luck parts them less."""
+        report_progress(0, None, f"{len(policies)} policies, {self.steps:,} steps")
+        seed = int(self.rng.integers(2**31))
+        return np.array([self.play(policy, 1, seed)[0] for policy in policies])
 
     def _counted(self, step: Any) -> Any:
         self.steps += 1
         return step
 
 
-def mean_and_intervals(returns: Floats, chances: Floats) -> tuple[Floats, Floats]:
-    """The mean (d,) and the intervals (d, 2) of a mixture, from its policies' returns (m, n, d).
-
-    The chances are known, so drawing a policy adds nothing to the error. The degrees of freedom
-    are those of one policy, which is exact for one, and errs on the wide side for several.
-    """
-    n = returns.shape[1]
-    mean = chances @ returns.mean(axis=1)
-    error = np.sqrt(chances**2 @ returns.var(axis=1, ddof=1) / n)
+def mean_and_intervals(returns: Floats) -> tuple[Floats, Floats]:
+    """The mean (d,) of independent returns (n, d), and its intervals (d, 2)."""
+    n, mean = len(returns), returns.mean(axis=0)
+    error = returns.std(axis=0, ddof=1) / np.sqrt(n)
     half = stdtrit(n - 1, (1 + CONFIDENCE) / 2) * error
     return mean, np.column_stack([mean - half, mean + half])
 
@@ -215,8 +203,7 @@ def measure_front(
         rows = _worth_listing(expected, weights)
         weights, expected = weights[rows], expected[rows]
     scores = trials.score([policy(w) for w in weights])
-    summaries = [mean_and_intervals(returns[None], np.ones(1)) for returns in scores]
-    returns, intervals = map(np.array, zip(*summaries, strict=True))
+    returns, intervals = map(np.array, zip(*map(mean_and_intervals, scores), strict=True))
     order = returns[:, 0].argsort(stable=True)
     return {
         "returns": returns[order],
@@ -306,7 +293,8 @@ def measured_mixture(trials: Trials, front: MeasuredFront, question: Question) -
     rows, chances = _chosen_mixture(front, question)
     policies = tuple(front.policies[i] for i in rows)
     scores = trials.score(policies)
-    mean, intervals = mean_and_intervals(scores, chances)
+    # The chances are known, so drawing a policy need add nothing to the error.
+    mean, intervals = mean_and_intervals(np.tensordot(chances, scores, 1))
     missed = {}
     for objective, side, value in question.limits(front.objectives):
         rounding = 1e-6 * np.abs(scores[..., objective]).max()
@@ -341,7 +329,7 @@ def _chosen_mixture(front: MeasuredFront, question: Question) -> tuple[Ints, Flo
         error.args = (f"among the policies that were learned and measured, {error}",)
         raise
     half_widths = np.ptp(front.intervals, axis=2)[np.ravel(mixture.policies)] / 2
-    errors = np.sqrt(mixture.weights**2 @ half_widths**2) / 2
+    errors = mixture.weights @ half_widths / 2  # At most about one standard error.
     tightened: dict[int, dict[int, float]] = {1: {}, -1: {}}
     for objective, side, value in question.limits(front.objectives):
         tightened[side][objective] = value + side * errors[objective]
