@@ -165,7 +165,7 @@ class ContinuousAgent(Agent):
         weights = check_preferences(w, len(self.objectives))
         with self._trials(_ONE_POLICY, None, env=env) as trials:
             played = [trials.play(self.policy(x), episodes, seed) for x in np.atleast_2d(weights)]
-        return np.mean(played, axis=1).reshape(weights.shape)
+        return np.reshape(np.mean(played, axis=1), weights.shape)
 
     def certificate(self, *_: Any, **__: Any) -> NoReturn:
         """Refuse, as `assume` and `estimated_loss` do: nothing bounds the model's error.

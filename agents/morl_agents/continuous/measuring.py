@@ -222,13 +222,13 @@ def _worth_listing(returns: Floats, weights: Floats) -> Ints:
     rows: Ints = by_balance[np.unique(returns[by_balance], axis=0, return_index=True)[1]]
     rows = rows[_unscored(returns[rows]).supported] if len(rows) > 1 else rows
     if not len(rows):  # They differ by no more than rounding.
-        return by_balance[:1]
+        return np.asarray(by_balance[:1])
     ranges = np.ptp(returns[rows], axis=0)
     front = _unscored(returns[rows] / np.where(ranges > 0, ranges, 1))
     for k in range(1, MOST_POLICIES + 1):
         if (menu := front.menu(k)).gap <= _NEGLIGIBLE_GAIN:
             break
-    return rows[menu.policies]  # type: ignore[no-any-return]
+    return np.asarray(rows[menu.policies])
 
 
 class Question(NamedTuple):
@@ -240,8 +240,7 @@ class Question(NamedTuple):
     at_most: Mapping[Any, float] | None
 
     def solved(self, model: MOMDP) -> Mixture:
-        limits = {"at_least": self.at_least, "at_most": self.at_most}
-        return solve_constrained(model, self.maximize, minimize=self.minimize, **limits)  # type: ignore[arg-type]
+        return solve_constrained(model, **self._asdict())
 
     def limits(self, objectives: tuple[str, ...]) -> list[tuple[int, int, float]]:
         """Each limit's objective, its side (1 for at least, -1 for at most) and its value."""

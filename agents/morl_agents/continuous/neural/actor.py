@@ -87,7 +87,8 @@ class Clock:
     def urgency(self, steps: Ints) -> Singles:
         """Near 0 while the limit is far off, and 2 at the limit."""
         left = np.maximum(self.limit - steps, 0)
-        return 2 * np.exp(-2 * left / self.span, dtype=np.float32)
+        urgency: Singles = 2 * np.exp(-2 * left / self.span, dtype=np.float32)
+        return urgency
 
 
 class Situations(NamedTuple):

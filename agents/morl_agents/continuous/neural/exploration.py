@@ -42,7 +42,7 @@ class Novelty:
     def __init__(self, replay: Replay, controls: Controls, seed: int) -> None:
         rng, points = np.random.default_rng(seed), replay.point
         low, width = points.min(axis=0), np.ptp(points, axis=0)
-        moving = max(1, np.count_nonzero(width))
+        moving = max(1, int(np.count_nonzero(width)))
         order = np.argsort(rng.random((_TILINGS, len(low))) + (width == 0), axis=1)
         self._axes = axes = order[:, : min(_AXES, moving)]
         n_cuts = _CUTS if moving > 2 else _CUTS_OF_FEW_AXES
@@ -87,7 +87,8 @@ class Novelty:
     def _tiles(self, points: Singles) -> Ints:
         """The number (tilings, b) of each point's tile in each tiling."""
         cells = (points.T[self._axes] > self._cuts).sum(axis=0, dtype=np.uint8)
-        return (self._strides @ cells.astype(np.float32)).astype(np.int64) + self._first
+        tiles: Ints = (self._strides @ cells.astype(np.float32)).astype(np.int64) + self._first
+        return tiles
 
 
 def draw_goals(
@@ -172,7 +173,8 @@ class Excursion:
         self._is_greedy = not is_curious and rng.random() < _GREEDY_SHARE
         self._random_share = 0 if self._is_greedy else _RANDOM_SHARE * rng.integers(3)
         self._least_tried = _LEAST_TRIED_SHARE * rng.integers(3)
-        self._held, self._hold = np.zeros(controls.count, np.int64), 0
+        self._held: Ints = np.zeros(controls.count, np.int64)
+        self._hold = 0
         self._visits: Counter[bytes] = Counter()
 
     def choose(
@@ -194,12 +196,11 @@ class Excursion:
                 self._goal = draw_goals(1, self._d, 0.5, rng)
             if rng.random() < self._least_tried:
                 new = novelty.of_choices(point) * allowed[:, None]
-                return (new * rng.uniform(1, 1.1, new.shape)).argmax(axis=0)
+                return np.asarray((new * rng.uniform(1, 1.1, new.shape)).argmax(axis=0))
         now = Situations(point[None], allowed[None], np.array([step]), actor.goals(*self._goal))
         logits = actor.logits(actor.inputs(now), now.allowed)[..., 0]
-        if not self._is_greedy:
-            logits = logits + rng.gumbel(size=logits.shape)
-        return logits.argmax(axis=0)
+        noise = 0.0 if self._is_greedy else rng.gumbel(size=logits.shape)
+        return np.asarray((logits + noise).argmax(axis=0))
 
     def any_choice(self, allowed: Bools) -> Ints:
         return self._rng.choice(np.flatnonzero(allowed), self._controls.count)

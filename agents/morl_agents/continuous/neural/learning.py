@@ -1,7 +1,7 @@
 """Learning, in rounds: take some real steps, fit the model, and plan inside it."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from morl_agents.continuous.neural.steps import Controls
 from morl_envs._support.arrays import Floats
 from morl_envs.simulation.play import Step
 from morl_envs.simulation.policy import Turn
-
-if TYPE_CHECKING:
-    from morl_agents.continuous.neural.agent import NeuralExplorer
 
 _ROUNDS, _FEWEST_ROUNDS = 100, 5
 # The first steps are random, and the last rounds come after the last step.
@@ -109,12 +106,13 @@ class Schedule(NamedTuple):
 
 
 class Learning:
-    """One call of `learn`. Between real steps it fits the model, and plans inside it."""
+    """One call of `NeuralExplorer.learn`. It trains that agent's networks between real steps."""
 
-    def __init__(self, agent: "NeuralExplorer") -> None:
+    def __init__(self, agent: Any) -> None:
         self.agent, self.controls = agent, Controls(agent._actions)
         self.actor = agent._actor_over(agent._actor)
-        self._schedule = Schedule(*agent._span, agent.effort)
+        start, end = agent._span
+        self._schedule = Schedule(start, end, agent.effort)
         n, d = agent._bounds[0].size, len(agent.objectives)
         agent._model = agent._model or new_model(n, self.controls, d, agent.rng)
         self._model = Model(agent._model, agent._sizes, self.controls, d)

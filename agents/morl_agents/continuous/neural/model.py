@@ -126,7 +126,7 @@ class Model:
         and not by its square, or the mean would never improve where it is poor.
         """
         k = self._numbers
-        mean, log_spread, logits = self._network(inputs).split([k, k, flags.shape[1]], dim=1)
+        mean, log_spread, logits = self._network(inputs).tensor_split([k, 2 * k], dim=1)
         log_spread = _LEAST_LOG_SPREAD + softplus(log_spread - _LEAST_LOG_SPREAD)
         error = mean - targets
         with torch.no_grad():
@@ -164,7 +164,9 @@ class Model:
         if self._masked:
             odds = logits[:, k + 1 :]
             allowed = odds >= np.minimum(0, odds.max(axis=1, keepdims=True))
-        return Outcome(next_points, allowed, np.clip(reward, *self._reward_range), ends)
+        return Outcome(
+            next_points.astype(np.float32), allowed, np.clip(reward, *self._reward_range), ends
+        )
 
     def _inputs(self, points: Singles, choices: Ints) -> Singles:
         return np.concatenate([self._encoder(points), self._controls.encode(choices)], axis=1)

@@ -87,7 +87,8 @@ class Planner:
         shares = last.goal[:, : d + 1]
         utility = np.einsum("tbd,bd->tb", steps.reward, shares[:, :d] / actor.scales)
         if (curious := shares[:, d] > 0).any():
-            bonus = novelty(np.vstack(steps.point[:, curious]), np.vstack(steps.choice[:, curious]))
+            points = np.concatenate(steps.point[:, curious])
+            bonus = novelty(points, np.concatenate(steps.choice[:, curious]))
             worth = _NOVELTY_WORTH / clock.reach * shares[curious, d]
             utility[:, curious] += worth * bonus.reshape(len(utility), -1)
 
