@@ -149,7 +149,13 @@ class MeasuredFront(Front):
     def of(
         cls, data: Mapping[str, Any], policy: Callable[[Floats], Policy], objectives: Sequence[str]
     ) -> Self:
-        """The front that `measure_front` describes."""
+        """A front from plain data.
+
+        Args:
+            data: what `measure_front` gave.
+            policy: gives the policy of a preference.
+            objectives: their names.
+        """
         return cls(
             policies=tuple(map(policy, data["weights"])),
             gap=math.nan,
