@@ -57,7 +57,9 @@ def copy_published(
 def publish(name: str, folders: Sequence[StudyFolder]) -> int:
     """Pack the finished runs of studies of a benchmark's spec or its parts, and count them."""
     order = [agent.label for agent in read_spec(PUBLISHED / f"{name}.toml")[0].agents]
-    runs, searches, optima, versions = {}, {}, {}, {}
+    runs, optima = {}, {}
+    searches: dict[str, Record] = {}
+    versions: dict[str, str] = {}
     for folder in folders:
         manifest = folder.results().manifest
         versions |= manifest["versions"]

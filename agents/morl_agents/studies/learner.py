@@ -58,7 +58,8 @@ class Lineup(Policy):
         return self.members[turn.episode % self.n if turn else 0].begin(turn)
 
     def act_together(self, turns: Sequence[Turn]) -> Sequence[Any]:
-        by_member, actions = defaultdict(list), {}
+        by_member = defaultdict(list)
+        actions: dict[int, Any] = {}
         for turn in turns:
             by_member[turn.episode % self.n].append(turn)
         for member, own in by_member.items():

@@ -16,6 +16,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import mtrand
 from scipy import sparse, special
 
 from morl_agents.evaluation import indicators
@@ -337,12 +338,12 @@ class _ScoringEpisode(gym.Wrapper[Any, Any, Any, Any]):
         return self._with_own_stream(self.env.step, action)
 
     def _with_own_stream(self, call: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        others = np.random.get_bit_generator()
-        np.random.set_bit_generator(self._bits)
+        others = mtrand.get_bit_generator()
+        mtrand.set_bit_generator(self._bits)
         try:
             return call(*given, **named)
         finally:
-            np.random.set_bit_generator(others)
+            mtrand.set_bit_generator(others)
 
 
 def _played(

@@ -80,7 +80,7 @@ class Baseline(Learner):
     def _make_env(self, evaluation: bool = False) -> gym.Env[Any, Any]:
         context, env = self.context, self.context.make_env(evaluation=evaluation)
         if factor := self._scales.get("reward_scale"):
-            env = gym.wrappers.TransformReward(env, lambda reward: reward * factor)
+            env = gym.wrappers.TransformReward(env, lambda reward: np.asarray(reward) * factor)
         steps = context.episode_limit if context.show_step and not self.takes_step else None
         scale = self._scales.get("observation_scale")
         env, self.see = viewed(env, self.view, context.finite, steps, scale)
