@@ -1,6 +1,5 @@
 """How kernels are compiled, cached and spread over cores."""
 
-import ast
 import os
 import sys
 import warnings
@@ -8,7 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import resolve_name
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -40,11 +39,11 @@ def compiled(function: _Function, **options: bool) -> _Function:
     """Compile on first use and cache on disk; the result releases the GIL.
 
     numba notices edits to the kernel's own file only, although it builds in the functions and
-    constants of others. So the cache's name gets a digest of every file that they can come from.
+    constants of others. So the cache's name gets a hash of the kernel's package and this one.
     """
     name = function.__qualname__
-    sources = [f"{module}\n{_source(module)}" for module in _dependencies(function.__module__)]
-    function.__qualname__ += f"_{zlib.crc32(''.join(sources).encode()):08x}"
+    for module in (function.__module__, __name__):
+        function.__qualname__ += f"_{_hash_of(module.partition('.')[0]):08x}"
     try:
         kernel = numba.njit(function, cache=True, **_OPTIONS, **options)
     except RuntimeError:
@@ -65,35 +64,9 @@ def lean(function: _Function) -> _Function:
 
 
 @cache
-def _dependencies(module: str) -> tuple[str, ...]:
-    """A module and all that it imports, at any depth, from its own package or from this one."""
-    packages = {module.partition(".")[0], __name__.partition(".")[0]}
-    found = [module]
-    for importer in found:
-        for name in _imports(importer):
-            if name.partition(".")[0] in packages and name in sys.modules and name not in found:
-                found.append(name)
-    return tuple(found)
-
-
-@cache
-def _imports(module: str) -> list[str]:
-    """The names that a module imports at its top, of which some are modules."""
-    names = []
-    for statement in ast.parse(_source(module)).body:
-        if isinstance(statement, ast.Import):
-            names += [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            relative = "." * statement.level + (statement.module or "")
-            origin = resolve_name(relative, sys.modules[module].__package__)
-            names += [origin, *(f"{origin}.{alias.name}" for alias in statement.names)]
-    return names
-
-
-@cache
-def _source(module: str) -> str:
-    loader: Any = sys.modules[module].__loader__
-    return loader.get_source(module) or ""
+def _hash_of(package: str) -> int:
+    files = sorted(Path(sys.modules[package].__path__[0]).rglob("*.py"))
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
 def internal(function: _Function) -> _Function:

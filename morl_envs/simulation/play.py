@@ -134,7 +134,7 @@ class _Separate:
         for env in self._envs:
             check_env(env)
         self.n, self._episodes_left = len(self._envs), episodes
-        self._masks = [MaskReader(env) for env in self._envs]
+        self._masks = [MaskReader(env).__call__ for env in self._envs]
         self._seeds = seed if callable(seed) else _seeding_once(seed)
 
     def restart(self, ended: list[int]) -> Iterator[tuple[int, _Start]]:

@@ -176,3 +176,15 @@ def test_a_wrong_exploit_and_a_table_that_was_not_saved_are_named(tmp_path):
         agent.save(tmp_path / "agent.npz")
     with pytest.raises(ValueError, match="q could not be saved; give it again"):
         ma.load(tmp_path / "agent.npz").act(0, W)
+
+
+@pytest.mark.parametrize("kind", [ma.MOUCBVI, ma.PreferenceFreeExplorer])
+def test_choose_action_decides_each_step_whatever_the_bonus(kind):
+    class InTurn(kind):
+        def choose_action(self, episode):
+            return sum(episode.uses.values()) % 3
+
+    actions = []
+    agent = InTurn(me.TabularEnv(MODEL), bonus="paper", planned_episodes=2, seed=0)
+    agent.learn(2, callback=lambda episode: actions.append(episode.transitions.action.tolist()))
+    assert actions == [[0, 1, 2, 0]] * 2

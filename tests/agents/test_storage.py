@@ -127,11 +127,11 @@ def test_a_failed_save_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
     agent = ma.ModelBasedEVI(me.TabularEnv(random_model(0))).learn(5)
     agent.save(tmp_path / "agent.npz")
 
-    def fill_the_disk(file, **_):
+    def fill_the_disk(file, *_, **__):
         file.write(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(np, "savez_compressed", fill_the_disk)
+    monkeypatch.setattr(np, "save", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         agent.learn(5).save(tmp_path / "agent.npz")
     assert [ma.load(path).steps for path in tmp_path.iterdir()] == [90]

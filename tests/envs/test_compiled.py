@@ -40,8 +40,7 @@ def package(tmp_path, monkeypatch):
 
 def run_afresh():
     """The kernel's answer for 10 as a new process would find it, and whether it was cached."""
-    for remembered in (compiled._dependencies, compiled._imports, compiled._source):
-        remembered.cache_clear()
+    compiled._hash_of.cache_clear()
     importlib.invalidate_caches()
     kernel = importlib.import_module("scratch.kernel").kernel
     answer = kernel(10)

@@ -102,7 +102,8 @@ class PreferenceFreeExplorer(OnlineAgent):
 
     @property
     def plans_again(self) -> bool:
-        return self.bonus != "paper"
+        is_overridden = type(self).choose_action is not PreferenceFreeExplorer.choose_action
+        return self.bonus != "paper" or is_overridden
 
     def plan_episode(self, w: Floats | None) -> Ints:
         """Greedy on the values of the bonuses (line 8)."""

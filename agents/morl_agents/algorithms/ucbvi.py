@@ -87,7 +87,7 @@ class MOUCBVI(OnlineAgent):
 
     @property
     def plans_again(self) -> bool:
-        return self.bonus == "variance"
+        return self.bonus == "variance" or type(self).choose_action is not MOUCBVI.choose_action
 
     def plan_episode(self, w: Floats) -> Ints:
         """Greedy on the optimistic values (line 9)."""
@@ -101,7 +101,7 @@ class MOUCBVI(OnlineAgent):
         """
         action = episode.planned_action()
         is_outdated = (episode.state, action) in episode.doubled or not episode.is_planned
-        if is_outdated and self.plans_again and episode.can_afford_a_plan():
+        if is_outdated and self.bonus == "variance" and episode.can_afford_a_plan():
             episode.plan_again()
             return episode.planned_action()
         return action

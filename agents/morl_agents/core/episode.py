@@ -39,7 +39,7 @@ class Episode(TrainingEpisode):
         state: the index of the current state.
         is_planned: whether the plan knows that state.
         action: the index of the action that was last chosen.
-        uses: how often each pair (state, action) has been taken since the last plan.
+        uses: for `choose_action`, how often each pair has been taken since the last plan.
         doubled: the pairs whose uses have reached their visits before it, and so outdated it.
     """
 
@@ -50,7 +50,8 @@ class Episode(TrainingEpisode):
         self._experience: Experience = agent.experience
         actions = self._experience.actions
         self._moves, self._n_actions = actions.keys if actions.fixed else actions, len(actions)
-        self._choose, self._length = agent.choose_action, agent.episode_length
+        self._length, self._plans_again = agent.episode_length, agent.plans_again
+        self._choose = agent.choose_action if self._plans_again else Episode.planned_action
         self._key_of, self._is_masked = self._experience.states.key_of, False
         allowed = None if action_mask is None else self._read(action_mask)
         self.state = self._experience.add_state(self._key_of(observation), True, allowed)
@@ -165,9 +166,10 @@ class Episode(TrainingEpisode):
         self._rewards.append(packed)
         self.steps += 1
 
-        self.uses[pair] = uses = self.uses.get(pair, 0) + 1
-        if not self.is_planned or uses >= self._visits.item(pair):
-            self.doubled.add(pair)
+        if self._plans_again:
+            self.uses[pair] = uses = self.uses.get(pair, 0) + 1
+            if not self.is_planned or uses >= self._visits.item(pair):
+                self.doubled.add(pair)
         self.is_planned = self.state < len(self._visits)
         if truncated and not terminated and self.steps < self._length:
             self.agent.evidence.add_cut_off(self.steps)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -63,6 +63,12 @@ class _TrainingPolicy(Policy):
     def begin(self, turn: Any = None) -> Actor:
         self.open.append(episode := self._begin(turn))
         return episode
+
+    def act_together(self, turns: Sequence[Turn]) -> Sequence[Any]:
+        if len(turns) > 1:
+            return super().act_together(turns)
+        (turn,) = turns  # Every step of most runs passes here, so it is spared a loop.
+        return (turn.actor.__call__(turn.observation, turn.reward, turn.action_mask),)
 
 
 def callbacks_in(callback: Callbacks) -> list[Callback]:
