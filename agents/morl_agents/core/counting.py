@@ -433,7 +433,8 @@ class CountingAgent(Agent):
         d = len(self.objectives)
         states = Index.from_data(header["states"], arrays["states"])
         actions = Index.from_data(header["actions"], arrays["actions"])
-        self._experience = Experience(states, actions, d, self._task.reward_steps)
+        # Known rewards are not tallied by step, even where the task's depend on it.
+        self._experience = Experience(states, actions, d, arrays["reward_count"].shape[2])
         self._experience.restore(arrays)
         self.known_rewards = None
         if (table := arrays.get("known_rewards")) is not None:
