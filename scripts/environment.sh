@@ -28,6 +28,7 @@ ensure() {
     "$venv/bin/python" -m pip install --quiet 'pip>=25.1' >&2 || return
     touch "$venv/.created"
   fi
-  (cd "$root" && "$venv/bin/python" -m pip install --quiet "$@") >&2 || return
+  # Byte-compiling every installed module takes longer than compiling those that are imported.
+  (cd "$root" && "$venv/bin/python" -m pip install --quiet --no-compile "$@") >&2 || return
   echo "$wanted" >"$stamp"
 }

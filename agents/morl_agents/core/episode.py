@@ -43,6 +43,10 @@ class Episode(TrainingEpisode):
         doubled: the pairs whose uses have reached their visits before it, and so outdated it.
     """
 
+    is_planned: bool
+    _visits: Ints
+    """Those of the states that the plan knows."""
+
     def __init__(
         self, agent: Any, observation: Any, preference: Floats | None, action_mask: Any
     ) -> None:
