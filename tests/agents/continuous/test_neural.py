@@ -12,6 +12,7 @@ from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.continuous import spaces
+from morl_agents.continuous.neural.exploration import has_found_nothing
 from morl_agents.continuous.neural.learning import Schedule
 from tests.agents.continuous.problems import Corridor, Dial, walk
 
@@ -90,6 +91,13 @@ def test_a_vectors_steps_are_kept_by_episode_and_a_callback_can_stop():
     assert replay.next_point - replay.point == pytest.approx(0.2 * replay.choice - 0.1, abs=1e-6)
     later = np.flatnonzero(replay.step > 0)
     assert np.array_equal(replay.next_point[replay.earlier(later, 1)], replay.point[later])
+
+
+def test_it_goes_on_searching_only_while_an_objective_has_never_varied(agent):
+    assert not has_found_nothing(agent.replay)
+    assert has_found_nothing(hasty(Corridor()).learn(steps=3).replay)  # An end is 4 steps away.
+    late = [Schedule(0, 10_000, 1.0).round(k, is_searching=True) for k in (80, 90)]
+    assert [plan.curious_episodes for plan in late] == [1, 0]
 
 
 def test_units_change_nothing():

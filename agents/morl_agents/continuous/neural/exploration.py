@@ -100,6 +100,14 @@ def draw_goals(
     return w / w.sum(axis=1, keepdims=True), curiosity
 
 
+def has_found_nothing(replay: Replay) -> bool:
+    """Whether no episode has ended yet, and some objective has paid the same at every step.
+
+    Then its goal is still to be found, and an episode that seeks only reward would stand idle.
+    """
+    return not replay.terminated.any() and bool((np.ptp(replay.reward, axis=0) == 0).any())
+
+
 class Starts:
     """The real steps at which imagined rollouts begin.
 
@@ -166,6 +174,7 @@ class Excursion:
         controls, d, span = actor.controls, len(actor.scales), actor.clock.span
         self._controls, self._rng, self._d, self._span = controls, rng, d, span
         self._goal = draw_goals(1, d, curious, rng)
+        self._curious_again = 1.0 if curious == 1 else 0.5
         is_curious = self._goal[1][0] > 0
         self.longest = round(
             max(span, actor.clock.reach) * (rng.uniform(0.5, 3) if is_curious else 4)
@@ -193,7 +202,7 @@ class Excursion:
         if self._goal[1][0] > 0:
             # A new goal now and then tries out what the new places are good for.
             if rng.random() < 1 / self._span:
-                self._goal = draw_goals(1, self._d, 0.5, rng)
+                self._goal = draw_goals(1, self._d, self._curious_again, rng)
             if rng.random() < self._least_tried:
                 new = novelty.of_choices(point) * allowed[:, None]
                 return np.asarray((new * rng.uniform(1, 1.1, new.shape)).argmax(axis=0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from morl_agents.continuous.base import ContinuousEpisode
 from morl_agents.continuous.neural.actor import Encoder, new_actor_and_critic
-from morl_agents.continuous.neural.exploration import Excursion, Novelty, Starts
+from morl_agents.continuous.neural.exploration import Excursion, Novelty, Starts, has_found_nothing
 from morl_agents.continuous.neural.model import Model, new_model
 from morl_agents.continuous.neural.optimiser import one_thread
 from morl_agents.continuous.neural.planner import ROLLOUTS, Planner, rollout_length
@@ -34,6 +34,8 @@ _SETTLED = 0.6
 _RESETS = (0.2, 0.4)
 # Until each share of the run: the share of real episodes, and of rollouts, that seek novelty.
 _CURIOSITY = ((0.4, 0.8, 0.5), (0.65, 0.3, 0.25), (math.inf, 0.0, 0.0))
+# While nothing has been found, these shares hold instead, up to this share of the run.
+_SEARCHING, _LAST_SEARCH = (1.0, 0.5), 0.85
 
 
 class Round(NamedTuple):
@@ -84,7 +86,7 @@ class Schedule(NamedTuple):
         closing = math.ceil(_CLOSING_SHARE * self.rounds)
         return first + (self.end - first) * min(1.0, k / (self.rounds - closing))
 
-    def round(self, k: int) -> Round:
+    def round(self, k: int, is_searching: bool) -> Round:
         done, new = k / self.rounds, 1 - self.start / self.end
         age, span = 1 - new * (1 - done), new / self.rounds
         paid_for = min(self.end, math.sqrt(self.end * _LONG_RUN))
@@ -93,6 +95,8 @@ class Schedule(NamedTuple):
         imagined = self.effort * span * max(_IMAGINED * paid_for, least * _LEAST_IMAGINED)
         resets = any(age - span < share - 1e-9 <= age for share in _RESETS)
         episodes, rollouts = next(shares for until, *shares in _CURIOSITY if done < until)
+        if is_searching and done < _LAST_SEARCH:
+            episodes, rollouts = _SEARCHING
         return Round(
             updates=math.ceil(updates * (_FIRST_UPDATES if age == 0 else 1)),
             imagined=imagined * (3 if resets else 1),
@@ -117,10 +121,11 @@ class Learning:
         agent._model = agent._model or new_model(n, self.controls, d, agent.rng)
         self._model = Model(agent._model, agent._sizes, self.controls, d)
         self._planner = Planner(agent._actor, agent._critic, agent.rng)
-        self._curious = self._schedule.round(max(0, agent._rounds_done - 1)).curious_episodes
+        self._curious = _CURIOSITY[0][1]
         self.novelty: Novelty | None = None
         if agent._rounds_done or self._schedule.start:
             self.novelty = Novelty(agent.replay, self.controls, agent._tilings)
+            self._curious = self._round(max(0, agent._rounds_done - 1)).curious_episodes
 
     def begin(self, turn: Turn) -> "_Episode":
         excursion = Excursion(self.actor, self._curious, self.agent.rng)
@@ -132,8 +137,11 @@ class Learning:
         while agent.steps >= self._schedule.due(agent._rounds_done):
             agent._cache.clear()
             with one_thread():
-                self._take(self._schedule.round(agent._rounds_done))
+                self._take(self._round(agent._rounds_done))
             agent._rounds_done += 1
+
+    def _round(self, k: int) -> Round:
+        return self._schedule.round(k, has_found_nothing(self.agent.replay))
 
     def _take(self, plan: Round) -> None:
         agent, replay, rng = self.agent, self.agent.replay, self.agent.rng
