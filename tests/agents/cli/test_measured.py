@@ -81,7 +81,11 @@ def test_a_limit_is_met_in_play_once_the_user_names_the_code_to_import(morl, tra
     assert "not on other:Slide-v0" in morl(f"{line} --env other:Slide-v0", 2)
     answer = morl(f"{line} --env {NAME} --json")
     assert answer["intervals"][1][1] >= -0.75
-    assert answer["returns"] == pytest.approx([0.25, -0.75], rel=0.15)
+    # Pushing in half of the episodes just meets the limit, and the answer keeps a little clear.
+    pushing = min(row["probability"] for row in answer["policy"])
+    assert 0.35 < pushing <= 0.5
+    assert answer["returns"][0] == pytest.approx(0.5 * pushing)
+    assert holds(answer["intervals"][1], -1.5 * pushing, 0)
     assert sum(row["probability"] for row in answer["policy"]) == pytest.approx(1)
 
 

@@ -74,13 +74,13 @@ def test_a_saved_agent_acts_without_torch_and_a_new_one_names_the_extra(agent, t
     agent.save(tmp_path / "agent.npz")
     program = (
         "import sys; sys.modules['torch'] = None; import morl_agents as ma, gymnasium as gym\n"
-        "print(ma.load('agent.npz').act([0.5], [1, 0]))\n"
+        "print(ma.load('agent.npz').act([0.5], [1, 0]).tolist())\n"
         "ma.NeuralExplorer(gym.make('Pendulum-v1'))"
     )
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert done.stdout.strip() == str(agent.act([0.5], [1, 0]))
+    assert done.stdout.strip() == str(agent.act([0.5], [1, 0]).tolist())
     assert "morl-envs[neural]" in done.stderr
 
 
