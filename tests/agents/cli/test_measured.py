@@ -81,11 +81,18 @@ def test_a_limit_is_met_in_play_once_the_user_names_the_code_to_import(morl, tra
     assert "not on other:Slide-v0" in morl(f"{line} --env other:Slide-v0", 2)
     answer = morl(f"{line} --env {NAME} --json")
     assert answer["intervals"][1][1] >= -0.75
-    # Pushing in half of the episodes just meets the limit, and the answer keeps a little clear.
-    pushing = min(row["probability"] for row in answer["policy"])
-    assert 0.35 < pushing <= 0.5
-    assert answer["returns"][0] == pytest.approx(0.5 * pushing)
-    assert holds(answer["intervals"][1], -1.5 * pushing, 0)
+    agent, env = ma.load("run/agent.npz"), gym.make("Slide-v0", disable_env_checker=True)
+    played = sum(
+        row["probability"]
+        * me.rollout(env, agent, 300, 7, preference=[row["weight goal"], row["weight work"]]).mean(
+            0
+        )
+        for row in answer["policy"]
+    )
+    assert all(map(holds, answer["intervals"], played))
+    # The best within the limit is (0.25, -0.75), and the answer keeps a standard error clear of it.
+    assert played[0] > 0.17
+    assert played[1] >= -0.75
     assert sum(row["probability"] for row in answer["policy"]) == pytest.approx(1)
 
 
