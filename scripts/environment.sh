@@ -28,7 +28,6 @@ ensure() {
     "$venv/bin/python" -m pip install --quiet 'pip>=25.1' >&2 || return
     touch "$venv/.created"
   fi
-  # Byte-compiling every installed module takes longer than compiling those that are imported.
-  (cd "$root" && "$venv/bin/python" -m pip install --quiet --no-compile "$@") >&2 || return
+  (cd "$root" && "$venv/bin/python" -m pip install --quiet "$@") >&2 || return
   echo "$wanted" >"$stamp"
 }
