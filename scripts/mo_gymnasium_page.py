@@ -154,7 +154,7 @@ def tables(rows: dict[str, dict]) -> str:
         cells += ["yes" if row["confirmed"] else "**no**", number(row["random"])]
         cells.append(f"{number(row['reference'])}: {row['reference_is']}")
         lines.append(f"| {' | '.join(map(str, cells))} |")
-    lines += ["", "## Refused", "", "| Command | Its message |", "|---|---|"]
+    lines += ["", "## Refused or left out", "", "| Command | Its message |", "|---|---|"]
     for row in rows.values():
         if "refused" in row:
             lines.append(f"| `{row['command']}` | {row['refused'].replace('|', '/')} |")
