@@ -325,6 +325,7 @@ def test_joined_labels_are_plain_and_distinct():
 @pytest.mark.parametrize(
     ("content", "message"),
     [(gzip.compress(b"a,b\n" * 99)[:20], "cannot be unpacked"), (b"PAR1...", "as Parquet")],
+    ids=["gzip", "parquet"],  # A gzip file holds the time, and workers must agree on the ids.
 )
 def test_damaged_files(content, message):
     with pytest.raises(ValueError, match=message):
