@@ -45,11 +45,17 @@ PROBLEMS = {
 
 
 def measure(name: str, seed: int) -> None:
-    """Print the mean utility that the agent plays, with its standard error."""
     problem, began = PROBLEMS[name], time.process_time()
     np.random.seed(seed)  # noqa: NPY002 (minecart draws from the global generator)
     agent = ma.NeuralExplorer(problem.make(), problem.gamma, seed=seed).learn(steps=problem.steps)
-    seconds, env, d = time.process_time() - began, problem.make(), len(agent.objectives)
+    seconds = time.process_time() - began
+    print(f"{name}, seed {seed}: {score(name, agent)}, in {seconds:.0f} CPU s", flush=True)
+
+
+def score(name: str, agent: ma.NeuralExplorer) -> str:
+    """The mean utility that the agent plays, with its standard error."""
+    problem, d = PROBLEMS[name], len(agent.objectives)
+    env = problem.make()
     weights = np.array(problem.weights or equally_spaced_weights(d, 21 if d == 2 else 100))
     utilities = np.array(
         [
@@ -58,11 +64,11 @@ def measure(name: str, seed: int) -> None:
         ]
     )
     error = np.sqrt(utilities.var(axis=1, ddof=1).mean() / utilities.size)
-    line = f"{name}, seed {seed}: {utilities.mean():.3f} ± {error:.3f} in {seconds:.0f} CPU s"
+    line = f"{utilities.mean():.3f} ± {error:.3f}"
     if name == "minecart":
         best = weights @ np.transpose(env.unwrapped.pareto_front(problem.gamma, symmetric=True))
-        line += f"; worst loss {(best.max(axis=1) - utilities.mean(axis=1)).max():.3f}"
-    print(line, flush=True)
+        line += f" with a worst loss of {(best.max(axis=1) - utilities.mean(axis=1)).max():.3f}"
+    return line
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from morl_agents.continuous.neural.steps import Controls, Singles
 from morl_agents.continuous.spaces import point_of
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs.model.preferences import preference_lattice
 from morl_envs.simulation.policy import MarkovPolicy
 
 Layers = list[tuple[Singles, Singles]]
@@ -24,9 +25,15 @@ FORBIDDEN = np.float32(-1e4)
 _HIDDEN_LAYERS, _WIDTH = 3, 64
 # An axis is seen a second time, magnified within this many standard deviations of zero.
 _NEAR_ZERO = 0.1
+# Up to so many axes are also seen as waves, of this many radians to a standard deviation.
+_MOST_WAVED_AXES, _FREQUENCY, _AMPLITUDE = 32, 3.0, 0.6
 # A time limit is left out of the plan if the discount has fallen this low by then.
 _NEGLIGIBLE_DISCOUNT = 0.01
 _LEAST_REACH, _MOST_REACH = 40, 200
+# Where typical returns differ by more than this factor, most of a plain lattice is one policy.
+_UNLIKE_SCALES = 5.0
+# In typical returns, for each unit of distance between two preferences.
+_DOUBT = 0.05
 
 
 def new_layers(inputs: int, width: int, outputs: int, rng: np.random.Generator) -> Layers:
@@ -46,10 +53,14 @@ def predict(layers: Layers, x: Singles) -> Singles:
 
 
 class Encoder(NamedTuple):
-    """Turns observations (b, n) into inputs (b, 2n) that have no units."""
+    """Turns observations (b, n) into inputs (b, `width(n)`) that have no units."""
 
     mean: Singles
     spread: Singles
+
+    @staticmethod
+    def width(n_axes: int) -> int:
+        return n_axes * (4 if n_axes <= _MOST_WAVED_AXES else 2)
 
     @classmethod
     def fitted(cls, points: Singles) -> Self:
@@ -59,9 +70,13 @@ class Encoder(NamedTuple):
         return cls(points.mean(axis=0, dtype=float).astype(np.float32), spread.astype(np.float32))
 
     def __call__(self, points: Singles) -> Singles:
+        standard = (points - self.mean) / self.spread
         # Whether a speed or a load is zero often decides what happens next.
-        near_zero = 2 * points / (np.abs(points) + _NEAR_ZERO * self.spread)
-        return np.concatenate([(points - self.mean) / self.spread, near_zero], axis=1)
+        views = [standard, 2 * points / (np.abs(points) + _NEAR_ZERO * self.spread)]
+        if len(self.mean) <= _MOST_WAVED_AXES:
+            # Without Fourier features a network is slow to learn what holds in one small region.
+            views += [_AMPLITUDE * wave(_FREQUENCY * standard) for wave in (np.sin, np.cos)]
+        return np.concatenate(views, axis=1)
 
 
 class Clock:
@@ -123,6 +138,26 @@ class Actor(NamedTuple):
         shares *= (1 - curiosity[:, None]) / shares.sum(axis=1, keepdims=True)
         return np.column_stack([shares, curiosity, w]).astype(np.float32)
 
+    def lattice(self, divisions: int) -> Floats:
+        """Preferences that are evenly spread, in the rewards' own units and in typical returns."""
+        d = len(self.scales)
+        parts = [preference_lattice(d, divisions), np.ones((1, d)), np.ones((1, d)) / self.scales]
+        if self.scales.max() > _UNLIKE_SCALES * self.scales.min():
+            parts.append(preference_lattice(d, math.ceil(divisions / 2)) / self.scales)
+        weights: Floats = np.vstack(parts)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return weights[np.sort(np.unique(weights.round(6), axis=0, return_index=True)[1])]
+
+    def best_for(self, w: Floats, weights: Floats, returns: Floats) -> Floats:
+        """Of rehearsed preferences (k, d) and their returns, the one whose policy serves w best.
+
+        Between two ways of behaving, the actor's own answer for w may be the worse one, or waver.
+        A far preference has to promise more, since the best of many estimates is partly luck.
+        """
+        shares = self.goals(np.vstack([w, weights]), np.zeros(len(weights) + 1))[:, : len(w)]
+        distance = np.abs(shares[1:] - shares[0]).sum(axis=1)
+        return np.asarray(weights[(returns / self.scales @ shares[0] - _DOUBT * distance).argmax()])
+
     def inputs(self, now: Situations) -> Singles:
         """The networks' inputs. The last is the time, or 0 where the actor is not to see it."""
         time = np.zeros((len(now.step), 1), np.float32)
@@ -141,7 +176,7 @@ def new_actor_and_critic(
     n_axes: int, controls: Controls, d: int, rng: np.random.Generator
 ) -> tuple[Layers, Layers]:
     """The critic has an output for each objective and for novelty, which a goal weighs."""
-    inputs = 2 * n_axes + 2 * d + 2
+    inputs = Encoder.width(n_axes) + 2 * d + 2
     actor = new_layers(inputs, _WIDTH, controls.levels * controls.count, rng)
     return actor, new_layers(inputs, _WIDTH, d + 1, rng)
 

@@ -1,6 +1,5 @@
 """`NeuralExplorer`: explore with no preference, fit one model, and plan for all inside it."""
 
-import math
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
@@ -24,13 +23,11 @@ from morl_agents.core.training import Callbacks, train
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.errors import Message, Option
-from morl_envs.model.preferences import check_preference, preference_lattice
+from morl_envs.model.preferences import check_preference
 from morl_envs.simulation.play import AnyEnv
 
 # The lattice of preferences that a front chooses among has so many divisions, by objectives.
 _DIVISIONS = {2: 10, 3: 5, 4: 3, 5: 2, 6: 2}
-# Where typical returns differ by more than this factor, most of that lattice is one policy.
-_UNLIKE_SCALES = 5.0
 
 
 class NeuralExplorer(ContinuousAgent):
@@ -92,6 +89,7 @@ class NeuralExplorer(ContinuousAgent):
         self._columns = tuple(Replay.empty(n, controls, d))
         self._model: Layers = []  # Learning makes it.
         self._actor, self._critic = new_actor_and_critic(n, controls, d, self.rng)
+        self._rehearsed: tuple[Floats, Floats] | None = None
         self._encoder = np.zeros(n, np.float32), np.ones(n, np.float32)
         self._sizes, self._scales = np.zeros(n + 2 * d, np.float32), np.ones(d, np.float32)
 
@@ -160,19 +158,18 @@ class NeuralExplorer(ContinuousAgent):
                 f"the preference {weights.tolist()} has a negative weight, which NeuralExplorer "
                 "has not planned for; to have less of an objective, negate it in the environment"
             )
+        weights /= weights.sum()
+        return self.cached(weights.tobytes(), lambda: self._policy(weights))
+
+    def _policy(self, w: Floats) -> ActorPolicy:
         frozen = self.cached("actor", lambda: self._actor_over(_copied(self._actor)))
-        return ActorPolicy(frozen, weights / weights.sum(), self.task)
+        if self._rehearsed is not None:
+            w = frozen.best_for(w, *self._rehearsed)
+        return ActorPolicy(frozen, w, self.task)
 
     def _candidates(self) -> tuple[Floats, None]:
-        """Preferences that are evenly spread, in the rewards' own units and in typical returns."""
-        d = len(self.objectives)
-        even = preference_lattice(d, _DIVISIONS.get(d, 1))
-        others = [np.ones((1, d)), np.ones((1, d)) / self._scales]
-        if self._scales.max() > _UNLIKE_SCALES * self._scales.min():
-            others.append(preference_lattice(d, math.ceil(_DIVISIONS.get(d, 1) / 2)) / self._scales)
-        weights = np.vstack([even, *others])
-        weights /= weights.sum(axis=1, keepdims=True)
-        return weights[np.sort(np.unique(weights.round(6), axis=0, return_index=True)[1])], None
+        divisions = _DIVISIONS.get(len(self.objectives), 1)
+        return self._actor_over(self._actor).lattice(divisions), None
 
     def _actor_over(self, layers: Layers) -> Actor:
         # With no horizon `act` needs no step, so only the critic knows of a cut-off that was seen.

@@ -18,6 +18,7 @@ _AT_STARTS, _BEFORE_EVENTS = 0.1, 0.45
 _POOL = 8192
 # A kind of event that has been seen fewer times gets less than an equal share.
 _FULL_KIND = 10
+_KINDS_APART = 64  # Further kinds share their counts, to bound the memory.
 # An episode takes 0, 1 or 2 times these shares of its actions at random, and of those least tried.
 _RANDOM_SHARE, _LEAST_TRIED_SHARE = 0.03, 0.2
 _LONGEST_HOLD = 10
@@ -36,7 +37,6 @@ class Novelty:
 
     Attributes:
         of_points: (N,), how far off the beaten track each step of the replay began.
-        of_steps: (N,), the same with its choice, and much sharper.
     """
 
     def __init__(self, replay: Replay, controls: Controls, seed: int) -> None:
@@ -65,7 +65,7 @@ class Novelty:
         self._levels = k
         visits = self._counts[0].reshape(-1, k).sum(axis=1)
         self.of_points = np.sqrt((1 / visits[tiles]).mean(axis=0, dtype=float))
-        self.of_steps = self._counts[0][tiles * k + replay.choice[:, 0]].mean(0, dtype=float) ** -2
+        self._tiles_of_steps = tiles
 
     def __call__(self, points: Singles, choices: Ints) -> Singles:
         """The novelty (b,) of choices (b, m) at points (b, n)."""
@@ -79,6 +79,12 @@ class Novelty:
         places = self._tiles(point[None]) * self._levels + np.arange(self._levels)
         novelty: Singles = (1 / np.sqrt(1 + self._counts[:, places])).mean(axis=1).T
         return novelty
+
+    def within_kinds(self, kind: Ints) -> Floats:
+        """(N,): for each step of the replay, 1 / the steps of its `kind` (N,) in the same tile."""
+        cells = self._tiles_of_steps * _KINDS_APART + kind % _KINDS_APART
+        shares: Floats = (1 / np.bincount(cells.ravel())[cells]).mean(axis=0)
+        return shares
 
     def count(self, point: Singles, choice: Ints) -> None:
         places = self._tiles(point[None]) * self._levels + choice
@@ -134,8 +140,9 @@ class Starts:
         packed = np.ascontiguousarray(np.packbits(events, axis=1))
         patterns = packed.view(f"V{packed.shape[1]}").ravel()
         _, kind, counts = np.unique(patterns, return_inverse=True, return_counts=True)
-        shares = np.minimum(1, counts / _FULL_KIND) / np.bincount(kind, novelty.of_steps)
-        self.rare = self._draw(_POOL, novelty.of_steps * shares[kind])
+        within = novelty.within_kinds(kind)
+        shares = np.minimum(1, counts / _FULL_KIND) / np.bincount(kind, within)
+        self.rare = self._draw(_POOL, within * shares[kind])
 
         before = self.rare[: round(_BEFORE_EVENTS * _POOL)]
         first = self._draw(round(_AT_STARTS * _POOL), replay.step == 0)

@@ -10,7 +10,7 @@ from morl_agents.continuous.neural.actor import Encoder, new_actor_and_critic
 from morl_agents.continuous.neural.exploration import Excursion, Novelty, Starts, has_found_nothing
 from morl_agents.continuous.neural.model import Model, new_model
 from morl_agents.continuous.neural.optimiser import one_thread
-from morl_agents.continuous.neural.planner import ROLLOUTS, Planner, rollout_length
+from morl_agents.continuous.neural.planner import ROLLOUTS, Planner, rehearse, rollout_length
 from morl_agents.continuous.neural.steps import Controls
 from morl_envs._support.arrays import Floats
 from morl_envs.simulation.play import Step
@@ -21,11 +21,13 @@ _ROUNDS, _FEWEST_ROUNDS = 100, 5
 _RANDOM_SHARE, _CLOSING_SHARE = 0.05, 0.05
 # Imagined steps and updates of the model: for each real step, and the least in a whole run. Below
 # _SHORT_RUN steps that least shrinks in proportion, and past _LONG_RUN planning grows as a root.
-_IMAGINED, _LEAST_IMAGINED = 270, 4_000_000
-_UPDATES, _LEAST_UPDATES = 0.2, 4000
+_IMAGINED, _LEAST_IMAGINED = 220, 2_600_000
+_UPDATES, _LEAST_UPDATES = 0.25, 3000
 _SHORT_RUN, _LONG_RUN = 5000, 60_000
 # The first fit gets so many rounds' updates.
 _FIRST_UPDATES = 8
+# With less effort than this, a model is too rough to choose among policies.
+_EFFORT_TO_REHEARSE = 0.5
 # The temperature of the first half of a run, and that at its end.
 _HOT, _COLD = 20.0, 1.5
 # After this share of a run, the networks' units stay as they are.
@@ -50,6 +52,7 @@ class Round(NamedTuple):
         curious_rollouts: likewise of imagined ones.
         is_early: units may still change, and the model gives rare events extra weight.
         resets: the actor and the critic forget what an earlier, poorer model taught them.
+        rehearses: the finished actor is tried out in the model.
     """
 
     updates: int
@@ -60,6 +63,7 @@ class Round(NamedTuple):
     curious_rollouts: float
     is_early: bool
     resets: bool
+    rehearses: bool
 
 
 class Schedule(NamedTuple):
@@ -106,6 +110,7 @@ class Schedule(NamedTuple):
             curious_rollouts=rollouts,
             is_early=age < _SETTLED,
             resets=resets,
+            rehearses=k == self.rounds - 1 and self.effort * least >= _EFFORT_TO_REHEARSE,
         )
 
 
@@ -159,10 +164,12 @@ class Learning:
         self._model.study(replay, actor.encoder, rescale=plan.is_early)
         starts = Starts(replay, self._model.events, novelty, actor.clock.reach, rng)
         self._model.fit(plan.updates, plan.pace, starts.rare if plan.is_early else None, rng)
+        self._planner.review(actor, replay)
         curious = plan.curious_rollouts if agent.exploration == "novelty" else 0.0
         for _ in range(max(1, round(plan.imagined / (ROLLOUTS * rollout_length(actor.clock))))):
             batch = starts.draw(ROLLOUTS, actor, curious)
             self._planner.improve(actor, self._model, batch, novelty, plan.temperature, plan.pace)
+        agent._rehearsed = rehearse(actor, self._model, replay, rng) if plan.rehearses else None
 
 
 class _Episode(ContinuousEpisode):

@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 def new_model(n_axes: int, controls: Controls, d: int, rng: np.random.Generator) -> Layers:
     """Layers that give a mean, a spread and a gate for each number, the ending, and the mask."""
     outputs = 3 * (n_axes + 2 * d) + 1 + controls.levels
-    return new_layers(2 * n_axes + controls.inputs, _WIDTH, outputs, rng)
+    return new_layers(Encoder.width(n_axes) + controls.inputs, _WIDTH, outputs, rng)
 
 
 class Model:
@@ -68,7 +68,7 @@ class Model:
         self._layers, self._sizes, self._controls = layers, sizes, controls
         self._numbers, self._n, self._d = len(sizes), len(sizes) - 2 * d, d
         self._network = Network(layers)
-        self._optimiser = Optimiser(self._network.parameters, _WEIGHT_DECAY)
+        self._optimiser = Optimiser(self._network, weight_decay=_WEIGHT_DECAY)
         self._outlying = torch.tensor([_OUTLYING_CHANGE] * self._n + [_OUTLYING_REWARD] * 2 * d)
 
     def study(self, replay: Replay, encoder: Encoder, rescale: bool) -> None:

@@ -104,6 +104,9 @@ class Replay(NamedTuple):
         masks, flags = np.zeros((0, controls.levels), np.bool_), np.zeros(0, np.bool_)
         return cls(numbers, numbers, points, masks, choices, rewards, points, masks, flags)
 
+    def take(self, rows: Ints) -> "Replay":
+        return self._make(column[rows] for column in self)
+
     def typical_returns(self, gamma: float) -> Singles:
         """(d,): the mean size of an episode's return, among those in which it was not zero."""
         paid = gamma ** self.step[:, None] * self.reward
