@@ -206,18 +206,17 @@ class Experience:
         """Count each transition, once or so many `times`. Its states must have been added.
 
         Raises:
-            ValueError: a transition names a state or an action that does not exist.
+            ValueError: a transition names a state or an action that does not exist, or the rewards
+                have another shape.
         """
         new, arrays, n = transitions, self._arrays, len(transitions.state)
         if not n:
             return
         repeats = np.empty(n, np.int64)
         repeats[:] = 1 if times is None else times
-        if new.reward.shape != (n, self.n_objectives) or not tallying.in_range(
-            new, self.n_states, self.n_actions
-        ):
-            raise ValueError("a transition names a state or an action that does not exist")
-        counts = tallying.merged(self.counts, new, repeats, self.n_actions)
+        if new.reward.shape != (n, self.n_objectives):
+            raise ValueError(f"the rewards must be {n} rows of {self.n_objectives} numbers")
+        counts = tallying.merged(self.counts, new, repeats, self._n_states, self._n_actions)
         self.version += 1
         try:
             self.rewards_vary |= tallying.add_to_pairs(

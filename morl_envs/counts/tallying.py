@@ -7,26 +7,36 @@ from morl_envs._support.compiled import internal, lean
 from morl_envs.counts.transitions import UNSEEN, Counts, Transitions
 
 
+def merged(old: Counts, new: Transitions, times: Ints, n_states: int, n_actions: int) -> Counts:
+    """New arrays of the counts, with each of the transitions added so many times.
+
+    Raises:
+        ValueError: a transition names a state or an action that does not exist.
+    """
+    keys = np.empty(len(times), np.int64)
+    if not _fill_keys(*new[:5], n_states, n_actions, keys):
+        raise ValueError("a transition names a state or an action that does not exist")
+    room = len(old.count) + len(keys)
+    offsets, count = np.zeros(len(old.offsets), np.int64), np.empty(room, np.int64)
+    next_state, terminated = np.empty(room, np.int32), np.empty(room, np.bool_)
+    out = Counts(offsets, next_state, terminated, count)
+    size = _merge(old, new, times, keys.argsort(), n_actions, out)
+    return Counts(offsets, next_state[:size], terminated[:size], count[:size]).frozen()
+
+
 @lean
-def in_range(new: Transitions, n_states: int, n_actions: int) -> bool:
-    """Kernels trust their indices, so these are checked first."""
+def _fill_keys(
+    step: Ints, state: Ints, action: Ints, next_state: Ints, terminated: Bools,
+    n_states: int, n_actions: int, keys: Ints,
+) -> bool:  # fmt: skip
+    """One key to sort by in place of four. Kernels trust indices, so False if one is invalid."""
     valid = True
-    for k in range(len(new.state)):
-        valid &= new.step[k] >= 0 and 0 <= new.state[k] < n_states
-        valid &= 0 <= new.action[k] < n_actions and UNSEEN <= new.next_state[k] < n_states
+    for k in range(len(keys)):
+        valid &= step[k] >= 0 and 0 <= state[k] < n_states
+        valid &= 0 <= action[k] < n_actions and UNSEEN <= next_state[k] < n_states
+        pair = state[k] * n_actions + action[k]
+        keys[k] = (pair * (n_states + 1) + next_state[k] + 1) * 2 + terminated[k]
     return valid
-
-
-def merged(old: Counts, new: Transitions, times: Ints, n_actions: int) -> Counts:
-    """New arrays of the counts, with each of the transitions added so many times."""
-    # One key sorts several times faster than four. A next state is below the number of pairs.
-    pair = new.state * n_actions + new.action
-    order = np.argsort((pair * len(old.offsets) + new.next_state + 1) * 2 + new.terminated)
-    room = len(old.count) + len(order)
-    columns = np.empty(room, np.int32), np.empty(room, np.bool_), np.empty(room, np.int64)
-    offsets = np.zeros(len(old.offsets), np.int64)
-    size = _merge(old, new, times, order, n_actions, Counts(offsets, *columns))
-    return Counts(offsets, columns[0][:size], columns[1][:size], columns[2][:size]).frozen()
 
 
 @lean

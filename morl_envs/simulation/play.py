@@ -100,9 +100,8 @@ def play(
                 turn.actor, playing[copy] = policy.begin(turn), turn
             places, turns, ended = list(playing), list(playing.values()), []
         actions = policy.act_together(turns) if turns else []
-        for i, (observation, reward, terminated, truncated, mask) in enumerate(
-            copies.step(places, actions)
-        ):
+        for i, outcome in enumerate(copies.step(places, actions)):
+            observation, reward, terminated, truncated, mask = outcome
             turn, observation = turns[i], _kept(observation)
             truncated = truncated or turn.step + 1 == turn.horizon
             fields = (

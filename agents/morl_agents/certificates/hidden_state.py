@@ -24,6 +24,8 @@ _STEPS_KEPT = 50_000
 _MOST_COMBINATIONS = 200_000
 # A test is repeated once the steps have grown by this share of those that it saw.
 _GROWTH = 0.25
+# Codes up to this many times their number are counted, and larger ones sorted.
+_DENSE = 10
 _ENDING = "the end of an episode"
 
 
@@ -117,7 +119,7 @@ def _facts(
 def _depends_on_step(pair: Ints, step: Ints, fact: Bools, log_odds: float) -> bool:
     """Compare a pair at one step, a pair up to a step, and all pairs at one step, with the rest."""
     n_steps = int(step.max()) + 1
-    cells, cell = np.unique(pair * n_steps + step, return_inverse=True)
+    cells, cell = _distinct(pair * n_steps + step)
     pair, step = np.divmod(cells, n_steps)
     n, hits = np.bincount(cell), np.bincount(cell, fact)
     total, total_hits = np.bincount(pair, n)[pair], np.bincount(pair, hits)[pair]
@@ -177,8 +179,15 @@ class _Past:
 
 def _numbered(first: Ints, second: Ints) -> Ints:
     """A number from 0 for each distinct combination of two columns."""
-    numbers: Ints = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
-    return numbers
+    return _distinct(first * (second.max() + 1) + second)[1]
+
+
+def _distinct(codes: Ints) -> tuple[Ints, Ints]:
+    """The distinct codes in order, and the place of each code among them."""
+    if codes.max() > _DENSE * len(codes):
+        return np.unique(codes, return_inverse=True)
+    is_used = np.bincount(codes) > 0  # Several times as quick as sorting.
+    return np.flatnonzero(is_used), (is_used.cumsum() - 1)[codes]
 
 
 def _contrast(
