@@ -10,7 +10,6 @@ import numpy as np
 import morl_envs as me
 from morl_agents.runs.answer_book import Answer, AnswerBook, StateTables
 from morl_agents.runs.compute import Findings, advice_for, best_policy
-from morl_agents.runs.everywhere import optimal_everywhere
 from morl_agents.runs.quality import certificate_of, estimated_losses, loss_of
 from morl_agents.runs.result import TradeOffs
 from morl_agents.runs.run import Run
@@ -18,6 +17,7 @@ from morl_agents.runs.state_tables import nodes_of, reached_states, state_tables
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.text import label_text
 from morl_envs.model.preferences import check_preference
+from morl_envs.planning.fronts.everywhere import optimal_everywhere
 from morl_envs.planning.solving import planner_for
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import pytest
 import morl_agents as ma
 import morl_envs as me
 from morl_agents.runs import answering
-from morl_agents.runs.everywhere import optimal_everywhere
+from morl_envs.planning.fronts.everywhere import optimal_everywhere
 
 PUMP = Path(__file__).parents[3] / "examples" / "pump.csv"
 
