@@ -28,9 +28,6 @@ ROWS = PAGE.with_suffix(".json")
 SMALL_BUDGET = ["--steps", "4000", "--effort", "0.15"]
 # Measuring a robot's episodes of 1,000 steps would take far longer than that budget.
 SHORT_EPISODES = ["--horizon", "150"]
-TOO_SLOW = {
-    "four-room-v0": "It runs, but was left out here: its 598,016 states take over a CPU minute"
-}
 # What an environment is tried with after it has been refused.
 CURES = {"water-reservoir-v0": {"normalized_action": True}}
 # Each policy plays about so many steps, in 5 to 200 episodes.
@@ -88,21 +85,20 @@ def reference(name: str, env: gym.Env, task) -> tuple[str, np.ndarray]:
     return label, np.array([play(env, policy, task).mean(axis=0) for policy in policies])
 
 
-def budget_of(name: str, arguments: dict, full: bool) -> list[str]:
+def small_budget(name: str, arguments: dict) -> list[str]:
     """The flags that shrink a neural agent's run. All other agents get their defaults."""
     with contextlib.suppress(ImportError, ValueError):  # The command will say what is wrong.
-        if not full and default_agent(env := mo_gym.make(name, **arguments)) == "neural":
+        if default_agent(env := mo_gym.make(name, **arguments)) == "neural":
             is_robot = "mujoco" in str(env.spec.entry_point) and env.spec.max_episode_steps == 1000
             return SMALL_BUDGET + SHORT_EPISODES if is_robot else SMALL_BUDGET
     return []
 
 
-def measure(name: str, arguments: dict, full: bool) -> dict:
+def measure(name: str, arguments: dict, quick: bool) -> dict:
     words = ["train", name, *(f"--env-arg={key}={value}" for key, value in arguments.items())]
-    words += budget_of(name, arguments, full)
+    if quick:
+        words += small_budget(name, arguments)
     row = {"command": " ".join(["morl", *words])}
-    if name in TOO_SLOW and not full:
-        return row | {"refused": TOO_SLOW[name]}
     with tempfile.TemporaryDirectory() as folder:
         began, errors = time.process_time(), io.StringIO()
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(errors):
@@ -154,7 +150,7 @@ def tables(rows: dict[str, dict]) -> str:
         cells += ["yes" if row["confirmed"] else "**no**", number(row["random"])]
         cells.append(f"{number(row['reference'])}: {row['reference_is']}")
         lines.append(f"| {' | '.join(map(str, cells))} |")
-    lines += ["", "## Refused or left out", "", "| Command | Its message |", "|---|---|"]
+    lines += ["", "## Refused", "", "| Command | Its message |", "|---|---|"]
     for row in rows.values():
         if "refused" in row:
             lines.append(f"| `{row['command']}` | {row['refused'].replace('|', '/')} |")
@@ -175,12 +171,12 @@ if __name__ == "__main__":
     names = [key for key, spec in gym.registry.items() if "mo_gymnasium" in str(spec.entry_point)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environments", nargs="*")
-    parser.add_argument("--full", action="store_true", help="give every agent its default budget")
+    parser.add_argument("--quick", action="store_true", help="give the neural agent a small budget")
     options = parser.parse_args()
     if unknown := set(options.environments) - set(names):
         parser.error(f"MO-Gymnasium has no {unknown.pop()}; choose among {', '.join(names)}")
     warnings.simplefilter("ignore")
     for name in options.environments or names:
-        record(name, measure(name, {}, options.full))
+        record(name, measure(name, {}, options.quick))
         if name in CURES:
-            record(f"{name}, cured", measure(name, CURES[name], options.full))
+            record(f"{name}, cured", measure(name, CURES[name], options.quick))

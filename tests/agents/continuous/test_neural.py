@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import mo_gymnasium as mo_gym
 import numpy as np
 import pytest
+import torch
 from mo_gymnasium.wrappers.vector import MOSyncVectorEnv
 
 import morl_agents as ma
@@ -14,6 +16,9 @@ import morl_envs as me
 from morl_agents.continuous import spaces
 from morl_agents.continuous.neural.exploration import has_found_nothing
 from morl_agents.continuous.neural.learning import Schedule
+from morl_agents.continuous.neural.model import Model
+from morl_agents.continuous.neural.optimiser import Network, Optimiser
+from morl_agents.continuous.neural.planner import Planner, rehearse
 from tests.agents.continuous.problems import Corridor, Dial, walk
 
 
@@ -42,6 +47,44 @@ def test_independent_play_confirms_the_front(agent):
         assert (abs(played - front.returns[i]) < np.ptp(front.intervals[i], axis=1)).all()
 
 
+def test_rehearsed_returns_choose_the_policy(agent):
+    actor = agent._actor_over(agent._actor)
+    three = np.array([[1, 0], [0.5, 0.5], [0, 1]])
+    for middle, chosen in ((-0.5, 1), (-1.01, 1), (-2, 0)):  # A slight gain is put down to luck.
+        earned = actor.scales.mean() * np.array([[0, -2], [middle, middle], [-2, 0]])
+        assert (actor.best_for(np.array([0.501, 0.499]), three, earned) == three[chosen]).all()
+
+
+def test_the_review_finds_a_rare_step_that_beat_the_actor(agent):
+    replay = agent.replay._replace(reward=agent.replay.reward.copy())
+    replay.reward[123] = 100
+    planner = Planner(agent._actor, agent._critic, np.random.default_rng(0))
+    planner.review(agent._actor_over(agent._actor), replay)
+    situations, _, cumulative = planner._reviewed
+    weights = np.diff(cumulative, prepend=0)
+    assert situations.point[weights.argmax()] == replay.point[123]
+    assert weights.max() > 0.9 * weights.sum()
+
+
+def test_the_optimiser_reaches_least_squares_on_nearly_equal_inputs():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(200, 1)) + 0.01 * rng.normal(size=(200, 4))).astype(np.float32)
+    best = np.array([[0.3], [-0.3], [0.2], [0.0]], np.float32)
+    matrix = np.zeros_like(best)
+    network = Network([(matrix, np.zeros(1, np.float32))])
+    optimiser, inputs, targets = Optimiser(network), torch.tensor(x), torch.tensor(x @ best)
+    for k in range(600):
+        optimiser.descend((network(inputs) - targets).square().mean(), min(1, 2 - k / 300))
+    assert matrix == pytest.approx(best, abs=0.02)
+
+
+def test_a_file_of_format_3_acts_as_it_did_and_learns_on():
+    saved = ma.load(Path(__file__).with_name("neural-v3.npz"), env=Dial())
+    assert saved.act([[-0.5], [0.5]], [0.8, 0.2]).ravel() == pytest.approx(
+        [9.4906, 10.6232], abs=1e-3
+    )
+
+
 def test_the_time_limit_and_the_mask_shape_the_plan():
     class OneWay(Corridor):
         def action_masks(self):
@@ -54,6 +97,12 @@ def test_the_time_limit_and_the_mask_shape_the_plan():
     assert agent.act([0.35], [1, 2], step=[0, 5]).tolist() == [6, 5]
     assert agent.act([0.35], [1, 2], step=5, action_mask=[False, True]) == 6
     assert agent.measure([1, 2], 5).returns == pytest.approx([0, 1])
+
+    actor = agent._actor_over(agent._actor)
+    model = Model(agent._model, agent._sizes, actor.controls, 2)
+    model.study(replay, actor.encoder, rescale=False)
+    weights, returns = rehearse(actor, model, replay, np.random.default_rng(0))
+    assert returns[weights.argmax(axis=0)] == pytest.approx(np.eye(2), abs=0.15)
 
 
 def test_a_saved_agent_learns_on_as_it_would_have(tmp_path):

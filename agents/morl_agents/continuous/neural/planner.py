@@ -60,7 +60,10 @@ class _Rollouts(NamedTuple):
 
 
 class Planner:
-    """Trains the layers of `new_actor_and_critic` in place."""
+    """Trains the layers of `new_actor_and_critic` in place. Call `review`, and then `improve`."""
+
+    _reviewed: tuple[Situations, Ints, Floats]
+    """Real steps, their choices, and the running sum of their weights."""
 
     def __init__(self, actor: Layers, critic: Layers, rng: np.random.Generator) -> None:
         self._critic_layers, self._rng = critic, rng
