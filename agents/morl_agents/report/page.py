@@ -1,15 +1,22 @@
 """Writing `report.html`, for a study or for one trained agent or solved model."""
 
 import errno
+import math
 import os
 import warnings
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
+import jinja2
 import matplotlib as mpl
 
-from morl_agents.report.images import STYLE
+from morl_agents.report.figures import STYLE
 from morl_envs._support.files import write_atomically
+
+# Each may use those before it.
+_SCRIPTS = ("dom", "table", "chart", "weights", "policy", "agents", "explorer", "main")
 
 
 def write_report(
@@ -49,11 +56,42 @@ def write_report(
                 raise ValueError(f"{folder} holds a study, whose page takes no weights and no plan")
             from morl_agents.report.study_page import study_page
 
-            page = study_page(path)
+            page = _render("study.html", study_page(path))
         else:
             from morl_agents.report.run_page import run_page
 
-            page = run_page(path, preferences, plan)
+            page = _render("run.html", run_page(path, preferences, plan))
     with write_atomically(path / "report.html") as file:
         file.write(page.encode())
     return path / "report.html"
+
+
+def _render(template: str, variables: dict[str, Any]) -> str:
+    """The page, with its style and scripts inside it. The variable `data` goes to the scripts."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("morl_agents.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {
+        "figures": _significant,
+        "whole": lambda value: f"{round(value):,}",
+        "exactly": lambda value: f"{value:.15g}",
+    }
+    assets = resources.files("morl_agents.report") / "templates"
+    style = (assets / "report.css").read_text("utf-8")
+    script = "\n".join((assets / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    return environment.get_template(template).render(style=style, script=script, **variables)
+
+
+def _significant(value: float, digits: int = 3) -> str:
+    """A number for a table, to `digits` significant figures and with no needless exponent."""
+    if float(value).is_integer() and abs(value) < 1e9:
+        return f"{int(value):,}".replace("-", "−")
+    if not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.{digits}g}".replace("-", "−", value < 0)
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    return f"{value:,.{decimals}f}".replace("-", "−")

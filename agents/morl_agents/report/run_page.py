@@ -8,8 +8,7 @@ import msgspec
 import numpy as np
 
 import morl_envs as me
-from morl_agents.report.images import write_figure
-from morl_agents.report.rendering import render
+from morl_agents.report.figures import write_figure
 from morl_agents.runs import wording
 from morl_agents.runs.answer_book import Answer, AnswerBook
 from morl_agents.runs.files import open_answers
@@ -20,8 +19,8 @@ _MOST_ADVICE_ROWS = 3_000
 _DECISION_KEYS = ("changed", "rows", "margin", "mix")
 
 
-def run_page(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -> str:
-    """Write the run's figure, and return its page."""
+def run_page(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -> dict[str, Any]:
+    """Write the run's figure, and return the variables of `run.html`."""
     findings = open_answers(folder, preferences, plan)
     result, book = findings.result, findings.answers
     assert book is not None
@@ -30,19 +29,18 @@ def run_page(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -
     if result.shows_front and findings.front is not None:
         arrays = {name: np.array(returns) for name, returns in marks.items()}
         write_figure(me.plot_front(findings.front, marks=arrays), folder, "front")
-    return render(
-        "run.html",
-        title=result.title,
-        result=result,
-        front=front,
-        book=book,
-        marks=marks,
-        shortcuts=_shortcuts(book),
-        assumptions=next((a.bound.assumptions for a in book.answers if a.bound), []),
-        actions=_logged_actions(book),
-        wording=wording,
-        data={"explorers": [_explorer(result, book, marks)]},
-    )
+    return {
+        "title": result.title,
+        "result": result,
+        "front": front,
+        "book": book,
+        "marks": marks,
+        "shortcuts": _shortcuts(book),
+        "assumptions": next((a.bound.assumptions for a in book.answers if a.bound), []),
+        "actions": _logged_actions(book),
+        "wording": wording,
+        "data": {"explorers": [_explorer(result, book, marks)]},
+    }
 
 
 def _shortcuts(book: AnswerBook) -> list[list[float]]:

@@ -13,14 +13,11 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from morl_agents.report.grid import Grid, shortened
-from morl_agents.report.images import Panel
+from morl_agents.report.figures import Grid, shortened, write_pdf
 from morl_agents.studies.summary import Series, interquartile_mean
 from morl_envs._support.arrays import Floats
-from morl_envs._support.files import write_atomically
 
 _BEST = "#b9c0cc"
 _MOST_POINTS = 300
@@ -52,20 +49,17 @@ def each_agent_once(groups: dict[str, list[Series]]) -> list[Series]:
     return [everyone[position] for position in sorted(everyone)]
 
 
-def grid_of(plots: list[Plot], legend: Sequence[Line2D] = ()) -> tuple[Figure, list[Panel]]:
+def grid_of(plots: list[Plot], legend: Sequence[Line2D] = ()) -> Grid:
     grid = Grid([plot.title for plot in plots], legend)
     for axes, plot in zip(grid.axes, plots, strict=True):
         plot.draw(axes)
-    return grid.finished()
+    return grid
 
 
 def write_single_panel(plot: Plot, path: Path) -> None:
     """A PDF as wide as a paper's column, in a paper's type, with its own legend and no title."""
     with mpl.rc_context({"font.family": ["STIXGeneral", "DejaVu Sans"]}):
-        grid = Grid([""], plot.legend)
-        plot.draw(grid.axes[0])
-        with write_atomically(path) as file:
-            grid.finished()[0].savefig(file, format="pdf", metadata={"CreationDate": None})
+        write_pdf(grid_of([plot._replace(title="")], plot.legend).finished(), path)
 
 
 def overview_plots(groups: dict[str, list[Series]]) -> list[Plot]:
@@ -210,6 +204,7 @@ def _parallel(axes: Axes, problem: dict[str, Any], group: list[Series]) -> None:
 
 
 def _played(series: Series) -> Floats:
+    """The returns of the policies that the agent's median run ends with."""
     run = series.median_run()
     return np.array(run["front" if run["pareto_method"] else "returns"])
 
@@ -219,14 +214,16 @@ def _best_name(problem: dict[str, Any]) -> str:
 
 
 def _range_of(points: Floats) -> tuple[Floats, Floats]:
+    """The lowest and highest value of each objective, moved apart where they are the same."""
     low, high = points.min(axis=0), points.max(axis=0)
     pad = np.where(high - low > 1e-9 * np.abs(high), 0.0, np.maximum(np.abs(high), 1.0))
     return low - pad, high
 
 
 def _thinned(points: Floats) -> Floats:
-    """Evenly spaced rows, at most as many as a panel can show."""
-    return points[:: math.ceil(len(points) / _MOST_POINTS)]
+    """About as many rows as a panel can show: evenly spaced ones, and each objective's extremes."""
+    spaced = range(0, len(points), math.ceil(len(points) / _MOST_POINTS))
+    return points[np.unique([*spaced, *points.argmin(axis=0), *points.argmax(axis=0)])]
 
 
 def _line_style(series: Series) -> dict[str, Any]:

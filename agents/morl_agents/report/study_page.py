@@ -8,8 +8,7 @@ import numpy as np
 
 from morl_agents.evaluation.indicators import utility_losses
 from morl_agents.report import study_figures as figures
-from morl_agents.report.images import save_figure
-from morl_agents.report.rendering import render, rounded
+from morl_agents.report.figures import write_grid
 from morl_agents.runs.result import Term
 from morl_agents.runs.run import written_terms
 from morl_agents.studies import summary
@@ -22,8 +21,8 @@ from morl_envs._support.arrays import Floats, Ints
 _MOST_PREFERENCES = 600
 
 
-def study_page(folder: Path) -> str:
-    """Write the study's tables and figures, and return its page."""
+def study_page(folder: Path) -> dict[str, Any]:
+    """Write the study's tables and figures, and return the variables of `study.html`."""
     stored = StudyFolder(folder)
     results = stored.results()
     groups = {label: summary.series_of(results, label) for label in results.environments}
@@ -38,27 +37,27 @@ def study_page(folder: Path) -> str:
     ]
     if len(drawn) > 1:
         grid = figures.grid_of(figures.overview_plots(drawn), figures.legend_of(everyone))
-        overview = save_figure(*grid, folder, "overview")
-    return render(
-        "study.html",
-        title=results.manifest["title"],
-        manifest=results.manifest,
-        runs=results.runs,
-        failures=results.failures,
-        verdict=summary.verdict(ranking),
-        ranking=ranking,
-        sections=sections,
-        overview=overview,
-        everyone=everyone,
-        resamples=summary.RESAMPLES,
-        settings_text=settings_text,
-        data={"explorers": [s["explorer"] for s in sections if "explorer" in s]},
-    )
+        overview = write_grid(grid, folder, "overview")
+    return {
+        "title": results.manifest["title"],
+        "manifest": results.manifest,
+        "runs": results.runs,
+        "failures": results.failures,
+        "verdict": summary.verdict(ranking),
+        "ranking": ranking,
+        "sections": sections,
+        "overview": overview,
+        "everyone": everyone,
+        "resamples": summary.RESAMPLES,
+        "settings_text": settings_text,
+        "data": {"explorers": [s["explorer"] for s in sections if "explorer" in s]},
+    }
 
 
 def _section(
     folder: Path, number: int, label: str, problem: dict[str, Any], group: list[Series]
 ) -> dict[str, Any]:
+    """Write one environment's figures, and return what its part of the page shows."""
     section: dict[str, Any] = {"label": label, "problem": problem, "group": group}
     if not group:
         return section
@@ -72,8 +71,8 @@ def _section(
     return section | {
         "targets": summary.targets(problem),
         "explorer": _explorer(problem, group),
-        "learning": save_figure(*figures.grid_of(curves, legend), folder, f"{stem}-learning"),
-        "fronts": save_figure(*figures.grid_of(fronts), folder, f"{stem}-fronts"),
+        "learning": write_grid(figures.grid_of(curves, legend), folder, f"{stem}-learning"),
+        "fronts": write_grid(figures.grid_of(fronts), folder, f"{stem}-fronts"),
     }
 
 
@@ -91,7 +90,7 @@ def _explorer(problem: dict[str, Any], group: list[Series]) -> dict[str, Any]:
     weights = np.array(problem["preferences"])[kept]
     best = np.array(problem["optimal_values"])[kept]
     scored = {
-        "preferences": rounded(weights),
+        "preferences": _rounded(weights),
         "best": "Best that any agent found" if problem["scored_on"] == "episodes" else "Optimal",
         "agents": [_played(series, kept, weights * problem["signs"], best) for series in group],
     }
@@ -107,7 +106,14 @@ def _played(series: Series, kept: Ints, signed: Floats, best: Floats) -> dict[st
         "name": series.label,
         "colour": series.colour,
         "glyph": series.glyph,
-        "returns": rounded(points),
+        "returns": _rounded(points),
         "played": index.ravel().tolist(),
-        "losses": rounded(np.column_stack(summary.estimate(losses, np.mean)), 3),
+        "losses": _rounded(np.column_stack(summary.estimate(losses, np.mean)), 3),
     }
+
+
+def _rounded(numbers: Any, digits: int = 7) -> Any:
+    """Nested lists for a page's data, without the digits that it never shows."""
+    array = np.asarray(numbers, float)
+    short = [float(f"{number:.{digits}g}") for number in array.ravel().tolist()]
+    return np.reshape(short, array.shape).tolist()

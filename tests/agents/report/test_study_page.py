@@ -1,18 +1,22 @@
 """The page of a study, as a browser shows it."""
 
 import csv
+import re
 import shutil
+import warnings
 from itertools import combinations
 from pathlib import Path
 from unittest import mock
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 
 import morl_agents as ma
-from morl_agents.report.grid import Grid
+from morl_agents.report import study_figures
+from morl_agents.report.figures import STYLE, Grid
 from morl_agents.studies.summary import Series
 from morl_agents.studies.workers import Processes
 from tests.agents.studies.single_runs import in_this_process
@@ -187,12 +191,30 @@ def test_ticks_stay_within_their_panel(ends):
     grid = Grid(["title"])
     (axes,) = grid.axes
     axes.set(xlim=ends, ylim=ends, xlabel="across", ylabel="up")
-    figure, (panel,) = grid.finished()
+    figure, (panel,) = grid.finished(), grid.panels
     drawn = axes.get_tightbbox(FigureCanvasAgg(figure).get_renderer())
     frame = panel.box.transformed(figure.dpi_scale_trans)
     assert (frame.min <= drawn.min).all()
     assert (drawn.max <= frame.max).all()
     assert len({label.get_text() for label in axes.get_xticklabels()}) >= 2
+
+
+@pytest.mark.parametrize(("label", "fonts"), [("evi † 1e−05", 1), ("Größe", 2)])
+def test_a_panel_embeds_its_font_as_truetype_and_has_every_letter(label, fonts, tmp_path):
+    plot = study_figures.Plot("", "", lambda axes: axes.set(xlabel=label), [])
+    with mpl.rc_context(STYLE), warnings.catch_warnings(action="error"):
+        study_figures.write_single_panel(plot, tmp_path / "panel.pdf")
+    pdf = (tmp_path / "panel.pdf").read_bytes()
+    assert len(re.findall(rb"/FontName /\S*STIXGeneral", pdf)) == fonts
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+
+
+def test_a_thinned_front_keeps_the_best_of_each_objective():
+    points = np.random.default_rng(0).random((5000, 3))
+    shown = study_figures._thinned(points)
+    assert len(shown) < 400
+    assert (shown.max(axis=0) == points.max(axis=0)).all()
 
 
 def test_no_two_agents_look_alike():
