@@ -83,6 +83,8 @@ def test_a_file_of_format_3_acts_as_it_did_and_learns_on():
     assert saved.act([[-0.5], [0.5]], [0.8, 0.2]).ravel() == pytest.approx(
         [9.4906, 10.6232], abs=1e-3
     )
+    saved.effort = 0.01
+    assert saved.learn(steps=10).steps == 410
 
 
 def test_the_time_limit_and_the_mask_shape_the_plan():
