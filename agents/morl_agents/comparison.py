@@ -8,6 +8,7 @@ from typing import Any
 
 from morl_agents.report.page import write_report
 from morl_agents.runs.outputs import locked
+from morl_agents.runs.run import STUDY_FILE
 from morl_agents.studies.folder import StudyFolder
 from morl_agents.studies.spec import read_spec
 from morl_agents.studies.study import Study
@@ -77,5 +78,5 @@ def compare(
 
 def _last_written(folder: StudyFolder) -> list[int]:
     """When a command last began and last finished a study here."""
-    files = folder.path / "study.json", folder.path / "report.html"
+    files = folder.path / STUDY_FILE, folder.path / "report.html"
     return [file.stat().st_mtime_ns for file in files if file.exists()]

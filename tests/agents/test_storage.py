@@ -8,7 +8,7 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.files import open_result, open_run
+from morl_agents.runs.files import open_findings, open_run
 from tests.models import random_model
 
 SAVED = Path(__file__).parent / "saved"
@@ -73,7 +73,7 @@ def test_runs_saved_by_every_format_version_open_whole(folder):
     run = open_run(folder)
     expected = np.genfromtxt(folder / "front.csv", delimiter=",", skip_header=1, ndmin=2)
     np.testing.assert_allclose(
-        open_result(folder).front.returns,
+        open_findings(folder, run).result.front.returns,
         expected[:, : len(run.objectives)],
         atol=1e-4 if run.kind == "measured" else 1e-9,
     )

@@ -19,9 +19,8 @@ from morl_agents.cli.apply import apply
 from morl_agents.cli.environments import list_environments
 from morl_agents.cli.fit import fit
 from morl_agents.cli.query import query
-from morl_agents.cli.report import report
+from morl_agents.cli.reports import compare, report
 from morl_agents.cli.solve import solve
-from morl_agents.cli.studies import compare
 from morl_agents.cli.terminal import note
 from morl_agents.cli.train import train
 from morl_envs._support.errors import worded

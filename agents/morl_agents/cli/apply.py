@@ -16,7 +16,7 @@ from morl_agents.runs.wording import text_of
 
 
 def apply(
-    folder: options.RunFolder,
+    folder: options.SavedRun,
     table: Annotated[
         Path,
         typer.Argument(

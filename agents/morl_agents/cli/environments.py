@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version
 
-from morl_agents.cli.terminal import print_table
+from morl_agents.cli.terminal import table_lines
 from morl_envs.envs.registry import SUITE
 
 _MO_GYMNASIUM = {
@@ -41,13 +41,13 @@ _ACTION_NAMES = {
 def list_environments() -> None:
     """List the suite, and other environments that are installed with it."""
     print("The suite, for morl train and morl solve:")
-    print_table(list(SUITE.items()), left=True)
+    print(*table_lines(list(SUITE.items()), left=True), sep="\n")
     others = [(name, f"MO-Gymnasium: {text}") for name, text in _MO_GYMNASIUM.items()]
     for name, text in _GYMNASIUM.items():
         if (version := find_highest_version(None, name)) is not None:
             others.append((f"{name}-v{version}", f"Gymnasium, one objective: {text}"))
     print("\nFor morl train, like any other registered id or module:id:")
-    print_table(others, left=True)
+    print(*table_lines(others, left=True), sep="\n")
 
 
 def default_agent(env: gym.Env[Any, Any]) -> str:

@@ -11,10 +11,10 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.terminal import note, shown
 from morl_agents.runs.outputs import locked
-from morl_agents.runs.run import AGENT_FILE, Run
+from morl_agents.runs.run import AGENT_FILE, STUDY_FILE, Run
 
 if TYPE_CHECKING:
-    from morl_agents.runs.folder import RunFolder, Saved
+    from morl_agents.runs.folder import RunFolder, SavedAgent
 
 CHECKPOINT_SECONDS = 5.0, 60.0
 """The least and the most time between checkpoints."""
@@ -22,7 +22,7 @@ CHECKPOINT_SECONDS = 5.0, 60.0
 
 @contextmanager
 def writing(out: Path | None) -> Iterator["RunFolder | None"]:
-    """Hold the folder for a whole command, which so learns early if it cannot write there."""
+    """Lock `--out` for a whole command, which then fails before its work if it cannot write."""
     if out is None:
         yield None
         return
@@ -31,7 +31,7 @@ def writing(out: Path | None) -> Iterator["RunFolder | None"]:
     place = next(place for place in (out, *out.absolute().parents) if place.exists())
     if not (place.is_dir() and os.access(place, os.W_OK)):
         raise ValueError(f"--out: {place} is not a folder that can be written to; choose another")
-    if (out / "study.json").exists():
+    if (out / STUDY_FILE).exists():
         raise ValueError(f"--out: {out} holds a study of morl compare; choose another folder")
     with ExitStack() as stack:
         with shown(f"Waiting for another command that is writing to {out}"):
@@ -44,7 +44,7 @@ def writing(out: Path | None) -> Iterator["RunFolder | None"]:
                 note(f"{out} held other results, which are kept in {kept}")
 
 
-def saved_agents(folder: "RunFolder | None") -> list["Saved"]:
+def saved_agents(folder: "RunFolder | None") -> list["SavedAgent"]:
     """The agents that `--resume` can go on from, the latest first."""
     if folder is None or not (found := folder.saved_agents()):
         empty = "" if folder is None else f"{folder.path} holds no agent; "

@@ -81,7 +81,7 @@ Plan = Annotated[
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="Declare that nothing is left to chance.")
 ]
-RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of an earlier command.")]
+SavedRun = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of an earlier command.")]
 RewardBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what one step can pay.")]
 ReturnBounds = Annotated[Many, repeated("[NAME=]LOW,HIGH", "Declare what any policy can earn.")]
 
@@ -128,16 +128,16 @@ def numbers(option: str, text: str, count: int | None = None) -> list[float]:
 
 def objective(option: str, name: str, objectives: Sequence[str]) -> int:
     """The objective with this name or, failing that, this position."""
-    by_position = name.isdigit() and name not in objectives
+    by_position = name.isdecimal() and name not in objectives
     return checks.objective_index(option, int(name) if by_position else name, objectives)
 
 
 def preference(text: str, objectives: Sequence[str]) -> list[float]:
     """The weights of `--preference`, given in order or by name."""
-    weights = [0.0] * len(objectives) if "=" in text else numbers("--preference", text)
-    by_name = text.split(",") if "=" in text else []
-    for i, weight in by_objective("--preference", by_name, objectives).items():
-        (weights[i],) = numbers("--preference", weight, 1)
+    if "=" in text:
+        given = by_objective("--preference", text.split(","), objectives)
+        return [numbers("--preference", given.get(i, "0"), 1)[0] for i in range(len(objectives))]
+    weights = numbers("--preference", text)
     if len(weights) != len(objectives):
         raise ValueError(
             f"--preference needs {len(objectives)} weights, for {', '.join(objectives)}, "
@@ -167,10 +167,13 @@ def limits(
     def tightest(flag: str, given: Many, tighter: Callable[..., float]) -> dict[int, float]:
         found: dict[int, float] = {}
         for name, text in assignments(flag, given):
-            i, (value,) = objective(flag, name, objectives), numbers(flag, text, 1)
+            i = objective(flag, name, objectives)
+            value = checks.number(f"{flag} {name}", numbers(flag, text, 1)[0])
             found[i] = tighter(value, found.get(i, value))
         return found
 
+    if maximize is not None and minimize is not None:
+        raise ValueError("give --maximize or --minimize, and limit the other objectives")
     return Limits(
         None if maximize is None else objective("--maximize", maximize, objectives),
         None if minimize is None else objective("--minimize", minimize, objectives),

@@ -1,6 +1,6 @@
 """The command `morl query`: reading the question, and printing its answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,11 +14,11 @@ from morl_agents.runs.run import UNFINISHED_NOTES, Run, terms_of
 from morl_envs.tables.write import write_csv
 
 if TYPE_CHECKING:
-    from morl_agents.cli.answers import Answer, Answers
+    from morl_agents.cli.answers import Reply
 
 
 def query(
-    folder: options.RunFolder,
+    folder: options.SavedRun,
     preference: Annotated[
         str | None, option("W,W", "A weight for each objective, or NAME=W,NAME=W.")
     ] = None,
@@ -52,7 +52,7 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Find the best policy for a preference, within limits or for a utility; or score your own."""
-    from morl_agents.cli.answers import paying_weights, preference_weights
+    from morl_agents.cli.answers import answers_for, paying_weights, preference_weights
     from morl_agents.runs.files import open_run
 
     scoring = bool(policy or always)
@@ -87,14 +87,14 @@ def query(
             raise ValueError("--env is for the run of a continuous problem, which query plays")
         run.attach_environment(env)
     run.notes.plan |= plan or json or out is not None  # These hold a log's plan.
-    answers, names = _answers_for(run, folder), run.objectives
+    answers, names = answers_for(run, folder), run.objectives
     weights = None
     if preference is not None:
         weights = preference_weights(run, options.preference(preference, names))
     elif willingness_to_pay is not None:
         weights = paying_weights(run, willingness_to_pay)
 
-    def find_answer() -> "Answer":
+    def question() -> "Reply":
         if scoring:
             return answers.score(policy or [], always or [], weights)
         if weights is not None:
@@ -108,26 +108,13 @@ def query(
             return answers.trade_off(trade_off)
         return answers.within_limits(options.limits(names, maximize, minimize, at_least, at_most))
 
-    answer = answers.ask() if ask else wait_for("Planning", find_answer)
+    reply = answers.ask() if ask else answers.work_out(question)
     if out is not None:
-        _write(run, answer, out)
+        _write(run, reply, out)
     if json:
-        _print_json(run, answer)
+        _print_json(run, reply)
     else:
-        _print_text(run, answer, out)
-
-
-def _answers_for(run: Run, folder: Path) -> "Answers":
-    from morl_agents.cli.answers import CountAnswers, LogAnswers, ModelAnswers
-    from morl_agents.cli.measured import MeasuredAnswers
-
-    by_kind: dict[str, Callable[[Run, Path], Answers]] = {
-        "model": ModelAnswers,
-        "counts": CountAnswers,
-        "log": LogAnswers,
-        "measured": MeasuredAnswers,
-    }
-    return by_kind[run.kind](run, folder)
+        _print_text(run, reply, out)
 
 
 def _levels(utility: str, given: Many, objectives: Sequence[str]) -> dict[Any, float | None] | None:
@@ -146,28 +133,28 @@ def _levels(utility: str, given: Many, objectives: Sequence[str]) -> dict[Any, f
     return levels or None
 
 
-def _write(run: Run, answer: "Answer", out: Path) -> None:
-    if answer.table is None:
+def _write(run: Run, reply: "Reply", out: Path) -> None:
+    if reply.table is None:
         raise ValueError("--out: this log has no plan to write; morl apply writes its advice")
-    header, *rows = policies.csv_table(run, answer.table, answer.facts.get("weights", ()))
+    header, *rows = policies.csv_table(run, reply.table, reply.facts.get("weights", ()))
     write_csv(out, header, rows)
 
 
-def _print_json(run: Run, answer: "Answer") -> None:
-    facts = terminal.term_facts(terms_of(run)) | answer.facts
-    if answer.table is not None:
-        header, *rows = answer.table
+def _print_json(run: Run, reply: "Reply") -> None:
+    facts = terminal.term_facts(terms_of(run)) | reply.facts
+    if reply.table is not None:
+        header, *rows = reply.table
         facts["policy"] = [dict(zip(header, row, strict=True)) for row in rows]
     terminal.print_json(facts)
 
 
-def _print_text(run: Run, answer: "Answer", out: Path | None) -> None:
-    lines = list(answer.lines)
-    if answer.table is not None:
-        lines += ["", *policies.policy_lines(run, answer.table)]
+def _print_text(run: Run, reply: "Reply", out: Path | None) -> None:
+    lines = list(reply.lines)
+    if reply.table is not None:
+        lines += ["", *policies.policy_lines(run, reply.table)]
     lines += ["", *terminal.term_lines(terms_of(run))]
     if out is not None:
-        is_advised = answer.facts.get("advice") is not None
+        is_advised = reply.facts.get("advice") is not None
         what = (
             "the plan, and not the advice (morl apply writes that)," if is_advised else "the policy"
         )

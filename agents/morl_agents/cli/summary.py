@@ -29,7 +29,7 @@ _MOST_DECIMALS = 16
 
 def finish(run: "Run", folder: "RunFolder | None", as_json: bool) -> None:
     """Compute a run's result, write its files, and print it. All that can fail comes first."""
-    from morl_agents.runs.answering import MANY_STATES, with_answers
+    from morl_agents.runs.answer_book import MANY_STATES, with_answers
     from morl_agents.runs.compute import compute
     from morl_agents.runs.files import draw
 
@@ -114,7 +114,7 @@ def front_lines(
 
 def _advice_lines(result: Result) -> list[str]:
     if result.no_advice:
-        return [f"No advice: {result.no_advice}."]
+        return [wording.no_advice(result.no_advice)]
     if result.advice is None:
         return []
     objectives = result.terms.objectives
@@ -138,9 +138,12 @@ def _front_paragraphs(result: Result) -> list[list[str]]:
 
 
 def _quality_lines(quality: Quality) -> list[str]:
-    assumed = [f"  assumes {text_of(text)}" for text in wording.gap_assumptions(quality)]
-    estimate = wording.estimated_loss(quality.estimated_loss)
-    return [line for line in (wording.certified_gap(quality), *assumed, estimate) if line]
+    lines = [wording.certified_gap(quality)]
+    if quality.informative_bound:
+        lines += wording.assumption_lines(quality.informative_bound)
+    if quality.estimated_loss is not None:
+        lines.append(wording.estimated_loss(quality.estimated_loss))
+    return lines
 
 
 def _quality_facts(quality: Quality | None) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from morl_envs._support.errors import worded
 from morl_envs._support.progress import Report, progress_bar
 
 MOST_ROWS = 64
-_Result = TypeVar("_Result")
+_Value = TypeVar("_Value")
 _WORKER = "morl-worker"
 
 
@@ -29,10 +29,6 @@ def table_lines(rows: Sequence[Sequence[Any]], *, left: bool = False) -> list[st
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     pad = str.ljust if left else str.rjust
     return ["  " + "  ".join(map(pad, row, widths)).rstrip() for row in cells]
-
-
-def print_table(rows: Sequence[Sequence[Any]], *, left: bool = False) -> None:
-    print(*table_lines(rows, left=left), sep="\n")
 
 
 def term_lines(terms: Terms) -> list[str]:
@@ -101,13 +97,13 @@ def handling_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def wait_for(title: str, work: Callable[[], _Result]) -> _Result:
+def wait_for(title: str, work: Callable[[], _Value]) -> _Value:
     """Return `work()`, and show how far it is if it is slow.
 
     Compiled code cannot be interrupted, so the work runs in a thread that a signal abandons. It
     must therefore write no files.
     """
-    outcome: Future[_Result] = Future()
+    outcome: Future[_Value] = Future()
 
     def run() -> None:
         try:

@@ -33,6 +33,7 @@ _TAKEN_BY = {
     "--max-states": ("evi",),
     "--episodes": tuple(name for name in AGENTS if name not in ("evi", "neural")),
     "--epsilon": ("evi", "explorer"),
+    "--delta": _COUNTING,
     "--effort": ("neural",),
     "--front-epsilon": (*_COUNTING, "continuous"),
     "--pareto": _COUNTING,
@@ -105,14 +106,14 @@ def train(
     asked = Environment(env, arguments, options.finite(horizon), max_states)
     with folders.writing(out) as folder:
         if resume:
-            run, made, kind = _resume(folder, asked, agent, gamma, horizon)
+            run, environment, agent_name = _resume(folder, asked, agent, gamma, horizon)
         else:
-            run, made, kind = _begin(asked, agent, gamma, horizon, seed)
+            run, environment, agent_name = _begin(asked, agent, gamma, horizon, seed)
         _require_taken(
-            kind, samples=samples, jobs=jobs, scheduler=scheduler, max_states=max_states,
-            episodes=episodes, epsilon=epsilon, effort=effort, front_epsilon=front_epsilon,
-            pareto=pareto, deterministic=deterministic, observed=observed,
-            reward_bounds=reward_bounds, return_bounds=return_bounds,
+            agent_name, samples=samples, jobs=jobs, scheduler=scheduler, max_states=max_states,
+            episodes=episodes, epsilon=epsilon, delta=delta, effort=effort,
+            front_epsilon=front_epsilon, pareto=pareto, deterministic=deterministic,
+            observed=observed, reward_bounds=reward_bounds, return_bounds=return_bounds,
         )  # fmt: skip
 
         notes = run.notes
@@ -124,23 +125,23 @@ def train(
             notes.pareto = pareto
         if effort is not None:
             run.agent.effort = checks.number("--effort", effort, 0.001, 1000)
-        if kind in _COUNTING:
+        if agent_name in _COUNTING:
             options.declare(run.agent, deterministic, reward_bounds, return_bounds)
-            _assume_observed(run.agent, made, declared=observed)
+            _assume_observed(run.agent, environment, declared=observed)
 
-        learn = _learning(run, kind, made, _Budget(samples, episodes, steps, epsilon))
+        learn = _learning(run, agent_name, environment, _Budget(samples, episodes, steps, epsilon))
         workers = _given(jobs=jobs, scheduler=scheduler)
         with folders.Checkpoints(folder, run) as checkpoints:
             learn(**workers, callback=checkpoints, progress=wants_progress() and not json)
             checkpoints.before_planning()
-            if kind in _CONTINUOUS:
+            if agent_name in _CONTINUOUS:
                 with shown("Measuring"):  # Here, as an environment may need the main thread.
                     measured_front(run)
             finish(run, folder, json)
 
 
-def _learning(run: Run, kind: str, env: Any, budget: _Budget) -> Callable[..., Any]:
-    """The agent's `learn` with the user's budget, or else with the default one of its kind."""
+def _learning(run: Run, agent_name: str, env: Any, budget: _Budget) -> Callable[..., Any]:
+    """The agent's `learn` with the user's budget, or else with that agent's default."""
     from morl_agents.continuous.spaces import agent_for
 
     agent, given = run.agent, _given(**budget._asdict())
@@ -148,9 +149,9 @@ def _learning(run: Run, kind: str, env: Any, budget: _Budget) -> Callable[..., A
         given["delta"] = run.notes.delta
     if given:
         return partial(agent.learn, **given)
-    if kind == "evi":
+    if agent_name == "evi":
         return partial(agent.learn_to_certify)
-    if kind in _CONTINUOUS:
+    if agent_name in _CONTINUOUS:
         return partial(agent.learn, steps=agent_for(env).steps)
     return partial(agent.learn, episodes=_DEFAULT_EPISODES)
 
@@ -164,20 +165,24 @@ def _assume_observed(agent: "ma.CountingAgent", env: Any, *, declared: bool) -> 
 
 
 def _begin(
-    asked: Environment, kind: str | None, gamma: float | None, horizon: float | None, seed: int
+    asked: Environment,
+    agent_name: str | None,
+    gamma: float | None,
+    horizon: float | None,
+    seed: int,
 ) -> tuple[Run, Any, str]:
     """A run whose agent has learned nothing yet, its environment, and the name of its agent."""
     env = asked.make()
-    kind = kind or default_agent(env)
-    limit = _given(max_states=asked.max_states) if kind == "evi" else {}
-    agent = agent_class(kind)(env, gamma=gamma, horizon=horizon, seed=seed, **limit)
-    return Run(agent, _described(Notes(title=asked.name), env, asked)), env, kind
+    agent_name = agent_name or default_agent(env)
+    limit = _given(max_states=asked.max_states) if agent_name == "evi" else {}
+    agent = agent_class(agent_name)(env, gamma=gamma, horizon=horizon, seed=seed, **limit)
+    return Run(agent, _described(Notes(title=asked.name), env, asked)), env, agent_name
 
 
 def _resume(
     folder: "RunFolder | None",
     asked: Environment,
-    kind: str | None,
+    agent_name: str | None,
     gamma: float | None,
     horizon: float | None,
 ) -> tuple[Run, Any, str]:
@@ -196,17 +201,17 @@ def _resume(
     env = same.make()
     agent = ma.load(saved.path, env, **_given(max_states=same.max_states))
 
-    saved_kind = next(name for name in AGENTS if isinstance(agent, agent_class(name)))
-    if kind not in (None, saved_kind):
+    saved_name = next(name for name in AGENTS if isinstance(agent, agent_class(name)))
+    if agent_name not in (None, saved_name):
         raise ValueError(
-            f"the saved agent is {saved_kind}, not {kind}; leave out --agent to resume"
+            f"the saved agent is {saved_name}, not {agent_name}; leave out --agent to resume"
         )
     # Counts serve any discount, so samples whose planning failed can be tried with another.
-    has_return_bounds = saved_kind in _COUNTING and agent.assumptions.return_bounds is not None
+    has_return_bounds = saved_name in _COUNTING and agent.assumptions.return_bounds is not None
     if gamma not in (None, agent.gamma) and not (has_return_bounds or folder.has_result(saved)):
         agent.gamma = gamma
     options.check_resumable(agent, gamma, horizon)
-    return Run(agent, _described(saved.notes, env, same)), env, saved_kind
+    return Run(agent, _described(saved.notes, env, same)), env, saved_name
 
 
 def _saved_environment(notes: Notes, asked: Environment) -> Environment:
@@ -215,7 +220,7 @@ def _saved_environment(notes: Notes, asked: Environment) -> Environment:
 
 
 def _described(notes: Notes, env: Any, made: Environment) -> Notes:
-    """`notes` with what the agent does not know of its environment."""
+    """Add to `notes` how the environment was made, and its names for states and actions."""
     from morl_envs.simulation.generative import plain_tabular_env
 
     notes.title, notes.environment, notes.action_names = made.name, made, action_names(env)
@@ -225,13 +230,13 @@ def _described(notes: Notes, env: Any, made: Environment) -> Notes:
     return notes
 
 
-def _require_taken(kind: str, **values: Any) -> None:
-    """Refuse an option that this agent would ignore."""
+def _require_taken(agent_name: str, **values: Any) -> None:
+    """Refuse an option that this agent would ignore. `values` are those of `_TAKEN_BY`."""
     for name, value in values.items():
         flag = "--" + name.replace("_", "-")
-        if value is not None and value is not False and kind not in _TAKEN_BY[flag]:
+        if value is not None and value is not False and agent_name not in _TAKEN_BY[flag]:
             agents = " or ".join(_TAKEN_BY[flag])
-            raise ValueError(f"{flag} is for --agent {agents}, and the agent here is {kind}")
+            raise ValueError(f"{flag} is for --agent {agents}, and the agent here is {agent_name}")
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import jinja2
 import matplotlib as mpl
 
 from morl_agents.report.figures import STYLE
+from morl_agents.runs.run import STUDY_FILE
 from morl_envs._support.files import write_atomically
 
 # Each may use those before it.
@@ -51,7 +52,7 @@ def write_report(
         # The page shows such names in full, in the browser's own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         # Each kind is imported only when needed: a study's page does not wait for the planners.
-        if (path / "study.json").exists():
+        if (path / STUDY_FILE).exists():
             if len(preferences) or plan:
                 raise ValueError(f"{folder} holds a study, whose page takes no weights and no plan")
             from morl_agents.report.study_page import study_page

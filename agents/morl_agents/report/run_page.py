@@ -5,14 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
-import morl_envs as me
 from morl_agents.report.figures import write_figure
 from morl_agents.runs import wording
-from morl_agents.runs.answer_book import Answer, AnswerBook
-from morl_agents.runs.files import open_answers
-from morl_agents.runs.result import Result
+from morl_agents.runs.files import front_figure, open_answers
+from morl_agents.runs.result import Answer, AnswerBook, Result
 
 # Of the advice for one preference. The changes come first.
 _MOST_ADVICE_ROWS = 3_000
@@ -25,21 +22,18 @@ def run_page(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -
     result, book = findings.result, findings.answers
     assert book is not None
     front = result.front if result.shows_front else None
-    marks = {} if result.logged_returns is None else {"logged behaviour": result.logged_returns}
-    if result.shows_front and findings.front is not None:
-        arrays = {name: np.array(returns) for name, returns in marks.items()}
-        write_figure(me.plot_front(findings.front, marks=arrays), folder, "front")
+    if front is not None:
+        write_figure(front_figure(findings), folder, "front")
     return {
         "title": result.title,
         "result": result,
         "front": front,
         "book": book,
-        "marks": marks,
         "shortcuts": _shortcuts(book),
         "assumptions": next((a.bound.assumptions for a in book.answers if a.bound), []),
         "actions": _logged_actions(book),
         "wording": wording,
-        "data": {"explorers": [_explorer(result, book, marks)]},
+        "data": {"explorers": [_explorer(result, book)]},
     }
 
 
@@ -55,7 +49,7 @@ def _logged_actions(book: AnswerBook) -> list[str]:
     return sorted({str(action) for decision in decisions for action, _ in decision["mix"]})
 
 
-def _explorer(result: Result, book: AnswerBook, marks: dict[str, list[float]]) -> dict[str, Any]:
+def _explorer(result: Result, book: AnswerBook) -> dict[str, Any]:
     """The data behind the controls, the chart and the tables."""
     data: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(book, answers=[])) | {
         "objectives": result.terms.objectives,
@@ -68,8 +62,9 @@ def _explorer(result: Result, book: AnswerBook, marks: dict[str, list[float]]) -
     return data | {
         "returns": front.returns,
         "typed": front.typed,
-        "marks": marks,
+        "marks": result.marks,
         "intervals": front.measuring and front.measuring.intervals,
+        "play_with": front.measuring and front.weights,
         "ratio_name": front.ratio_name,
         "increments": {step.end: [step.start, step.ratio] for step in front.increments},
     }

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.answer_book import AnswerBook
 from morl_agents.runs.quality import (
     certificate_of,
     is_large,
@@ -18,7 +17,7 @@ from morl_agents.runs.quality import (
     require_no_objection,
     width_of,
 )
-from morl_agents.runs.result import Increment, Measuring, Result, Size, TradeOffs
+from morl_agents.runs.result import AnswerBook, Increment, Measuring, Result, Size, TradeOffs
 from morl_agents.runs.run import Run, terms_of
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import worded
@@ -44,7 +43,7 @@ class Findings(NamedTuple):
     """For the page, where they are saved with the result."""
 
 
-class Plan(NamedTuple):
+class BestPolicy(NamedTuple):
     """The best known policy for one preference."""
 
     table: Ints
@@ -62,7 +61,7 @@ def compute(run: Run) -> Findings:
     return by_kind[run.kind](run, described)
 
 
-def best_policy(run: Run, w: Floats) -> Plan:
+def best_policy(run: Run, w: Floats) -> BestPolicy:
     """What `morl query --preference` answers."""
     if run.agent is not None:
         # Not the agent's own `exploit`, which for Q-learning knows one preference only.
@@ -71,9 +70,9 @@ def best_policy(run: Run, w: Floats) -> Plan:
         table = stationary
     else:
         best = me.solve(run.model, w, tolerance=0)
-        return Plan(best.policy, best.returns, best.value)
+        return BestPolicy(best.policy, best.returns, best.value)
     returns = me.evaluate(run.model, table)
-    return Plan(table, returns, float(w @ (run.signs * returns)))
+    return BestPolicy(table, returns, float(w @ (run.signs * returns)))
 
 
 def advice_for(
@@ -126,7 +125,8 @@ def _learned(run: Run, result: Result) -> Findings:
     quality = quality_of(run, findings.front, certificate, refusal)
     band = None
     # The band takes dozens of solves, so it is drawn only where it can be seen and afforded.
-    is_visible = quality.best and quality.best.gap > _THINNEST_BAND * width_of(findings.front)
+    bound = quality.informative_bound
+    is_visible = bound and bound.gap > _THINNEST_BAND * width_of(findings.front)
     if certificate and is_visible and not is_large(run):
         band = certificate.interval
     return findings._replace(result=replace(findings.result, quality=quality), band=band)
@@ -164,13 +164,13 @@ def _measured(run: Run, result: Result) -> Findings:
     front = measured_front(run)
     # Weights select a row by the pilot episodes, and not by those that score it.
     piloted = me.Front(
-        front.expected,
-        (),
-        supporting_weights(front.expected),
-        math.nan,
-        True,
-        run.objectives,
-        run.signs,
+        returns=front.expected,
+        policies=(),
+        weights=supporting_weights(front.expected),
+        gap=math.nan,
+        complete=True,
+        objectives=run.objectives,
+        signs=run.signs,
     )
     rows = replace(
         _trade_offs(piloted, priced=False),
@@ -183,7 +183,7 @@ def _measured(run: Run, result: Result) -> Findings:
 
 
 def _coverage_set(run: Run, epsilon: float, max_corners: int | None = None) -> "me.Front":
-    """With policies that need no step, where a time limit changes no answer."""
+    """The best policies for weighted sums; stationary ones if the time limit changes nothing."""
     from morl_envs.planning.time_limit import stationary_front
 
     with warnings.catch_warnings():
@@ -195,6 +195,7 @@ def _coverage_set(run: Run, epsilon: float, max_corners: int | None = None) -> "
 
 
 def _stationary_policy(run: Run, w: Floats) -> Ints | None:
+    """A best policy that ignores the step in spite of a time limit, if there is one."""
     from morl_envs.planning.time_limit import stationary_policy
 
     return stationary_policy(run.model, w) if _has_time_limit(run) else None
@@ -217,7 +218,7 @@ def _logged_returns(run: Run) -> list[float] | None:
 
 
 def _size_of(run: Run) -> Size:
-    steps = None if run.kind == "model" else run.agent.steps
+    steps = None if run.agent is None else run.agent.steps
     if not run.has_states:
         return Size(steps=steps)
     model = run.model
@@ -260,6 +261,7 @@ def _short_preference(front: "me.Front", j: int) -> str:
     unit = centre[centre > 0].min() if len(centre) == 2 else centre.max()
     for digits in range(1, _MOST_DIGITS):
         rounded = np.array([float(f"{weight:.{digits}g}") for weight in centre / unit])
+        # Rounding must leave a tenth of its lead over every other row.
         if (advantages @ rounded >= 0.1 * (advantages @ centre) / unit).all():
             break
     return ",".join(f"{weight:.15g}" for weight in rounded)

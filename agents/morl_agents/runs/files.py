@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs.answer_book import AnswerBook
 from morl_agents.runs.compute import Findings, compute, measured_front
-from morl_agents.runs.result import Result
+from morl_agents.runs.result import AnswerBook, Result
 from morl_agents.runs.run import (
     AGENT_FILE,
     FRONT_FILE,
     MODEL_FILE,
     NOTES_FILE,
     RESULT_FILE,
+    STUDY_FILE,
     UNFINISHED_FILE,
     UNFINISHED_NOTES,
     Environment,
@@ -31,6 +31,9 @@ from morl_agents.runs.run import (
 from morl_agents.runs.transaction import committed
 from morl_envs._support.archive import FORMAT_VERSION, Arrays, read_archive, write_archive
 from morl_envs._support.files import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class _SavedResult(msgspec.Struct):
@@ -52,9 +55,7 @@ def write_run(folder: Path, run: Run, findings: Findings, picture: bytes | None)
         me.save_model(run.source, folder / (name := MODEL_FILE))
     else:
         run.source.save(folder / (name := AGENT_FILE))
-    notes = replace(run.notes, extends_result=False)
-    notes.file = MODEL_FILE if run.kind == "model" else AGENT_FILE
-    write_notes(folder / NOTES_FILE, notes)
+    write_notes(folder / NOTES_FILE, replace(run.notes, file=name, extends_result=False))
     result, front = findings.result, findings.front
     with write_atomically(folder / RESULT_FILE) as file:
         saved = _SavedResult(_digest(folder, name), result, findings.answers)
@@ -75,17 +76,21 @@ def write_notes(path: Path, notes: Notes) -> None:
         file.write(msgspec.json.format(text) + b"\n")
 
 
-def draw(findings: Findings) -> bytes | None:
-    """The front as a PNG file."""
+def front_figure(findings: Findings) -> "Figure":
+    """The picture of a front, whose title says what its returns rest on."""
     result, front, band, _ = findings
-    if front is None:
-        return None
-    logged = result.logged_returns
-    marks = None if logged is None else {"logged behaviour": np.array(logged)}
+    assert front is not None
+    marks = {name: np.array(returns) for name, returns in result.marks.items()}
     title = f"{result.title}, planned on its frequencies" if result.kind == "log" else result.title
-    figure = me.plot_front(front, title=title, marks=marks, interval=band)
+    return me.plot_front(front, title=title, marks=marks, interval=band)
+
+
+def draw(findings: Findings) -> bytes | None:
+    """The contents of `front.png`, if there is a front."""
+    if findings.front is None:
+        return None
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 1})
+    front_figure(findings).savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 1})
     return buffer.getvalue()
 
 
@@ -135,15 +140,14 @@ def open_run(folder: str | Path) -> Run:
         return _migrated(
             Run(ma.load(files / UNFINISHED_FILE), read_notes(files / UNFINISHED_NOTES))
         )
+    if (folder / STUDY_FILE).is_file():
+        raise ValueError(
+            f"{folder} holds a study, which takes no question or weights; morl report {folder} "
+            "writes its page"
+        )
     raise ValueError(
         f"{folder} holds no run; make one with morl train, solve or fit, and --out {folder}"
     )
-
-
-def open_result(folder: str | Path) -> Result:
-    """A run's result. Where the folder holds it, neither the model nor a planner is loaded."""
-    saved = _saved_result(Path(folder))
-    return saved.result if saved else compute(open_run(folder)).result
 
 
 def open_findings(folder: str | Path, run: Run) -> Findings:
@@ -156,15 +160,16 @@ def open_findings(folder: str | Path, run: Run) -> Findings:
         return Findings(result, None)
     if result.front.measuring:
         return Findings(result, measured_front(run))
-    if not (path := committed(Path(folder)) / FRONT_FILE).is_file():
+    try:
+        with read_archive(committed(Path(folder)) / FRONT_FILE, "front") as (_, arrays):
+            policies = _policies_from(arrays, run.model)
+    except (FileNotFoundError, ValueError):  # It is missing or damaged, and can be computed again.
         return compute(run)
-    with read_archive(path, "front") as (_, arrays):
-        policies = _policies_from(arrays, run.model)
     return Findings(result, _front_of(result, policies))
 
 
 def open_answers(folder: Path, preferences: Sequence[Sequence[float]], plan: bool) -> Findings:
-    """A run's result with its `answers`. If the folder has those, the front gets no policies.
+    """A run's result with its `answers`. Saved answers spare us loading the model and policies.
 
     Args:
         preferences: more weights to answer.
@@ -173,7 +178,7 @@ def open_answers(folder: Path, preferences: Sequence[Sequence[float]], plan: boo
     saved = _saved_result(folder)
     if saved and saved.answers and not preferences:
         return Findings(saved.result, _front_of(saved.result, ()), answers=saved.answers)
-    from morl_agents.runs.answering import with_answers  # It loads the planners.
+    from morl_agents.runs.answer_book import with_answers  # It loads the planners.
 
     findings = open_findings(folder, run := open_run(folder))
     if plan:

@@ -28,16 +28,16 @@ from morl_agents.runs.run import (
     Notes,
     Run,
 )
-from morl_agents.runs.transaction import Files
+from morl_agents.runs.transaction import Transaction
 
 
-class Saved(NamedTuple):
+class SavedAgent(NamedTuple):
     """An agent in the folder from which a run can go on."""
 
     path: Path
     notes: Notes
     includes: frozenset[str]
-    """The files that hold nothing which this agent lacks."""
+    """The files whose samples it also has, and which a run that goes on from it may overwrite."""
 
 
 class RunFolder:
@@ -49,14 +49,15 @@ class RunFolder:
         """The subfolders to which earlier runs have moved."""
         self.finished = False
         """Whether `write` has succeeded."""
+        # The files that may be overwritten. Any other that is in the way moves to a subfolder.
         self._included: set[str] = set()
-        self._files = Files(path, (*RESULT_FILES, *UNFINISHED_FILES))
-        self._files.recover()
+        self._transaction = Transaction(path, (*RESULT_FILES, *UNFINISHED_FILES))
+        self._transaction.recover()
         # Without a saved agent or model beside them, files with our names are the user's own.
         holds_a_run = self._has(AGENT_FILE, MODEL_FILE, UNFINISHED_FILE)
         refuse_overwriting((path / name for name in RESULT_FILES), lambda _: holds_a_run)
 
-    def saved_agents(self) -> list[Saved]:
+    def saved_agents(self) -> list[SavedAgent]:
         """The agents that the folder holds, the latest first."""
         notes = read_notes(self.path / NOTES_FILE) if self._has(NOTES_FILE) else None
         if notes is None or notes.file != AGENT_FILE:
@@ -65,28 +66,29 @@ class RunFolder:
             notes = Notes(title="")
         else:
             result = frozenset(RESULT_FILES)
-        found = [Saved(self.path / AGENT_FILE, notes, result)] if self._has(AGENT_FILE) else []
+        found = [SavedAgent(self.path / AGENT_FILE, notes, result)] if self._has(AGENT_FILE) else []
         if not self._has(UNFINISHED_FILE):
             return found
-        latest = Saved(self.path / UNFINISHED_FILE, notes, frozenset(UNFINISHED_FILES))
+        latest = SavedAgent(self.path / UNFINISHED_FILE, notes, frozenset(UNFINISHED_FILES))
         if not self._has(UNFINISHED_NOTES):
             # Version 1 does not say which is later, so the one with more samples goes first.
             return sorted([latest, *found], key=lambda saved: -ma.load(saved.path).steps)
         notes = read_notes(self.path / UNFINISHED_NOTES)
         includes = latest.includes.union(RESULT_FILES if notes.extends_result else ())
-        return [Saved(latest.path, notes, includes), *found]
+        return [SavedAgent(latest.path, notes, includes), *found]
 
-    def has_result(self, saved: Saved) -> bool:
+    def has_result(self, saved: SavedAgent) -> bool:
         """Whether planning ever succeeded on these samples, or on some of them."""
         return "front.csv" in saved.includes and self._has("front.csv")
 
-    def go_on_from(self, saved: Saved) -> None:
+    def go_on_from(self, saved: SavedAgent) -> None:
         """Let what is written from now on overwrite this agent."""
         self._included = set(saved.includes)
 
     def checkpoint(self, agent: ma.Agent, notes: Notes) -> Path:
         """Save samples that have no result yet, leaving any earlier result whole."""
         extends = self._included.issuperset(RESULT_FILES)
+        # They take the result's own names only where that displaces no result and no other run.
         beside = self._has(*UNFINISHED_FILES) or (
             self._has(AGENT_FILE, MODEL_FILE) and (self._has("front.csv") or not extends)
         )
@@ -109,7 +111,7 @@ class RunFolder:
     @contextmanager
     def _drafting(self) -> Iterator[Path]:
         try:
-            with self._files.drafting() as draft:
+            with self._transaction.drafting() as draft:
                 yield draft
         except OSError as error:
             cause = error.strerror or str(error)
@@ -124,7 +126,7 @@ class RunFolder:
         kept = [name for name in names if self._has(name) and name not in self._included]
         subfolders = (self.path / f"previous-{number}" for number in itertools.count(1))
         keep_in = next(path for path in subfolders if not path.exists())
-        self._files.commit(names, kept, keep_in)
+        self._transaction.commit(names, kept, keep_in)
         self._included.update(names)
         self.kept += [keep_in] if kept else []
 

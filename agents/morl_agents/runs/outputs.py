@@ -24,7 +24,7 @@ def locked(path: Path) -> Iterator[None]:
     created = [place for place in (path, *path.parents) if not place.exists()]
     with ExitStack() as cleanup:
         for place in reversed(created):
-            cleanup.callback(_try, place.rmdir)
+            cleanup.callback(_ignoring_errors, place.rmdir)
         path.mkdir(parents=True, exist_ok=True)
         try:
             cleanup.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=LOCK_SECONDS))
@@ -32,7 +32,7 @@ def locked(path: Path) -> Iterator[None]:
             raise ValueError(
                 f"another command is writing to {path}; let it finish, or choose another --out"
             ) from None
-        cleanup.callback(_try, (path / LOCK_FILE).unlink)
+        cleanup.callback(_ignoring_errors, (path / LOCK_FILE).unlink)
         yield
 
 
@@ -74,7 +74,7 @@ def check_table(
     refuse_overwriting([out], lambda file: is_our_header(_header_of(file)), inputs)
 
 
-def _try(tidy: Callable[[], None]) -> None:
+def _ignoring_errors(tidy: Callable[[], None]) -> None:
     with suppress(OSError):
         tidy()
 

@@ -90,7 +90,11 @@ def _range_of_values(run: "Run", certificate: "ma.Certificate", w: Floats) -> fl
 
 
 def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:
-    """The gap of the policies that `query` gives and, where it can, of the listed ones too."""
+    """The certified gap, widened to cover the listed rows if the list is complete.
+
+    Returns:
+        None if it is infinite.
+    """
     gap = float(certificate.gap)
     if math.isinf(gap):
         return None
@@ -116,7 +120,7 @@ def _bound(certificate: "ma.Certificate", front: "me.Front") -> Bound | None:
 
 
 def _assumptions(certificate: "ma.Certificate") -> list[str]:
-    """The one that a command may have made for the user goes first."""
+    """With "observed" first, since the command may have assumed it unasked."""
     return sorted(certificate.assumptions, key=lambda text: text != certificate.observed_note)
 
 

@@ -31,9 +31,11 @@ RESULT_FILES = (
 )
 UNFINISHED_FILE, UNFINISHED_NOTES = "unfinished.npz", "unfinished.json"
 UNFINISHED_FILES = (UNFINISHED_FILE, UNFINISHED_NOTES)
+STUDY_FILE = "study.json"
+"""Marks the folder of `morl compare`, which holds no run."""
 _MOST_STARTS = 4
 _RESETS = "the environment's resets"
-_GIVEN = ("given", "the start option")  # The second is how formats 1 and 2 say it.
+_GIVEN = ("given", "the start option")  # The second is how the readers of tables say it.
 
 
 class Environment(msgspec.Struct):
@@ -203,13 +205,12 @@ def terms_of(run: Run) -> Terms:
     source, sources = run.source, run.sources
     start: dict[str, float] = {}
     if run.kind == "measured":
-        start_words = "any that it draws"
-        sources["start"] = _RESETS
+        start_words, sources["start"] = "any that a reset draws", _RESETS
     elif not run.has_states:
-        start_words = "as logged"
-        sources["start"] = "the log"
+        start_words, sources["start"] = "as logged", "the log"
     else:
-        start, start_words = _start_of(run.model), start_text(run.model)
+        start = _start_of(run.model)
+        start_words = _start_text(start)
         if run.kind == "counts" and not run.agent.experience.start_is_declared:
             sources["start"] = _RESETS
     objectives = list(zip(source.objectives, source.signs, strict=True))
@@ -243,8 +244,7 @@ def written_terms(
     }
 
 
-def start_text(model: "me.MOMDP") -> str:
-    chances = _start_of(model)
+def _start_text(chances: dict[str, float]) -> str:
     if len(chances) > _MOST_STARTS:
         return f"any of {len(chances):,} states"
     if len(chances) == 1:

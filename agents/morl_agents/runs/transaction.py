@@ -19,8 +19,8 @@ def committed(folder: Path) -> Path:
     return folder / _BACKUP if (folder / _BACKUP).is_dir() else folder
 
 
-class Files:
-    """The files with these names in a folder. Others are never touched. One writer at a time."""
+class Transaction:
+    """Changes the files with these names in a folder, and no others. One writer at a time."""
 
     def __init__(self, folder: Path, names: Collection[str]) -> None:
         self._folder, self._names = folder, names

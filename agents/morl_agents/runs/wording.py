@@ -1,5 +1,6 @@
 """The sentences of a result, each written once, for the terminal and the page alike."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -34,11 +35,13 @@ def named(objectives: Sequence[str], values: Iterable[float]) -> str:
 
 
 def plus_minus(mean: float, interval: Sequence[float]) -> str:
-    """A measured return, such as "12.35 ± 0.4". The margin reaches the farther end."""
+    """A measured return, such as "12.35 ± 0.41". The margin reaches the farther end."""
     margin = max(mean - interval[0], interval[1] - mean)
     if margin <= 1e-9 * abs(mean):  # Equal returns differ by rounding.
-        margin = 0.0
-    return f"{mean + 0.0:.4g} ± {margin + 0.0:.2g}"
+        return f"{text_of(float(mean))} ± 0"
+    # Both end at the margin's second digit, so that rounding hardly moves the interval.
+    decimals = max(0, 1 - math.floor(math.log10(margin)))
+    return f"{mean:z.{decimals}f} ± {margin:.{decimals}f}"
 
 
 def size(result: Result) -> str:
@@ -50,7 +53,7 @@ def size(result: Result) -> str:
     if found.actions is not None:
         parts.append(counted(found.actions, "action"))
     if found.steps is not None:
-        noun = {"log": "logged row", "measured": "step"}.get(result.kind, "sample")
+        noun = {"log": "logged row", "measured": "training step"}.get(result.kind, "sample")
         parts.append(counted(found.steps, noun))
     return ", ".join(parts)
 
@@ -77,7 +80,18 @@ def list_gap(front: TradeOffs) -> str:
         )
     if front.kind == "pareto":
         return f"The list's gap: each policy is matched by a row to within {gap}, on the model."
-    return f"The list's gap: no preference loses more than {gap} on the model."
+    return (
+        f"The list's gap: no preference loses more than {gap} on the model. For a row's weights "
+        "morl query may find a better policy than the row's own, which --trade-off gives."
+    )
+
+
+def no_advice(reason: str) -> str:
+    return f"No advice: {reason}."
+
+
+def no_certificate(reason: str) -> str:
+    return f"No certificate: {reason}."
 
 
 def no_front(result: Result) -> str:
@@ -96,25 +110,22 @@ def certified_gap(quality: Quality) -> str:
     """The gap; or, where there is none that says anything, one line with the cure."""
     bound = quality.certificate
     if bound is None:
-        return f"No certificate: {quality.remedy}."
+        return no_certificate(quality.remedy)
     if not bound.informative:
         return f"The certified gap says nothing yet: {quality.remedy}."
-    claim = f"Certified gap: {bound.gap:.4g} for every weighted sum, {_chance(bound)}."
+    chance = with_probability(bound.delta)
+    claim = f"Certified gap: {bound.gap:.4g} for every weighted sum, {chance}."
     if bound.list_gap is not None and bound.list_gap <= bound.gap:
         return claim
     rows = "have no bound" if bound.list_gap is None else f"lose at most {bound.list_gap:.4g}"
     return f"{claim} That is for morl query --preference; the listed rows alone {rows}."
 
 
-def gap_assumptions(quality: Quality) -> list[str]:
-    """What `certified_gap` assumes."""
-    return quality.best.assumptions if quality.best else []
-
-
 def certified_loss(bound: Loss) -> str:
     if bound.loss == 0:
-        return f"Certified loss: 0, so this policy is optimal, {_chance(bound)}."
-    claim = f"Certified loss: at most {bound.loss:.4g} for this preference, {_chance(bound)}."
+        return f"Certified loss: 0, so this policy is optimal, {with_probability(bound.delta)}."
+    chance = with_probability(bound.delta)
+    claim = f"Certified loss: at most {bound.loss:.4g} for this preference, {chance}."
     if bound.informative:
         return claim
     return f"{claim} That says nothing yet: the best and the worst policy seem to differ by less."
@@ -135,5 +146,9 @@ def estimated_loss(loss: float | None, of: str = "the worst preference") -> str:
     return f"Estimated loss: {loss:.3g} for {of} (an estimate, not a bound)."
 
 
-def _chance(bound: Bound | Loss) -> str:
-    return f"with probability {1 - bound.delta:g}"
+def assumption_lines(bound: Bound | Loss) -> list[str]:
+    return [f"  assumes {text_of(text)}" for text in bound.assumptions]
+
+
+def with_probability(delta: float) -> str:
+    return f"with probability {1 - delta:.15g}"

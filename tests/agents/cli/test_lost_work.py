@@ -19,7 +19,7 @@ from morl_agents.runs import folder as run_folder
 from morl_agents.runs import outputs
 from morl_agents.runs.compute import compute
 from morl_agents.runs.files import open_run
-from morl_agents.runs.transaction import Files, committed
+from morl_agents.runs.transaction import Transaction, committed
 
 SAVED = Path(__file__).parents[1] / "saved/v1"
 WALK = "train my_walk:Walk-v0 --gamma 0.5 --horizon 6 --out run"
@@ -213,7 +213,7 @@ def test_a_writer_killed_halfway_changes_nothing(tmp_path, monkeypatch, survived
     (tmp_path / "c").mkdir()
     for name in names[:3]:
         (tmp_path / name).write_text("old")
-    before, files, moves = contents(tmp_path), Files(tmp_path, names), itertools.count()
+    before, files, moves = contents(tmp_path), Transaction(tmp_path, names), itertools.count()
 
     def killing(function):
         return lambda *paths: sys.exit() if next(moves) == survived else function(*paths)

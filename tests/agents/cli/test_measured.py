@@ -12,15 +12,17 @@ import morl_agents as ma
 import morl_envs as me
 from morl_agents.cli.environments import default_agent
 from morl_agents.continuous import spaces
+from morl_agents.runs import wording
 
 # Each push costs about 1, and the second reaches the goal. At gamma 0.5 that earns (0.5, -1.5).
 SLIDE = """
-import gymnasium as gym, numpy as np
+import signal, gymnasium as gym, numpy as np
 class Slide(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
     reward_space, objectives = gym.spaces.Box(-2, 1, (2,)), ("goal", "work")
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))  # Only the main thread may.
         self.at = self.np_random.uniform(0.05, 0.15)
         return np.float32([self.at]), {}
     def step(self, action):
@@ -28,6 +30,19 @@ class Slide(gym.Env):
         there, work = bool(self.at > 0.7), action * self.np_random.uniform(0.5, 1.5)
         return np.float32([self.at]), np.float32([there, -work]), there, False, {}
 gym.register("Slide-v0", entry_point=Slide, max_episode_steps=8)
+"""
+# Each action pays on its own objective. The luck is the same whichever is taken.
+BETS = """
+import gymnasium as gym, numpy as np
+class Bets(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    reward_space = gym.spaces.Box(0, 6, (2,))
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1, np.float32), {}
+    def step(self, action):
+        return np.float32([0]), 5 * np.eye(2)[action] + self.np_random.random(), True, False, {}
+gym.register("Bets-v0", entry_point=Bets)
 """
 NAME = "my_slide:Slide-v0"
 
@@ -94,6 +109,31 @@ def test_a_limit_is_met_in_play_once_the_user_names_the_code_to_import(morl, tra
     assert played[0] > 0.17
     assert played[1] >= -0.75
     assert sum(row["probability"] for row in answer["policy"]) == pytest.approx(1)
+
+
+def test_a_mixture_is_no_surer_than_rows_that_shared_their_luck(morl):
+    Path("my_bets.py").write_text(BETS)
+    try:
+        rows = morl("train my_bets:Bets-v0 --horizon 1 --steps 100 --out run --json")
+    finally:
+        sys.modules.pop("my_bets")
+        del gym.registry["Bets-v0"]
+    mixture = morl("query run --utility maximin --json")
+    assert len(mixture["policy"]) == 2
+    np.testing.assert_allclose(np.ptp(mixture["intervals"], 1), np.ptp(rows["intervals"][0], 1))
+
+
+@pytest.mark.parametrize(
+    ("mean", "margin", "text"),
+    [
+        (12345.678, 0.4, "12345.68 ± 0.40"),
+        (10430.2, 386, "10430 ± 386"),
+        (-100.04, 0.002, "-100.0400 ± 0.0020"),
+        (-12345.6, 0, "-12345.6 ± 0"),
+    ],
+)
+def test_a_mean_has_the_digits_that_its_margin_needs(mean, margin, text):
+    assert wording.plus_minus(mean, (mean - margin, mean + margin)) == text
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,10 @@ def _pump(morl, monkeypatch):
     shutil.copy(EXAMPLES / "pump.csv", "pump.csv")
 
 
+def result_of(folder):
+    return files.open_findings(folder, files.open_run(folder)).result
+
+
 def rows_of(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
@@ -43,7 +47,7 @@ def test_later_commands_read_the_result_that_was_printed(morl, monkeypatch, line
     shutil.copytree("run", "bare", ignore=shutil.ignore_patterns("result.json", "front.npz"))
     computed = morl("query bare --trade-off 1 --json")
     monkeypatch.setattr(files, "compute", None)
-    assert json.loads(json.dumps(result_facts(files.open_result("run")))) == printed
+    assert json.loads(json.dumps(result_facts(result_of("run")))) == printed
     assert morl("query run --trade-off 1 --json") == computed
     assert computed["returns"] == printed["front"][1]
 
@@ -62,8 +66,27 @@ def test_an_agent_that_learned_on_in_python_gets_a_new_result(morl):
     before = morl("train morl_envs/RiverSwim-v0 --samples 5 --out run --json")
     agent = ma.load("run/agent.npz", gym.make("morl_envs/RiverSwim-v0")).learn(50)
     agent.save("run/agent.npz")
-    returns = files.open_result("run").front.returns
+    returns = result_of("run").front.returns
     assert returns == agent.front().returns.tolist() != before["front"]
+
+
+@pytest.mark.parametrize("name", ["result.json", "front.npz"])
+def test_a_damaged_file_that_can_be_computed_again_is(morl, name):
+    morl(f"{PUMP} --out run")
+    before = morl("query run --trade-off 1")
+    Path("run", name).write_bytes(b"torn")
+    assert morl("query run --trade-off 1") == before
+
+
+def test_a_small_chance_of_error_is_not_rounded_to_certainty(morl):
+    printed = morl("train morl_envs/LeakyLoops-v0 --samples 2000 --delta 1e-8")
+    assert "with probability 0.99999999." in printed
+
+
+def test_a_study_is_not_called_an_empty_folder(morl):
+    Path("study.json").write_text("{}")
+    for command in ("query", "report"):
+        assert "holds a study" in morl(f"{command} . --preference 1,1", 2)
 
 
 def test_a_policy_with_memory_reads_back(morl):

@@ -10,7 +10,7 @@ import pytest
 
 import morl_agents as ma
 from morl_agents.cli import main
-from morl_agents.runs import answering
+from morl_agents.runs import answer_book
 
 # Each of these would push something out of view, or be too small to read.
 LAYOUT_FAULTS = """() => {
@@ -82,8 +82,8 @@ class Reader:
 @pytest.fixture(scope="package", autouse=True)
 def few_answers():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(answering, "_MOST_ADVICE", 5)
-        patch.setattr(answering, "_MOST_ANSWERS", 40)
+        patch.setattr(answer_book, "_MOST_ADVICE", 5)
+        patch.setattr(answer_book, "_MOST_ANSWERS", 40)
         yield
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs import answering
+from morl_agents.runs import answer_book
 from morl_envs.planning.fronts.everywhere import optimal_everywhere
 
 PUMP = Path(__file__).parents[3] / "examples" / "pump.csv"
@@ -80,8 +80,8 @@ def test_a_solved_model_for_any_weights(n_objectives, horizon, show, morl, tmp_p
 def test_a_model_too_large_for_that_offers_only_the_weights_it_holds(
     show, morl, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(answering, "_SECONDS_TO_SEARCH", 0)
-    monkeypatch.setattr(answering, "_MOST_ANSWERS", 7)
+    monkeypatch.setattr(answer_book, "_SECONDS_TO_SEARCH", 0)
+    monkeypatch.setattr(answer_book, "_MOST_ANSWERS", 7)
     me.save_model(sparse_model(2, 3, gamma=0.9), tmp_path / "model.npz")
     morl("report", tmp_path, "--preference", "0.3,7,2")
     reader = show(tmp_path)
@@ -115,7 +115,7 @@ def test_a_trained_run_with_its_bound_and_its_estimate(show, morl, tmp_path):
 
 
 def test_a_bound_that_says_nothing_is_not_in_bold_and_has_a_remedy(show, tmp_path, monkeypatch):
-    monkeypatch.setattr(answering, "_MOST_ANSWERS", 5)
+    monkeypatch.setattr(answer_book, "_MOST_ANSWERS", 5)
     env = me.TabularEnv(sparse_model(3, 2, gamma=0.9, horizon=4))
     ma.ModelBasedEVI(env, seed=0).learn(samples=2).save(tmp_path / "agent.npz")
     ma.write_report(tmp_path)
@@ -130,9 +130,9 @@ def test_a_fitted_run_gives_the_advice_for_the_weights_on_screen(customers, show
         weights = choose_notches(reader, rng)
         advice = json.loads(morl("query", customers, "--preference", weights, "--json"))["advice"]
         assert reader.text(".verdict:visible") == advice["verdict"]
-        doubt = "" if advice["status"] == "change" else " not confirmed"
+        doubt = "" if advice["status"] == "change" else "as before to test: "
         expected = [
-            (row["label"], row["action"] + doubt if row["changed"] else "as before")
+            (row["label"], doubt + row["action"] if row["changed"] else "as before")
             for row in advice["decisions"]
         ]
         assert [(row[0], row[1].split(" so far")[0]) for row in reader.rows(".advised")] == expected
@@ -145,10 +145,10 @@ def test_a_fitted_run_gives_the_advice_for_the_weights_on_screen(customers, show
 
 
 def test_a_large_model_is_reported_without_planning(morl, show, tmp_path, monkeypatch):
-    monkeypatch.setattr(answering, "MANY_STATES", 4)
+    monkeypatch.setattr(answer_book, "MANY_STATES", 4)
     morl("solve", PUMP, "--gamma", 0.95, "--minimize", "cost", "--out", tmp_path / "run")
     with monkeypatch.context() as patched:
-        patched.delattr(answering, "with_answers")
+        patched.delattr(answer_book, "with_answers")
         patched.setattr(me, "load_model", None)
         ma.write_report(copy := shutil.copytree(tmp_path / "run", tmp_path / "copy"))
     reader = show(copy)

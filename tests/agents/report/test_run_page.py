@@ -9,8 +9,8 @@ import pytest
 
 import morl_agents as ma
 import morl_envs as me
-from morl_agents.runs import state_tables
-from morl_agents.runs.files import open_run
+from morl_agents.runs import answer_book
+from morl_agents.runs.files import open_findings, open_run
 from morl_agents.studies.sources import importing_from
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
@@ -62,7 +62,7 @@ def test_any_state_can_be_found_and_the_list_sorted(care, show):
 
 
 def test_a_page_that_cannot_hold_every_state_says_so(care, show, tmp_path, monkeypatch):
-    monkeypatch.setattr(state_tables, "MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(answer_book, "_MOST_CHARACTERS", 1000)
     ma.write_report(copy := shutil.copytree(care, tmp_path / "copy"))
     assert f"nearest the start, of {UNREACHED + 3}" in show(copy).text(".limit")
 
@@ -234,6 +234,26 @@ def test_a_log_whose_plan_is_infinite_still_shows_its_advice(reported, show, tmp
     reader = show(reported("fit", write_table(tmp_path / "log.csv", rows), "--gamma 1 --plan"))
     assert reader.rows(".advised")[0][1].startswith("b so far")
     assert "is infinite" in reader.text(".notice")
+    assert not reader.page.locator(".weights").is_visible()  # It has one objective.
+
+
+def test_a_log_that_cannot_tell_advises_no_change(customers, show, tmp_path, monkeypatch):
+    advice = open_findings(customers, open_run(customers)).result.advice
+    advice |= {"status": "cannot tell", "gain": None, "interval": None}
+    for decision in advice["decisions"]:
+        decision["margin"] = None
+    monkeypatch.setattr(answer_book, "advice_for", lambda run, w: (advice, ""))
+    ma.write_report(copy := shutil.copytree(customers, tmp_path / "copy"), preferences=[[3, 7]])
+    reader = show(copy)
+    assert all(advised.startswith("as before") for _, advised, _ in reader.rows(".advised"))
+    assert "to test: " in reader.text(".advised")
+    assert not reader.page.locator(".gain:visible").count()
+
+
+def test_a_weight_of_zero_still_leaves_other_preferences_to_choose(reported, show):
+    log = Path(__file__).parents[3] / "examples" / "pump-log.csv"
+    reader = show(reported("fit", log, "--gamma 0.9 --minimize cost --preference 1,0"))
+    assert {"1 : 0", "1 : 1", "1 : 2"} <= set(reader.page.locator("option").all_inner_texts())
 
 
 def test_a_continuous_run_answers_with_a_measured_row(reported, show, lab):
@@ -244,6 +264,9 @@ def test_a_continuous_run_answers_with_a_measured_row(reported, show, lab):
     for w in np.random.default_rng(0).random((5, 2)).round(2):
         reader.type(*w)
         assert reader.returns() == pytest.approx(front.returns[front.best(w)], rel=1e-4)
+        to_play = reader.text(".remark").split("weights ")[1].removesuffix(".").split(",")
+        assert np.array(to_play, float) == pytest.approx(front.weights[front.best(w)])
+    assert not reader.faults_on_a_phone()
 
 
 @pytest.mark.parametrize("kind", ["model", "log", "explorer"])

@@ -11,9 +11,9 @@ function scaleOf(values, most) {
   const unit = 10 ** Math.floor(Math.log10((high - low) / most));
   const step = unit * [1, 2, 5, 10].find((multiple) => (high - low) / (unit * multiple) <= most);
   const digits = 2 + Math.ceil(Math.log10(Math.max(-low, high) / step + 1));
+  const style = step >= 1e3 && Math.max(-low, high) >= 1e4 && high < 1e12 ? { notation: "compact" } : {};
   const ticks = [];
   for (let i = Math.ceil(low / step); i * step <= high; i++) {
-    const style = Math.abs(i * step) >= 1e4 && high < 1e12 ? { notation: "compact" } : {};
     ticks.push({ value: i * step, text: number(i * step, digits, style) });
   }
   const room = LETTER * largest(ticks.map(({ text }) => text.length));

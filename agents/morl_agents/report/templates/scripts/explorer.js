@@ -26,13 +26,8 @@ function answerFor({ answers, any_weights }, weights) {
 }
 
 // A study's agents were asked about a fixed set of preferences, so its page holds just those.
-// Until a run has finished there is only the front, which answers any weights.
 function studyAnswers(data) {
-  const { returns, signs, scored } = data;
-  if (!scored) {
-    const answers = returns.map((point, row) => ({ weights: [], row, returns: point, score: point.map((x, i) => x * signs[i]) }));
-    return { answers, any_weights: true, asked: [signs.map(() => 1)] };
-  }
+  const { returns, scored } = data;
   const byText = new Map(scored.preferences.map((exact, index) => {
     const [row] = bestRows(data, exact);
     const weights = exact.map((weight) => Number(weight.toPrecision(4)));
@@ -131,10 +126,12 @@ class Explorer {
 
   remarkOn({ weights, row }) {
     const { data } = this;
+    // A measured policy was planned for its own weights, and the agent would play another for these.
+    if (data.play_with) return `To play it, give agent.policy the weights ${data.play_with[row].map((weight) => Number(weight.toPrecision(7))).join(", ")}.`;
     if (!weights && data.typed?.[row] === null) return "No weights select this policy.";
     if (!weights) return "The page holds no weights that select this policy.";
     if (row === null) return "It is not among the listed policies.";
-    const tied = data.intervals ? [] : bestRows(data, weights);
+    const tied = bestRows(data, weights);
     const others = tied.filter((other) => other !== row);
     if (others.length && tied.includes(row)) {
       return `For these weights it is tied with ${others.length > 1 ? `${others.length} other policies` : `policy ${others[0]}`}.`;

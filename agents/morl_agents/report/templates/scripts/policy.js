@@ -1,4 +1,4 @@
-// What a policy does in each state, and a log's advice for each. answer_book.py describes the data.
+// What a policy does in each state, and a log's advice for each. runs/result.py describes the data.
 
 const STATE_COLUMN = { title: "State", value: (row) => row.state };
 
@@ -126,18 +126,22 @@ class AdviceView {
     const index = this.data.answers.indexOf(answer);
     for (const part of this.root.querySelectorAll("[data-answer]")) part.hidden = Number(part.dataset.answer) !== index;
     this.root.querySelector(".advised").hidden = !answer.decisions?.length;
-    const share = ([action, part]) => `${action} ${number(100 * part, 2)}%`;
+    const share = ([action, part]) => `${action} ${number(100 * part, part > 0.99 ? 4 : 2)}%`;
     const rows = (answer.decisions ?? []).map(([state, action, changed, rows, margin, mix]) =>
-      ({ state, action, changed, rows, margin, mix: mix.map(share).join(", "), className: changed ? "changed" : "" }));
-    const advised = (row) => (row.changed ? element("span", { className: "action" }, row.action) : element("span", {}, "as before"));
-    const doubt = (row) => (row.changed && !answer.confirmed ? element("em", {}, " not confirmed") : "");
+      ({ state, action, changed, rows, margin, mix: mix.map(share).join(", ") }));
+    // As in `morl apply`, only a confirmed change is advice.
+    const isAdvised = (row) => row.changed && answer.confirmed;
+    const advice = (row) => (isAdvised(row) ? element("span", { className: "action" }, row.action) : "as before");
+    const trial = (row) => (row.changed && !answer.confirmed ? element("em", {}, ` to test: ${row.action}`) : "");
+    const margin = (row) => (row.changed ? row.margin : null);
+    const marginColumn = { title: "Margin", numeric: true, value: margin,
+      cell: (row) => (margin(row) === null ? "–" : number(row.margin, 3)) };
     this.table.show([
       STATE_COLUMN,
       { title: "Advice", value: (row) => (row.changed ? row.action : "as before"),
-        cell: (row) => [advised(row), doubt(row), small(`so far: ${row.mix}`)] },
+        cell: (row) => [advice(row), trial(row), small(`so far: ${row.mix}`)] },
       { title: "Rows", numeric: true, value: (row) => row.rows, cell: (row) => count(row.rows) },
-      { title: "Margin", numeric: true, value: (row) => (row.changed ? row.margin : null),
-        cell: (row) => (row.changed && row.margin !== null ? number(row.margin, 3) : "–") },
+      ...(rows.some((row) => margin(row) !== null) ? [marginColumn] : []),
     ], rows, "state", "A state that the log never shows gets no advice.");
     const limit = `The page has room for ${count(rows.length)} of ${count(answer.n_decisions ?? 0)} states. morl apply covers all.`;
     this.root.querySelector(".advised + .note").textContent = rows.length < answer.n_decisions ? limit : "";

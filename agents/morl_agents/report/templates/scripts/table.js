@@ -163,7 +163,7 @@ class SearchTable {
   extend() {
     const body = this.table.tBodies[0];
     for (const row of this.found.slice(body.rows.length, body.rows.length + ROWS_AT_ONCE)) {
-      const line = tableRow(this.columns.map(({ value, cell }) => (cell ?? value)(row)), row.className);
+      const line = tableRow(this.columns.map(({ value, cell }) => (cell ?? value)(row)));
       this.columns.forEach(({ numeric }, i) => line.cells[i].classList.toggle("numeric", !!numeric));
       body.append(line);
     }

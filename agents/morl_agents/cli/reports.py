@@ -1,4 +1,4 @@
-"""The command `morl compare`."""
+"""The commands that write a page: `morl compare` and `morl report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 import morl_agents as ma
-from morl_agents.cli.options import option
+from morl_agents.cli import options
+from morl_agents.cli.options import Many, option, repeated
+from morl_agents.cli.terminal import shown
 from morl_agents.runs.run import NOTES_FILE
 
 
@@ -33,3 +35,20 @@ def compare(
             err=True,
         )
         raise typer.Exit(1)
+
+
+def report(
+    folder: options.SavedRun,
+    preference: Annotated[Many, repeated("W,W", "Weights that the page must offer.")] = None,
+    plan: options.Plan = False,
+) -> None:
+    """Write report.html, one file that works offline, and its figures."""
+    preferences = []
+    if preference:
+        from morl_agents.runs.files import open_run
+
+        objectives = open_run(folder).objectives
+        preferences = [options.preference(text, objectives) for text in preference]
+    with shown("Writing the page"):
+        page = ma.write_report(folder, preferences=preferences, plan=plan)
+    typer.echo(f"Wrote {page}")
