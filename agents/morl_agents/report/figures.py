@@ -95,7 +95,7 @@ class Grid:
         for axes, (_, box) in zip(self.axes, self.panels, strict=True):
             plot = Bbox.from_extents(*box.extents + _margins(axes) * [1, 1, -1, -1])
             axes.set_position(plot.transformed(inches - self._figure.transFigure))
-            across, up = (plot.min + plot.max) / 2
+            across, up = plot.get_points().mean(axis=0)
             axes.xaxis.set_label_coords(across, box.y0 + _AXIS_LABEL, inches)
             axes.yaxis.set_label_coords(box.x0 + _AXIS_LABEL - 0.02, up, inches)
         for text in self._figure.findobj(Text):

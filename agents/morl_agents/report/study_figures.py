@@ -223,7 +223,7 @@ def _range_of(points: Floats) -> tuple[Floats, Floats]:
 def _thinned(points: Floats) -> Floats:
     """About as many rows as a panel can show: evenly spaced ones, and each objective's extremes."""
     spaced = range(0, len(points), math.ceil(len(points) / _MOST_POINTS))
-    return points[np.unique([*spaced, *points.argmin(axis=0), *points.argmax(axis=0)])]
+    return points[sorted({*spaced, *points.argmin(axis=0), *points.argmax(axis=0)})]
 
 
 def _line_style(series: Series) -> dict[str, Any]:

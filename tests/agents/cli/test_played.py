@@ -1,6 +1,7 @@
 """What `train` and `solve` print is for the episode that is played, and its bound covers it."""
 
 import csv
+import itertools
 import re
 from pathlib import Path
 
@@ -28,12 +29,12 @@ class Tap(gym.Env):
 
 
 class Coin(Tap):
-    """One bet. Action 1 pays 1, but nothing one time in 10,000, by a generator that no one sees."""
+    """One bet. Action 1 pays 1, but nothing one time in 10,000, by a count that no one sees."""
 
-    action_space = gym.spaces.Discrete(2)
+    action_space, bets = gym.spaces.Discrete(2), itertools.count(1)
 
     def step(self, action):
-        paid = np.random.default_rng().random() > 1e-4 if action else 0.99995
+        paid = next(self.bets) % 10_000 > 0 if action else 0.99995
         return 0, np.array([float(paid)]), True, False, {}
 
 
