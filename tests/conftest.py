@@ -5,6 +5,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+os.environ["MORL_UNIT_KEY"] = "tests"  # So that no test writes a key in the home folder.
 
 
 @pytest.hookimpl(wrapper=True)

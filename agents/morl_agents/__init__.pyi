@@ -40,8 +40,8 @@ from .offline.advice import Advice as Advice
 from .offline.advice import Decision as Decision
 from .offline.agent import LogAgent as LogAgent
 from .offline.agent import LogCoverage as LogCoverage
-from .offline.logs import add_log as add_log
-from .offline.logs import fit as fit
+from .offline.fitting import add_log as add_log
+from .offline.fitting import fit as fit
 from .offline.scoring import Score as Score
 from .policy import Policy as Policy
 from .policy import TablePolicy as TablePolicy

@@ -13,6 +13,7 @@ from morl_envs._support.text import label_text
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.outcomes import SUM_TOLERANCE
+from morl_envs.planning.memory_policy import MemoryPolicy
 from morl_envs.planning.planners import graphs
 from morl_envs.planning.planners.policy_evaluation import (
     chain_returns,
@@ -24,14 +25,15 @@ from morl_envs.planning.policies import PolicyArray
 from morl_envs.planning.solving import planner_for
 
 
-def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
+def evaluate(model: MOMDP, policy: ArrayLike | MemoryPolicy) -> Floats:
     """Compute a policy's expected vector return from the start.
 
     Args:
         model: the model in which it is played.
         policy: integer actions (S,) or probabilities (S, A), which with a horizon may have a
             leading axis for the step. What it says of terminal states is ignored. One that was
-            planned on another model must have its states and actions in the same order.
+            planned on another model must have its states and actions in the same order. Or a
+            `MemoryPolicy` that was made for this model.
 
     Returns:
         The return (d,), in the model's own units and signs.
@@ -41,6 +43,8 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
             discount takes over 1e10 steps to end.
         InfiniteReturnError: with no discount and no horizon, the policy collects for ever.
     """
+    if isinstance(policy, MemoryPolicy):
+        return _memory_return(model, policy)
     flat, given = planner_for(model).flat, np.asarray(policy)
     if given.dtype == object and given.ndim == 0:
         raise TypeError(
@@ -75,6 +79,21 @@ def evaluate(model: MOMDP, policy: ArrayLike) -> Floats:
         returns += taken @ rewards[min(step, len(rewards) - 1)]
         mass = model.gamma * (taken @ flat.continuation)
     return returns
+
+
+def _memory_return(model: MOMDP, policy: MemoryPolicy) -> Floats:
+    """Only the policy's own model will do: in another it meets outcomes that have no node."""
+
+    def terms(m: MOMDP) -> list[Any]:
+        return [m.gamma, m.horizon, m.initial, m.rewards, *m.outcomes]
+
+    if not all(map(np.array_equal, terms(model), terms(policy.model))):
+        raise ValueError(
+            "policy has memory and was made for another model, in which alone its return is exact; "
+            "play it with rollout"
+        )
+    chain = policy.as_chain()
+    return evaluate(chain, np.zeros(chain.n_states, np.int64))
 
 
 def _require_same_order(kind: str, planned: Sequence[Any], ours: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from morl_envs._support.arrays import Floats, Ints, offsets_of
-from morl_envs._support.text import label_text
+from morl_envs._support.text import label_text, quoted
 from morl_envs.model.momdp import MOMDP
 
 
@@ -87,17 +87,15 @@ class MemoryPolicy:
             A function from the state's index, the step and the last reward (None at first) to
             the action's index, which is -1 in a state that the policy knows nothing of.
         """
-        nodes, gamma = self.controller, self.model.gamma
+        nodes = self.controller
         aims = self.remembers == "return aimed for"
         expected = self.starts
         memory = self.model.initial[nodes.state[expected]] @ nodes.memory[expected]
 
         def act(state: int, step: int, reward: Floats | None) -> int:
             nonlocal expected, memory
-            if reward is not None and aims:
-                memory = (memory - reward) / (gamma or 1.0)
-            elif reward is not None:
-                memory = memory + gamma ** (step - 1) * reward
+            if reward is not None:
+                memory = self._updated(memory, reward, step)
             elif step and not aims:
                 raise ValueError("this policy remembers its return; give it the last reward")
             node = self._best_fit(expected, state, step, memory)
@@ -120,7 +118,7 @@ class MemoryPolicy:
         Returns:
             The nodes, numbered from 0 in this order.
         """
-        return list(islice(self._walk(), limit))
+        return [decision for _, decision in islice(self._walk(), limit)]
 
     def table(self, limit: int | None = None) -> list[list[Any]]:
         """`decisions` with the model's labels, to print or to write as CSV.
@@ -143,8 +141,64 @@ class MemoryPolicy:
             return [[node, *rest] for node, _step, *rest in rows]
         return rows
 
-    def _walk(self) -> Iterator[Decision]:
-        """Breadth-first search from the start, which numbers the nodes as it meets them."""
+    def as_chain(self) -> MOMDP:
+        """A model with one action, whose states are the nodes and an end. It earns the same.
+
+        Raises:
+            ValueError: an outcome leads to a state for which the policy has no next node.
+        """
+        model, nodes, outcomes = self.model, self.controller, self.model.outcomes
+        reached = [node for node, _ in self._walk()]  # A front's policies share their nodes.
+        number, end = {node: i for i, node in enumerate(reached)}, len(reached)
+        rows = []
+        for node in reached:
+            step, state, action = nodes.step[node], nodes.state[node], nodes.action[node]
+            pair = state * model.n_actions + action
+            for i in range(outcomes.offsets[pair], outcomes.offsets[pair + 1]):
+                if outcomes.reward is None:
+                    by_step = model.rewards[..., state, action, :]
+                else:
+                    by_step = outcomes.reward[..., i, :]
+                reward = by_step[step] if by_step.ndim == 2 else by_step
+                target, chance = outcomes.next_state[i], outcomes.probability[i]
+                ends = outcomes.terminated[i] or model.terminal[target] or step + 1 == model.horizon
+                child = end if ends or not chance else number[self._next(node, target, reward)]
+                rows.append((number[node], 0, child, chance, reward, child == end))
+        if not rows:  # Every episode is over before it begins.
+            rows.append((end, 0, end, 1.0, np.zeros(model.n_objectives), True))
+        initial = np.zeros(end + 1)
+        initial[: len(self.starts)] = model.initial[nodes.state[self.starts]]
+        initial[end] = model.initial[model.terminal].sum()
+        columns = map(np.array, zip(*rows, strict=True))
+        return MOMDP.from_outcomes(
+            *columns,
+            initial=initial,
+            gamma=model.gamma,
+            horizon=model.horizon,
+            objectives=model.objectives,
+            states=range(end + 1),
+        )
+
+    def _next(self, node: int, state: int, reward: Floats) -> int:
+        """The node that follows on entering `state`. Of several, the reward says which."""
+        nodes = self.controller
+        following, step = nodes.following(node), int(nodes.step[node]) + 1
+        if state not in nodes.state[following]:
+            raise ValueError(
+                f"the policy leads to state {quoted(label_text(self.model.states[state]))} after "
+                f"the node in row {node + 1} and gives no action there; add a row for it"
+            )
+        memory = self._updated(nodes.memory[node], reward, step)
+        return self._best_fit(following, state, step, memory)
+
+    def _updated(self, memory: Floats, reward: Floats, step: int) -> Floats:
+        """The memory at `step`, from the memory and the reward of the step before."""
+        if self.remembers == "return aimed for":
+            return (memory - reward) / (self.model.gamma or 1.0)
+        return memory + self.model.gamma ** (step - 1) * reward
+
+    def _walk(self) -> Iterator[tuple[int, Decision]]:
+        """Each node that the start leads to, and its decision, which is numbered breadth first."""
         nodes, queue = self.controller, self.starts.tolist()
         numbers = {node: i for i, node in enumerate(queue)}
         for number, node in enumerate(queue):
@@ -153,7 +207,7 @@ class MemoryPolicy:
                 if child not in numbers:
                     numbers[child] = len(queue)
                     queue.append(child)
-            yield Decision(
+            decision = Decision(
                 number,
                 None if self.model.horizon is None else int(nodes.step[node]),
                 int(nodes.state[node]),
@@ -161,6 +215,7 @@ class MemoryPolicy:
                 nodes.memory[node].copy(),
                 {numbers[child]: int(nodes.state[child]) for child in children},
             )
+            yield node, decision
 
     def _best_fit(self, expected: Ints, state: int, step: int, memory: Floats) -> int:
         """The node of `state` whose memory fits best, or -1 if there is none.

@@ -6,10 +6,10 @@ import numpy as np
 
 from morl_envs._support.arrays import Bools, Ints
 from morl_envs._support.errors import Message, Option
-from morl_envs._support.text import quoted
+from morl_envs._support.text import listing, quoted
 from morl_envs.tables.panels import by_unit_and_step, instants, settle_dropouts, time_of
 from morl_envs.tables.roles import columns_option
-from morl_envs.tables.table import Table, first
+from morl_envs.tables.table import Table, first, option_error
 from morl_envs.tables.transitions import (
     close_rows,
     refuse_empty_next_states,
@@ -28,8 +28,7 @@ def close_log(table: Table, dropouts: str | None) -> Table:
         unseen &= ~table.truncated
     if unseen.any():
         table = _settle_last_rows(table, unseen, dropouts)
-    if table.columns and table.episode is not None:
-        table = _with_next_columns(table)
+    table = _with_next_columns(table)
     step = table.step
     if table.dated:  # Here dates only put the rows in order.
         step = np.unique(instants(table), return_inverse=True)[1].astype(np.float64)
@@ -100,7 +99,7 @@ def without_time_limit(table: Table, horizon: float | None) -> tuple[Table, Bool
             Option("horizon", length), ", or if the problem goes on, ", Option("horizon", np.inf),
         )  # fmt: skip
 
-    pair = _pairs(table)
+    pair = table.pairs()
     earlier = ~at_limit
     went_on = np.isin(pair, pair[earlier & ~table.terminal])
     # A pair that was tried only at the last step went on if it led to a state that has rows.
@@ -120,10 +119,6 @@ def without_time_limit(table: Table, horizon: float | None) -> tuple[Table, Bool
     return table, cut & (table.terminal & earlier).any()
 
 
-def _pairs(table: Table) -> Ints:
-    return table.state * np.int64(len(table.actions)) + table.action
-
-
 def _chance_of_endings(table: Table, rows: Bools) -> float:
     """How likely it is that all these rows end, at the rates that their pairs have in other rows.
 
@@ -131,7 +126,7 @@ def _chance_of_endings(table: Table, rows: Bools) -> float:
     """
     if rows.all() or not table.terminal[rows].all():
         return 1.0
-    _, pair = np.unique(_pairs(table), return_inverse=True)
+    _, pair = np.unique(table.pairs(), return_inverse=True)
     times = ~rows if table.count is None else ~rows * table.count
     tried, ended = (np.bincount(pair, x)[pair[rows]] for x in (times, times * table.terminal))
     return float(np.prod(((ended + 1) / (tried + 2))[ended < tried]))
@@ -171,16 +166,26 @@ def _settle_last_rows(table: Table, unseen: Bools, dropouts: str | None) -> Tabl
 
 def _with_next_columns(table: Table) -> Table:
     """A column that has no `next_` twin takes its next values from the episode's next row."""
-    order = _in_time_order(table)
-    after_end, jumps = _breaks(table, order)
-    follows = ~(after_end | jumps)[1:] & (np.diff(np.asarray(table.episode)[order]) == 0)
-    next_columns = list(table.next_columns)
-    for column in table.columns:
-        if all(column.name != shown.name for shown in table.next_columns):
-            values = np.full(len(order), column.missing)
-            values[order[:-1][follows]] = column.values[order[1:][follows]]
-            next_columns.append(column._replace(values=values))
-    return replace(table, next_columns=next_columns)
+    shown = {column.name for column in table.next_columns}
+    unshown = [x for x in table.columns if x.role == "before" and x.name not in shown]
+    if not unshown:
+        return table
+    next_row = np.full(len(table.state), -1)
+    if table.episode is not None:
+        order = _in_time_order(table)
+        after_end, jumps = _breaks(table, order)
+        follows = ~(after_end | jumps)[1:] & (np.diff(table.episode[order]) == 0)
+        next_row[order[:-1][follows]] = order[1:][follows]
+    taken = [x._replace(values=np.append(x.values, x.missing)[next_row]) for x in unshown]
+    lacks = (next_row < 0) & (table.next_state >= 0) & ~table.terminal
+    if table.episode is None and lacks.any():
+        names = [column.name for column in unshown]
+        raise option_error(
+            "before",
+            f"{table.name} does not show what {listing(names)} became after each row; add an "
+            f"episode column, or one such as {quoted(f'next_{names[0]}')}",
+        )
+    return replace(table, next_columns=[*table.next_columns, *taken], lacks_next_columns=lacks)
 
 
 def _in_time_order(table: Table) -> Ints:

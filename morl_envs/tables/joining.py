@@ -6,22 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from morl_envs._support.arrays import Bools, Ints
+from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.text import label_text, quoted
 from morl_envs.tables.panels import Period, by_unit_and_step, instants, with_dates
-from morl_envs.tables.table import PER_ROW, Feature, Table, find_labels, first
+from morl_envs.tables.table import KEPT_ROLES, PER_ROW, Feature, Table, find_labels, first
+from morl_envs.tables.units import KEY_FILE, KEY_VARIABLE
 
 # What a row holds where its file lacks the column. Other columns must be in every file.
 _ABSENT = {
     "truncated": False, "survived": False, "count": 1, "position": -1, "initial": np.nan,
-    "propensity": np.nan,
+    "propensity": np.nan, "lacks_next_columns": False,
 }  # fmt: skip
 # Fewer equal rows than this may be equal by chance.
 _LEAST_REPEAT = 20
 # Two logs that number their episodes alike disagree on more of those rows than this share.
 _MOST_DISAGREEMENT = 0.1
+# If two units are the same by chance more often than this, their being so shows nothing.
+_MOST_CHANCE_AGREEMENT = 0.6
 # Where rows hardly ever repeat within a file, files that share this much of them overlap.
 _DISTINCT_SHARE, _OVERLAP_SHARE = 0.99, 0.1
+# Elsewhere they do if one goes on as the other begins, and that is less likely than this by chance.
+# How rows follow each other is estimated from so many of them.
+_CHANCE_OF_A_MATCH, _STUDIED_ROWS = 1e-6, 100_000
 
 
 def add_table(tables: Sequence[Table], new: Table, period: Period | None) -> list[Table]:
@@ -34,7 +40,7 @@ def add_table(tables: Sequence[Table], new: Table, period: Period | None) -> lis
     for old in tables:
         if old.kind != new.kind:
             kept.append(old)
-        elif _has_keys(old) and _has_keys(new) and (joined := _join(old, new, period)):
+        elif _have_units_and_steps(old, new) and (joined := _join(old, new, period)):
             new = joined
         elif _is_within(old, new):
             new.notices.append(f"{new.name} holds all the rows of {old.name}, which count once")
@@ -83,8 +89,8 @@ def concatenate(tables: Sequence[Table]) -> Table:
     )
 
 
-def _has_keys(table: Table) -> bool:
-    return table.episode is not None and table.step is not None
+def _have_units_and_steps(*tables: Table) -> bool:
+    return all(table.episode is not None and table.step is not None for table in tables)
 
 
 def _sorted(table: Table) -> Table:
@@ -94,6 +100,12 @@ def _sorted(table: Table) -> Table:
 
 def _join(old: Table, new: Table, period: Period | None) -> Table | None:
     """Both tables, with one row for each unit and step; None if their episodes are not the same."""
+    if old.key_name != new.key_name:
+        raise ValueError(
+            f"the units of {new.name} cannot be found in {old.name}, whose ids were hidden with "
+            f"another key; fit all the files anew, or set {KEY_VARIABLE} to the key of the first "
+            f"fit, which is in {KEY_FILE} where that was made"
+        )
     if old.dated != new.dated:
         old, new = with_dates(old, period), with_dates(new, period)
     if old.dated != new.dated:
@@ -138,7 +150,7 @@ def _compare(table: Table, earlier: Ints, later: Ints) -> tuple[dict[str, Bools]
     }
     cells |= zip(table.objectives, table.reward.T, strict=True)
     for name, role, values, labels in table.columns:
-        if role in ("state", "before"):
+        if role in KEPT_ROLES:
             cells[name] = values if labels is None else np.where(values < 0, np.nan, values)
     differs, lacking = {}, np.zeros(len(later), np.int64)
     for name, values in cells.items():
@@ -150,7 +162,7 @@ def _compare(table: Table, earlier: Ints, later: Ints) -> tuple[dict[str, Bools]
 
 def _fingerprints(table: Table, states: Ints, actions: Ints) -> Any:
     """A number for each row, which equal rows share. `states` and `actions` renumber the labels."""
-    numbers = [x.values for x in table.columns if x.role in ("state", "before") and not x.labels]
+    numbers = [x.values for x in table.columns if x.role in KEPT_ROLES and not x.labels]
     parts = [states[table.state], actions[table.action], states[table.next_state], table.terminal]
     fingerprint = np.zeros(len(table.state), np.uint64)
     for part in (*parts, *table.reward.T, *numbers):
@@ -161,6 +173,7 @@ def _fingerprints(table: Table, states: Ints, actions: Ints) -> Any:
 
 
 def _comparable(one: Table, other: Table) -> tuple[Any, Any]:
+    """The fingerprints of both tables' rows."""
     _, states = _merged_labels([one.states, other.states])
     _, actions = _merged_labels([one.actions, other.actions])
     return _fingerprints(one, states[0], actions[0]), _fingerprints(other, states[1], actions[1])
@@ -181,15 +194,74 @@ def _is_within(part: Table, whole: Table) -> bool:
 def _refuse_overlap(old: Table, new: Table) -> None:
     if old.count is not None or new.count is not None:
         return
-    old_rows, new_rows = map(np.unique, _comparable(old, new))
-    if min(len(old_rows) / len(old.state), len(new_rows) / len(new.state)) < _DISTINCT_SHARE:
-        return
-    shared = len(np.intersect1d(old_rows, new_rows, assume_unique=True))
-    if shared >= max(_LEAST_REPEAT, _OVERLAP_SHARE * min(len(old_rows), len(new_rows))):
+    old_rows, new_rows = _comparable(old, new)
+    shared = max(
+        _shared_in_any_order(old_rows, new_rows),
+        _shared_by_unit(old, new, old_rows, new_rows),
+        _shared_run(old_rows, new_rows),
+        _shared_run(new_rows, old_rows),
+    )
+    if shared >= _LEAST_REPEAT:
         raise ValueError(
             f"{new.name} repeats {shared:,} rows of {old.name}, which would count twice; delete "
             "them, or give both files an episode and a step column"
         )
+
+
+def _shared_in_any_order(one: Ints, other: Ints) -> int:
+    """How many fingerprints both have; 0 unless that is far more than repeat within either."""
+    ours, theirs = np.unique(one), np.unique(other)
+    if min(len(ours) / len(one), len(theirs) / len(other)) < _DISTINCT_SHARE:
+        return 0
+    shared = len(np.intersect1d(ours, theirs, assume_unique=True))
+    return shared if shared >= _OVERLAP_SHARE * min(len(ours), len(theirs)) else 0
+
+
+def _shared_by_unit(old: Table, new: Table, old_rows: Ints, new_rows: Ints) -> int:
+    """The rows of the units that are the same in both; 0 unless nearly all shared units are.
+
+    Files that merely number their units alike agree no more than any two units do.
+    """
+    if old.units is None or new.units is None:
+        return 0
+    _, ours, theirs = np.intersect1d(old.units, new.units, assume_unique=True, return_indices=True)
+    if len(ours) < _LEAST_REPEAT:
+        return 0
+    totals = np.zeros((2, max(len(old.units), len(new.units))), np.uint64)
+    np.add.at(totals[0], np.asarray(old.episode), old_rows)
+    np.add.at(totals[1], np.asarray(new.episode), new_rows)
+    same = totals[0, ours] == totals[1, theirs]
+    shares = np.unique(totals[0, ours], return_counts=True)[1] / len(ours)
+    by_chance = shares @ shares
+    if by_chance > _MOST_CHANCE_AGREEMENT or same.mean() < 1 - _MOST_DISAGREEMENT:
+        return 0
+    return int(np.isin(np.asarray(new.episode), theirs[same]).sum())
+
+
+def _shared_run(earlier: Ints, later: Ints) -> int:
+    """For how many rows `earlier` runs as `later` begins, if it does so until one of them ends.
+
+    The run must hold the opening of `later`: its first rows, up to where they become too unlikely
+    to appear elsewhere by chance. If the opening does appear twice in a file, the log has a routine
+    that the estimate missed, and nothing is concluded.
+    """
+    needed = np.log(len(earlier) / _CHANCE_OF_A_MATCH)
+    last = first(np.cumsum(_surprisals(later[:_STUDIED_ROWS])) >= needed)
+    if last is None:
+        return 0
+    opening, text = later[: last + 2].tobytes(), earlier.tobytes()
+    if text.count(opening) != 1 or later.tobytes().count(opening) != 1:
+        return 0
+    run = earlier[text.index(opening) // earlier.itemsize :][: len(later)]
+    return len(run) if np.array_equal(run, later[: len(run)]) else 0
+
+
+def _surprisals(rows: Ints) -> Floats:
+    """For each row but the first, -log of how often it follows the row before, elsewhere."""
+    _, row = np.unique(rows, return_inverse=True)
+    _, pair = np.unique(row[:-1] * len(rows) + row[1:], return_inverse=True)
+    followed, met = np.bincount(pair)[pair] - 1, np.bincount(row[:-1])[row[:-1]] - 1
+    return np.asarray(-np.log((followed + 0.5) / (met + 1)))
 
 
 def _merged_labels(labels: Sequence[Sequence[Any]]) -> tuple[tuple[Any, ...], list[Ints]]:
@@ -205,7 +277,7 @@ def _merged_labels(labels: Sequence[Sequence[Any]]) -> tuple[tuple[Any, ...], li
 
 
 def _merged_units(tables: Sequence[Table]) -> tuple[Any, list[Ints]]:
-    """Like `_merged_labels`, for the hashes of units. None unless every table has units."""
+    """Like `_merged_labels`, for units. None unless every table has units."""
     own = [table.units for table in tables if table.units is not None]
     if len(own) < len(tables):
         return None, []

@@ -44,8 +44,14 @@ from morl_envs.tables.table import (
     listed,
     option_error,
     plain_label,
+    refuse_lookalikes,
 )
-from morl_envs.tables.transitions import check_terminal_states, finish, lay_out, read_transitions
+from morl_envs.tables.transitions import (
+    check_terminal_states,
+    checked_and_numbered,
+    lay_out,
+    read_transitions,
+)
 
 
 def read_log(
@@ -120,7 +126,7 @@ def read_log(
 
     notices: list[str] = []
     while parts:
-        history = _with_rows(history, _read_rows(*parts.pop(0), history, notices))
+        history = _with_rows(history, _read_file(*parts.pop(0), history, notices))
     check_terminal_states(history.tables, terminal_states)
     log = log_of(history, horizon, notices)
     _check_period(log, history)
@@ -132,7 +138,7 @@ def log_of(history: History, horizon: float | None, notices: list[str] | None = 
     """Link the rows of a history, which must have some. Notices are added to the given ones."""
     notices = [] if notices is None else notices
     linked = []
-    for rows in history.tables:
+    for part, rows in enumerate(history.tables):
         table = replace(rows, scheme=history.scheme, notices=notices)
         if table.kind == "panel":
             table = link_rows(table, checked_period(history.period), history.dropouts, horizon)
@@ -142,10 +148,15 @@ def log_of(history: History, horizon: float | None, notices: list[str] | None = 
             table = close_decisions(table)
         if len(table.state) and table.position is None:
             table = with_positions(table)
+        if len(history.tables) > 1:
+            table.part = np.full(len(table.state), part, np.int32)
         linked.append(table)
     table, hidden = without_time_limit(concatenate(linked), horizon)
-    table = finish(table)
+    table = checked_and_numbered(table)
     _check_propensities(table)
+    for column in table.columns:
+        if column.role == "before" and column.labels:
+            refuse_lookalikes(f"{table.name}, column {quoted(column.name)}", "label", column.labels)
     log = Log(**vars(table), history=history)
     if log.survived is None:
         log.survived = (log.next_state < 0) & ~hidden & log.knows_survivors
@@ -175,6 +186,8 @@ def _with_options(
     history: History, period: str | float | None, dayfirst: bool | None, dropouts: str | None
 ) -> History:
     checked_period(period)
+    if dayfirst not in (None, True, False):
+        raise option_error("dayfirst", f"give True or False, not {dayfirst!r}")
     period = period if isinstance(period, str | None) else float(period)
     given: dict[str, Any] = {"period": period, "dayfirst": dayfirst, "dropouts": dropouts}
     return replace(history, **{name: x for name, x in given.items() if x is not None})
@@ -312,7 +325,7 @@ def _with_rows(history: History, table: Table) -> History:
     return replace(history, tables=tables)
 
 
-def _read_rows(sheet: Sheet, layout: Layout, history: History, notices: list[str]) -> Table:
+def _read_file(sheet: Sheet, layout: Layout, history: History, notices: list[str]) -> Table:
     """The rows as they stand, with their other columns. Their notices join the given ones."""
     scheme = history.scheme
     table = read_transitions(sheet, layout, scheme, history.dayfirst)

@@ -38,7 +38,7 @@ from morl_envs.tables.table import (
     option_error,
     plain_label,
 )
-from morl_envs.tables.transitions import check_terminal_states, close_rows, finish
+from morl_envs.tables.transitions import check_terminal_states, checked_and_numbered, close_rows
 from morl_envs.tables.workbooks import Grid
 
 _REWARDS = ("rewards", "reward", "payoffs")
@@ -171,7 +171,7 @@ def read_matrices(
         raise ValueError(f"{name}: every state is terminal; check the matrices and the rewards")
     if (row := first(np.isnan(table.reward[:, 0]))) is not None:
         raise ValueError(f"{reward_sheet.name} has no row for {table.name_pair(row)}; add one")
-    return finish(table)
+    return checked_and_numbered(table)
 
 
 def _is_part(value: Any) -> bool:

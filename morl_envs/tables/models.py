@@ -26,8 +26,8 @@ from morl_envs.tables.states import make_scheme
 from morl_envs.tables.table import Table, first, listed, option_error, refuse_lookalikes
 from morl_envs.tables.transitions import (
     check_terminal_states,
+    checked_and_numbered,
     close_rows,
-    finish,
     lay_out,
     read_transitions,
     refuse_empty_next_states,
@@ -97,7 +97,7 @@ def read_model(
     if rewards is not None or holds_matrices(source, request, sheet):
         table = read_matrices(source, rewards, request, terminal_states, decimal, encoding)
     else:
-        table = _read_rows(source, request, terminal_states, decimal, encoding, sheet)
+        table = _read_outcomes(source, request, terminal_states, decimal, encoding, sheet)
     probability = np.asarray(table.probability)
     outcomes = _outcomes(table, probability)
     initial, start_source = table.start(start)
@@ -127,7 +127,7 @@ def read_model(
     return model
 
 
-def _read_rows(
+def _read_outcomes(
     source: Any,
     request: Request,
     terminal_states: Sequence[Any],
@@ -146,7 +146,7 @@ def _read_rows(
     check_terminal_states([table], terminal_states)
     table = close_rows(table)
     refuse_empty_next_states(table, (table.next_state < 0) & ~table.terminal)
-    return finish(table)
+    return checked_and_numbered(table)
 
 
 def _check_dead_ends(table: Table, probability: Floats, initial: Floats) -> None:
@@ -183,7 +183,7 @@ def _renumbered(labels: Sequence[Any], column: Ints) -> tuple[Ints, tuple[Any, .
 
 def _outcomes(table: Table, given: Floats) -> _Outcomes:
     """Outcomes whose probabilities sum to 1. A `step` column gives rewards of shape (H, n, d)."""
-    pair = table.state.astype(np.int64) * len(table.actions) + table.action
+    pair = table.pairs()
     if table.step is None:
         return _Outcomes(np.arange(len(pair)), _renormalized(table, given, pair), table.reward)
     step = _steps(table, table.step)

@@ -175,8 +175,11 @@ def settle_dropouts(table: Table, left: Bools, dropouts: str | None) -> Bools:
 
 
 def _unexplained(table: Table, left: Bools, ends: Bools) -> Bools:
-    """Where endings are recorded, a unit that stops with none was lost to view. These are the
-    others: all of them if nothing ever ends, or those of a file in which nothing does."""
+    """Which of the last rows `left`, of units that stop early, the user must be asked about.
+
+    Where a file records endings, a unit that stops with none was cut off. Where it records none,
+    that could as well be how it shows them.
+    """
     if not ends.any():
         return left
     file = np.cumsum([source.n_rows for source in table.sources]).searchsorted(

@@ -43,11 +43,7 @@ class NamedPolicy(NamedTuple):
 
     def returns(self, model: MOMDP) -> Floats:
         """The expected return (d,) in the model that the policies were read for."""
-        each = [
-            evaluate(*_chain_of_nodes(x)) if isinstance(x, MemoryPolicy) else evaluate(model, x)
-            for x in self.policies
-        ]
-        returns: Floats = self.weights @ np.array(each)
+        returns: Floats = self.weights @ np.array([evaluate(model, x) for x in self.policies])
         return returns
 
 
@@ -110,8 +106,8 @@ def read_policy(
     return NamedPolicy(policies, weights / weights.sum())
 
 
-def constant_policy(action: Any, model: MOMDP, *, default: Floats | None = None) -> NamedPolicy:
-    """One action everywhere. Where it is not allowed, `default` or the only action is taken."""
+def constant_policy(action: Any, model: MOMDP) -> NamedPolicy:
+    """One action everywhere. Where it is not allowed, the state's only action is taken."""
     (index,) = find_labels([action], model.actions)
     if index < 0:
         raise ValueError(
@@ -119,7 +115,7 @@ def constant_policy(action: Any, model: MOMDP, *, default: Floats | None = None)
         )
     listed = np.zeros(model.allowed.shape)
     listed[:, index] = model.allowed[:, index]
-    policy = _completed(f"action {quoted(action)}, where it is allowed,", listed, model, default)
+    policy = _completed(f"action {quoted(action)}, where it is allowed,", listed, model, None)
     return NamedPolicy([policy], np.ones(1))
 
 
@@ -322,52 +318,6 @@ def _memory_policy(
     )
     remembers: Any = f"return {suffix}"
     return MemoryPolicy(model, remembers, controller, np.array(starts, np.int64))
-
-
-def _chain_of_nodes(policy: MemoryPolicy) -> tuple[MOMDP, Ints]:
-    """A model whose states are the policy's nodes, and its only policy. It earns the same."""
-    model, nodes, outcomes = policy.model, policy.controller, policy.model.outcomes
-    end = len(nodes.state)
-    rows = []
-    for node, (step, state, action) in enumerate(zip(*nodes[:3], strict=True)):
-        pair = state * model.n_actions + action
-        for i in range(outcomes.offsets[pair], outcomes.offsets[pair + 1]):
-            paid = (
-                model.rewards[..., state, action, :]
-                if outcomes.reward is None
-                else outcomes.reward[..., i, :]
-            )
-            reward, target = paid[step] if paid.ndim == 2 else paid, outcomes.next_state[i]
-            goes_on = outcomes.probability[i] > 0 and step + 1 != model.horizon
-            if goes_on and not outcomes.terminated[i] and not model.terminal[target]:
-                child = _next_node(policy, node, target, reward)
-            else:
-                child = end
-            rows.append((node, 0, child, outcomes.probability[i], reward, child == end))
-    initial = np.zeros(end + 1)
-    initial[policy.starts] = model.initial[nodes.state[policy.starts]]
-    initial[end] = model.initial[model.terminal].sum()
-    columns = map(np.array, zip(*rows, strict=True))
-    chain = MOMDP.from_outcomes(
-        *columns, initial=initial, gamma=model.gamma, horizon=model.horizon, states=range(end + 1)
-    )
-    return chain, np.zeros(end + 1, np.int64)
-
-
-def _next_node(policy: MemoryPolicy, node: int, state: int, reward: Floats) -> int:
-    """The node that follows on entering `state`. Of several, the reward says which."""
-    model, nodes = policy.model, policy.controller
-    following = nodes.following(node)
-    following = following[nodes.state[following] == state]
-    if not len(following):
-        raise _no_action("the policy", model, state, f" after the node in row {node + 1}")
-    if policy.remembers == "return aimed for":
-        aim = (nodes.memory[node] - reward) / (model.gamma or 1.0)
-        misfit = (aim - nodes.memory[following]) * model.signs
-    else:
-        so_far = nodes.memory[node] + model.gamma ** nodes.step[node] * reward
-        misfit = np.abs(so_far - nodes.memory[following])
-    return int(following[misfit.max(axis=1).argmin()])
 
 
 def _names(labels: Any) -> str:

@@ -242,7 +242,7 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
     for role, columns in (("state", state), ("next_state", next_state)):
         if columns:
             roles[role] = columns[0]
-    if kind != "transitions" and "count" not in request.columns:
+    if kind == "panel" and "count" not in request.columns:
         roles.pop("count", None)
 
     unwanted = {role for role, name in request.columns.items() if name is None}
@@ -257,6 +257,8 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         rest = set(range(len(sheet.header))) - used
         if not any(_may_be_objective(sheet, i) for i in rest):
             used.remove(roles.pop("count"))
+    if kind == "decisions" and "count" in roles and "count" not in request.columns:
+        raise _doubtful_count(sheet, request, roles["count"])
     objectives, minimize = find_objectives(sheet, used, request)
     if others.get(roles.get("episode", -1)):
         raise _two_roles(sheet, roles["episode"])
@@ -266,6 +268,13 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         for i, name in enumerate(sheet.header):
             if i not in used and i not in objectives and not _is_frame_index(name):
                 others[i] = "none"
+    if kind == "decisions" and "episode" not in (*roles, *request.columns):
+        # One patient's rows may be alike. The id stays among the others, since a clinic's may
+        # predict the action.
+        unnamed = [i for i, role in others.items() if role != "before"]
+        ids = [i for i in unnamed if looks_like(sheet.header[i]) == "an id"]
+        if len(ids) == 1 and not sheet.blank(ids[0]).any():
+            roles["episode"] = ids[0]
     layout = Layout(kind, roles, state, next_state, objectives, minimize, others)
     if request.objectives is None and kind != "transitions":
         _require_named_objectives(sheet, layout)
@@ -368,6 +377,17 @@ def _kind_without_next(
             "; for a log, name that column with ", columns_option({"next_state": "HEADER"}),
         )  # fmt: skip
     return "panel"
+
+
+def _doubtful_count(sheet: Sheet, request: Request, column: int) -> ValueError:
+    name = sheet.header[column]
+    return ValueError(
+        Message(
+            f"{sheet.name}: column {quoted(name)} may say how many times each row happened; if so "
+            "give ", columns_option({**request.columns, "count": name}), ", and if not ",
+            columns_option({**request.columns, "count": None}),
+        )
+    )  # fmt: skip
 
 
 def _is_spare_flag(sheet: Sheet, column: int, request: Request) -> bool:

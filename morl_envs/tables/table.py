@@ -6,7 +6,7 @@ Nothing here needs pyarrow, so an agent that was fitted to a log loads without i
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -19,13 +19,17 @@ from morl_envs._support import checks
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs._support.errors import Message, Option
 from morl_envs._support.text import label_text, listing, quoted
+from morl_envs.tables.units import shuffled_units
 
 SEPARATOR = "/"
 """Joins the cells of a state that has several columns."""
 FIRST_ROW = "the first row"
+KEPT_ROLES = ("state", "before")
+"""Those of the features that were known before the action. Only these are saved."""
 PER_ROW = (
     "state", "action", "next_state", "reward", "terminal", "truncated", "probability", "propensity",
     "count", "initial", "episode", "step", "zone", "time", "position", "survived", "origin",
+    "lacks_next_columns", "part",
 )  # fmt: skip
 """The attributes of a `Table` that have an entry for each row."""
 
@@ -141,7 +145,9 @@ class Table:
     episode: Ints | None = None
     """The row's episode, or a panel's unit, as an index into `units`."""
     units: NDArray[np.uint64] | None = None
-    """A hash of each episode's label. The labels may be people's ids, so they are not kept."""
+    """The `pseudonyms` of the episodes' labels, which may be people's ids and are not kept."""
+    key_name: str | None = None
+    """That of the key which made them."""
     step: Floats | None = None
     """As read: a number, or with `zone` the local time in milliseconds since 1970. In a `Log`: the
     periods since a panel's unit began, and elsewhere the number, or the rank of the date."""
@@ -156,6 +162,10 @@ class Table:
     """The row's place in its episode, from 0; -1 if only other files of the log show theirs."""
     survived: Bools | None = None
     """The rows that show no next state, and are known not to be endings."""
+    lacks_next_columns: Bools | None = None
+    """The rows that show their next state, and not what the `before` columns became."""
+    part: Ints | None = None
+    """Which of a history's tables the row is from. Two of them may number their episodes alike."""
 
     @property
     def dated(self) -> bool:
@@ -169,6 +179,23 @@ class Table:
         for name in ("columns", "next_columns"):
             taken[name] = [x._replace(values=x.values[rows]) for x in getattr(self, name)]
         return replace(self, **taken)
+
+    def shuffled_units(self) -> Ints:
+        """`units.shuffled_units` for these rows, which must have episodes."""
+        assert self.episode is not None
+        assert self.units is not None
+
+        def columns() -> Iterator[Any]:
+            yield self.terminal.view(np.int8)
+            yield from self.reward.T
+            yield _ranks_by_frequency(self.state, self.states)
+            yield _ranks_by_frequency(self.action, self.actions)
+            for _, role, values, labels in self.columns:
+                if role in KEPT_ROLES:
+                    yield values if labels is None else _ranks_by_frequency(values, labels)
+
+        step = self.step if self.time is None else self.time
+        return shuffled_units(self.units, self.episode, step, columns())
 
     def source_of(self, row: int | np.integer[Any]) -> tuple[Source, int]:
         """The source of a row, and its position there."""
@@ -206,6 +233,10 @@ class Table:
             return np.zeros(len(column), np.bool_)
         named = [plain_label(label) in self.scheme.terminal for label in self.states]
         return np.array([*named, False])[column]
+
+    def pairs(self) -> Ints:
+        """Each row's state and action, as one number."""
+        return self.state.astype(np.int64) * len(self.actions) + self.action
 
     def name_pair(self, row: int | np.integer[Any]) -> str:
         state, action = self.states[self.state[row]], self.actions[self.action[row]]
@@ -283,6 +314,11 @@ class History:
     dayfirst: bool | None = None
     dropouts: str | None = None
     tables: Sequence[Table] = ()
+
+    def shuffled(self) -> "History":
+        """The history to save. A panel is read in the order of its ids, which that gives away."""
+        tables = [_in_shuffled_order(x) if x.kind == "panel" else x for x in self.tables]
+        return replace(self, tables=tables)
 
     def to_plain(self) -> dict[str, Any]:
         """Builtins and NumPy arrays, to save."""
@@ -406,11 +442,25 @@ def _typed_weights(text: str) -> list[tuple[Any, Any]]:
 
 
 def _plain_table(table: Table) -> dict[str, Any]:
-    names = ("kind", "states", "actions", "objectives", "minimize", "units", *PER_ROW)
+    names = ("kind", "states", "actions", "objectives", "minimize", "units", "key_name", *PER_ROW)
     plain = {name: getattr(table, name) for name in names if name != "origin"}
     for name in ("columns", "next_columns"):
-        plain[name] = [x._asdict() for x in getattr(table, name) if x.role in ("state", "before")]
+        plain[name] = [x._asdict() for x in getattr(table, name) if x.role in KEPT_ROLES]
     return plain | {"headers": dict(table.headers)}
+
+
+def _ranks_by_frequency(index: Ints, labels: Sequence[Any]) -> Ints:
+    """A number for each row's label. Its spelling counts only among equally common labels."""
+    from_zero = index + np.intp(1)
+    counts = np.bincount(from_zero, minlength=len(labels) + 1)
+    order = np.lexsort((np.array(["", *map(label_text, labels)]), -counts))
+    return np.asarray(np.argsort(order)[from_zero])
+
+
+def _in_shuffled_order(panel: Table) -> Table:
+    number = panel.shuffled_units()
+    episode, units = number[panel.episode], np.asarray(panel.units)[np.argsort(number)]
+    return replace(panel, episode=episode, units=units).take(np.argsort(episode, kind="stable"))
 
 
 def _earlier_table(plain: Mapping[str, Any], scheme: StateScheme) -> Table:

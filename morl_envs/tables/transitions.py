@@ -1,10 +1,9 @@
 """A sheet's rows as a `Table` of transitions, and the checks that models and logs share.
 
 `read_transitions` reads every row as it stands. `close_rows`, or a panel's `link_rows`, decides
-which rows remain and what follows each. `finish` checks those, and numbers their labels.
+which rows remain and what follows each. `checked_and_numbered` comes last.
 """
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,6 +40,7 @@ from morl_envs.tables.table import (
     option_error,
     refuse_lookalikes,
 )
+from morl_envs.tables.units import key_name, pseudonyms
 
 MAX_PAIRS = 50_000_000
 _MAX_COUNT = 1e12
@@ -108,6 +108,7 @@ def read_transitions(
         table.count = _read_counts(table, sheet, roles["count"])
     if "episode" in roles and table.probability is None:
         table.units, table.episode = _read_episodes(sheet, roles["episode"], layout.kind)
+        table.key_name = key_name()
     if "step" in roles:
         table.step, table.zone = read_steps(sheet, roles["step"], dayfirst)
     return table
@@ -156,7 +157,7 @@ def note_unused_rewards(table: Table, ended: Bools) -> None:
     )
 
 
-def finish(table: Table) -> Table:
+def checked_and_numbered(table: Table) -> Table:
     """Check that the remaining rows are whole, and number their labels in order of appearance."""
     if not len(table.state):
         raise ValueError(f"{table.name} has no row in which an action is taken; add some")
@@ -268,9 +269,7 @@ def _read_episodes(sheet: Sheet, column: int, kind: str) -> tuple[Any, Ints]:
     texts = pc.replace_substring_regex(texts, r"^([0-9]+)\.0$", r"\1")
     # A panel's units are numbered by name, so that the order of its rows changes nothing.
     labels = texts.unique().sort() if kind == "panel" else texts.unique()
-    hashes = (hashlib.blake2b(x.encode(), digest_size=8).digest() for x in labels.to_pylist())
-    units = np.frombuffer(b"".join(hashes), "<u8").astype(np.uint64)
-    return units, pc.index_in(texts, labels).to_numpy()[index]
+    return pseudonyms(labels.to_pylist()), pc.index_in(texts, labels).to_numpy()[index]
 
 
 def _in_order_of_appearance(

@@ -37,8 +37,6 @@ _RESULTS_ARE_STALE = re.compile(rb'fullCalcOnLoad="(1|true)"')
 _SHARED_CELL = re.compile(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 _SHARED_TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
 
-Rows = list[list[Any]]
-
 
 class Grid(NamedTuple):
     """One of a workbook's sheets, before its header is found."""
@@ -46,7 +44,7 @@ class Grid(NamedTuple):
     name: str
     """The file and the title, for messages."""
     title: str
-    rows: Rows
+    rows: list[list[Any]]
     is_hidden: bool
     uncalculated: str | None
     """The first cell, such as "E2", that holds a formula and not its result."""
@@ -182,7 +180,7 @@ def _plain_value(value: Any) -> Any:
     return None if value == "" else value
 
 
-def _fill_merged(name: str, rows: Rows, merged: Iterable[Any]) -> None:
+def _fill_merged(name: str, rows: list[list[Any]], merged: Iterable[Any]) -> None:
     """Repeat a cell that is merged over several rows in each of them."""
     size = 0
     for (top, column), (bottom, _) in merged:

@@ -9,7 +9,9 @@ from scipy.special import expit
 
 import morl_agents as ma
 import morl_envs as me
+from morl_agents.offline.rows import rows_of
 from morl_agents.offline.values import Basis, Chain, Moments
+from morl_envs.tables.logs import read_log
 from scripts import confounded_panels
 
 pytestmark = pytest.mark.filterwarnings("ignore::morl_envs.TableWarning")
@@ -217,3 +219,69 @@ def test_small_and_degenerate_logs_give_finite_advice(seed):
     advice = ma.fit(log, objectives=["y"], before=before, **options).recommend([1])
     assert advice.status == "cannot tell" or np.isfinite([advice.gain, *advice.interval]).all()
     assert len(advice.apply(log)["advice_reason"]) == n
+
+
+def short_episodes(seed):
+    """The rich, who stay so, pay 10 for each offer. Each episode is logged for two steps."""
+    rng = np.random.default_rng(seed)
+    unit, step = np.divmod(np.arange(400), 2)
+    rich, offer = 1 * (unit % 4 == seed), rng.integers(2, size=400)
+    log = {"episode": unit, "step": step, "state": "s", "next_state": "s", "rich": rich}
+    return pd.DataFrame(log | {"action": offer, "y": 10 * offer * rich})
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_an_episodes_last_row_does_not_lead_to_a_made_up_value(files):
+    logs = [short_episodes(seed) for seed in range(files)]
+    score = ma.fit(logs, gamma=0.5, objectives=["y"], before=["rich"]).score(1)
+    assert score.returns[0] == pytest.approx(0.25 * 10 / (1 - 0.5), rel=0.05)
+
+
+def test_logs_that_number_their_episodes_alike_keep_their_rows_together():
+    log = read_log([short_episodes(0), short_episodes(1)], objectives=["y"], before=["rich"])
+    rows = rows_of(log, np.arange(1), np.arange(2))
+    assert rows.follows.tolist() == [False, True] * 400
+
+
+def test_labels_that_are_adjusted_for_are_spelt_alike_and_known():
+    place, mail = np.tile(["north", "south", "north", "south", None], 36), np.arange(180) % 2
+    log = pd.DataFrame(
+        {"place": place, "action": mail, "y": np.where(place == "north", 1, -1) * mail}
+    )
+    advice = ma.fit(log, before=["place"], **ONE_DECISION).recommend([1])
+    added = advice.apply({"place": ["North", "nrth", None]})
+    assert list(added["advice_action"]) == [1, None, 0]
+    assert added["advice_reason"][1].endswith("the log has no such label")
+    log.loc[0, "place"] = "North"
+    with pytest.raises(ValueError, match="column 'place': 'North' and 'north' may be one label"):
+        ma.fit(log, before=["place"], **ONE_DECISION)
+
+
+def test_an_experiments_tallies_are_not_taken_for_single_rows():
+    log = {"action": [*"aabb"], "y": [1, 0, 1, 0], "n": [100, 900, 300, 700]}
+    with pytest.raises(ValueError, match=r"how many times.*'count': 'n'.*'count': None"):
+        ma.fit(log, **ONE_DECISION)
+    assert ma.fit(log, columns={"count": "n"}, **ONE_DECISION).score("b").gain == pytest.approx(0.1)
+    assert ma.fit(log, columns={"count": None}, **ONE_DECISION).steps == 4
+
+
+def test_decisions_about_one_patient_are_not_taken_for_independent():
+    rng, patient = np.random.default_rng(0), np.repeat(np.arange(400), 10)
+    log = {"patient_id": patient, "action": rng.integers(2, size=400)[patient]}
+    log["y"] = rng.normal(size=400)[patient]
+    with pytest.raises(ValueError, match="'episode': 'patient_id'"):
+        ma.fit(log, **ONE_DECISION)
+    for role in ({"after": ["patient_id"]}, {"columns": {"episode": "patient_id"}}):
+        lower, upper = ma.fit(log, **role, **ONE_DECISION).score(1).interval
+        assert (upper - lower) / 2 == pytest.approx(1.96 / np.sqrt(400), rel=0.15)
+
+
+def test_a_saved_panel_is_shuffled_and_gives_the_same_advice(tmp_path):
+    panel = short_episodes(0).drop(columns="next_state").assign(rich=np.arange(400))
+    agent = ma.fit(panel, gamma=0.5, objectives=["y"], before=["rich"])
+    agent.save(tmp_path / "agent.npz")
+    loaded = ma.load(tmp_path / "agent.npz")
+    (table,) = loaded.history.tables
+    by_id = np.argsort(np.argsort(panel.episode.astype(str), kind="stable"))
+    assert abs(np.corrcoef(by_id[table.columns[0].values.astype(int)], range(400))[0, 1]) < 0.2
+    assert loaded.recommend([1]).to_dict() == agent.recommend([1]).to_dict()

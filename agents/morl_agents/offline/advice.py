@@ -13,9 +13,9 @@ import numpy as np
 from morl_agents.offline import wording
 from morl_agents.offline.choice import Choice, Goal
 from morl_agents.offline.improvement import Improver
-from morl_agents.offline.rows import as_floats, sums_by
+from morl_agents.offline.rows import Column, as_floats, sums_by
 from morl_agents.offline.rules import KEEP, Rule
-from morl_agents.offline.wording import Setting
+from morl_agents.offline.wording import Vocabulary
 from morl_envs._support.arrays import Floats, Ints, frozen
 from morl_envs._support.text import canonical, label_text, listing, quoted
 from morl_envs.model.momdp import MOMDP
@@ -68,7 +68,7 @@ class Advice:
     Args:
         choice: the rule and its gain.
         improver: what chose it.
-        setting: the log's own words.
+        words: the log's own words.
         question: the signed preference (d,), or the goal.
         delta: about the chance that `interval` misses.
 
@@ -92,16 +92,16 @@ class Advice:
         self,
         choice: Choice,
         improver: Improver,
-        setting: Setting,
+        words: Vocabulary,
         question: Floats | Goal,
         delta: float,
     ) -> None:
-        self._setting, self._sample, self._choice = setting, improver.sample, choice
+        self._words, self._sample, self._choice = words, improver.sample, choice
         self._goal = question if isinstance(question, Goal) else None
         w = question.w if isinstance(question, Goal) else question
-        self.preference, self.delta = frozen(w * setting.model.signs + 0.0), delta
+        self.preference, self.delta = frozen(w * words.model.signs + 0.0), delta
         self.status, gain = choice.status, choice.gain
-        self.reason, self.notes = gain.doubt, wording.notes(improver.sample, setting)
+        self.reason, self.notes = gain.doubt, wording.notes(improver.sample, words)
 
         def told(estimate: Any) -> Any:
             return None if gain.doubt else estimate
@@ -141,7 +141,7 @@ class Advice:
     @cached_property
     def policy(self) -> Floats:
         """The rule as probabilities (S, A), for the states and actions of `agent.model()`."""
-        model = self._setting.model
+        model = self._words.model
         return frozen(PolicyArray(playable(self._chances_by_state, model), model))
 
     def decision(self, state: Any) -> Decision:
@@ -201,37 +201,38 @@ class Advice:
         Raises:
             ValueError: a column is missing, or the table has the new columns already.
         """
-        from morl_envs.tables.rows import read_rows  # Loading an agent should not wait for pyarrow.
+        # Loading an agent should not wait for pyarrow.
+        from morl_envs.tables.applied import read_applied
 
         columns, asked = self._sample.rows.columns, self._asked_columns()
-        rows = read_rows(
+        table = read_applied(
             source,
-            self._setting.scheme,
-            known=self._setting.model.states,
+            self._words.scheme,
+            known=self._words.model.states,
             like=[Feature(columns[j].name, "before", None, columns[j].labels) for j in asked],
             decimal=decimal,
             encoding=encoding,
             sheet=sheet,
         )
-        if taken := [name for name in COLUMNS if name in rows.header]:
+        if taken := [name for name in COLUMNS if name in table.sheet.header]:
             raise ValueError(
-                f"{rows.name} has the column {listing(taken)} already; delete or rename it"
+                f"{table.sheet.name} has the column {listing(taken)} already; delete or rename it"
             )
-        raw = np.zeros((rows.n_rows, len(columns)))
-        for j, feature in zip(asked, rows.features, strict=True):
+        raw = np.zeros((len(table.state), len(columns)))
+        for j, feature in zip(asked, table.features, strict=True):
             raw[:, j] = as_floats(feature)
-        found = [0] * len(rows.states) if self._is_tree else self._find_states(rows.states)
-        state = np.array([*found, -1])[rows.state]
+        found = [0] * len(table.states) if self._is_tree else self._find_states(table.states)
+        state = np.array([*found, -1])[table.state]
 
         added, refused = self._cells(state, raw, unconfirmed)
-        for row in np.flatnonzero((state < 0) & (rows.state >= 0)).tolist():
-            refused[row] = self._why_unknown(rows.states[rows.state[row]])
-        for row, cause in (refused | rows.problems).items():
+        for row in np.flatnonzero((state < 0) & (table.state >= 0)).tolist():
+            refused[row] = self._why_unknown(table.states[table.state[row]])
+        for row, cause in (refused | table.problems).items():
             for name, cell in zip(COLUMNS, (None, 0, np.nan, f"{NO_ADVICE}: {cause}"), strict=True):
                 added[name][row] = cell
         if out is not None:
-            rows.write(out, added)
-        for notice in rows.notices:
+            table.write(out, added)
+        for notice in table.sheet.notices:
             warnings.warn(TableWarning(notice), stacklevel=2)
         if isinstance(source, Mapping):
             return {**source, **added}
@@ -243,36 +244,36 @@ class Advice:
         Returns:
             What `morl fit --json` gives under "advice".
         """
-        setting, columns = self._setting, self._sample.rows.columns
+        words, columns = self._words, self._sample.rows.columns
         estimates = ("interval", "effects", "effect_intervals", "returns", "return_intervals")
         decisions = [
             self._decision(part, group)._asdict()
             | {
-                "label": wording.group_label(part.rule, group, setting, columns),
+                "label": wording.group_label(part.rule, group, words, columns),
                 "rows": int(part.counts[group].sum()),
                 "mix": [list(share) for share in self._shares(part.counts[group]).items()],
             }
             for part, group in self._listed()
         ]
         trees = [
-            {"chance": chance, "tree": wording.tree(rule, counts.sum(axis=1), setting, columns)}
+            {"chance": chance, "tree": wording.tree(rule, counts.sum(axis=1), words, columns)}
             for chance, rule, counts, _ in self._parts
             if self._is_tree
         ]
         return {
             "preference": self.preference.tolist(),
-            "goal": self._goal.to_dict(setting.model.objectives) if self._goal else None,
+            "goal": self._goal.to_dict(words.model.objectives) if self._goal else None,
             "status": self.status,
             "verdict": self.verdict,
             "reason": self.reason,
             "gain": self.gain,
             **{name: np.asarray(getattr(self, name)).tolist() for name in estimates},
             "delta": self.delta,
-            "gain_is_for": wording.gain_is_for(setting),
-            "unit": setting.unit,
-            "period": setting.period,
-            "one_decision": setting.is_one_decision,
-            "state_columns": list(setting.scheme.columns),
+            "gain_is_for": wording.gain_is_for(words),
+            "unit": words.unit,
+            "period": words.period,
+            "one_decision": words.is_one_decision,
+            "state_columns": list(words.scheme.columns),
             "adjusted_for": wording.adjusted_for(self._sample),
             "rule": {"sentences": self._sentences(), "trees": trees},
             "decisions": decisions,
@@ -316,14 +317,14 @@ class Advice:
 
     def _sentences(self) -> list[str]:
         rules = [(part.chance, part.rule, part.counts.sum(axis=1)) for part in self._parts]
-        return wording.sentences(rules, self._setting, self._sample.rows.columns)
+        return wording.sentences(rules, self._words, self._sample.rows.columns)
 
     def _decision(self, part: _Part, group: int) -> Decision:
-        model, counts = self._setting.model, part.counts[group]
+        model, counts = self._words.model, part.counts[group]
         changed = bool(part.rule.actions[group] != KEEP)
         action = int(part.rule.actions[group] if changed else counts.argmax())
         margin = float(f"{part.margins[group, action]:.6g}")
-        label = wording.group_label(part.rule, group, self._setting, self._sample.rows.columns)
+        label = wording.group_label(part.rule, group, self._words, self._sample.rows.columns)
         opening = "change from" if self.status == "change" else "unconfirmed change from"
         return Decision(
             state=label if self._is_tree else model.states[group],
@@ -335,18 +336,18 @@ class Advice:
         )
 
     def _shares(self, weights: Floats | Ints) -> dict[Any, float]:
-        actions = self._setting.model.actions
+        actions = self._words.model.actions
         taken = [a for a in np.argsort(-weights, kind="stable").tolist() if weights[a]]
         return {actions[a]: float(weights[a] / weights.sum()) for a in taken}
 
     def _find_states(self, labels: Sequence[Any]) -> list[int]:
         """Each label's state, or -1 if the log has no rows in it."""
         self._require_states()
-        found = find_labels(labels, self._setting.model.states)
+        found = find_labels(labels, self._words.model.states)
         return [state if state >= 0 and self.counts[state].any() else -1 for state in found]
 
     def _why_unknown(self, label: Any) -> str:
-        if plain_label(label) in self._setting.scheme.terminal:
+        if plain_label(label) in self._words.scheme.terminal:
             return f"state {quoted(label)} is terminal"
         alike = [x for x in self._spellings.get(canonical(label_text(label)), []) if x != label]
         hint = f", which has {listing(alike)}" if alike else ""
@@ -356,7 +357,7 @@ class Advice:
     def _spellings(self) -> dict[str, list[Any]]:
         """The log's states, by their text without letter case or punctuation."""
         found: dict[str, list[Any]] = {}
-        for label in self._setting.model.states:
+        for label in self._words.model.states:
             found.setdefault(canonical(label_text(label)), []).append(label)
         return found
 
@@ -383,13 +384,16 @@ class Advice:
             for j, index in enumerate(groups.tolist()):
                 by_group[j] = self._group_cells(part, index, unconfirmed)
                 if part.rule.paths is not None:
+                    in_leaf = rows[group == j]
                     for condition, _ in part.rule.paths[index]:
-                        refused |= self._strange(condition.column, raw, rows[group == j])
+                        column = self._sample.rows.columns[condition.column]
+                        refused |= _unlike_the_log(column, raw[in_leaf, condition.column], in_leaf)
             for name, cells in zip(COLUMNS, by_group.T, strict=True):
                 added[name][rows] = cells[group]
         return added, refused
 
     def _group_cells(self, part: _Part, group: int, unconfirmed: bool) -> list[Any]:
+        """The new cells, as in `COLUMNS`, of every row that is in this state or leaf."""
         decision, counts = self._decision(part, group), part.counts[group]
         where = f" (where {decision.state})" if len(part.rule.paths or ()) > 1 else ""
         if decision.changed and (self.status == "change" or unconfirmed):
@@ -400,17 +404,23 @@ class Advice:
             reason += f"; a change to {decision.action} is not confirmed"
         return [None, int(counts.sum()), 0.0, reason]
 
-    def _strange(self, j: int, raw: Floats, rows: Ints) -> dict[int, str]:
-        """The reason for each of these rows whose cell in column `j` is like none in the log."""
-        column, cells = self._sample.rows.columns[j], raw[rows, j]
-        name, reasons = f"column {quoted(column.name)}", {}
-        if not np.isnan(column.values).any():
-            what = "the cell is empty" if column.labels is None else "the log has no such label"
-            reasons = dict.fromkeys(rows[np.isnan(cells)].tolist(), f"{name}: {what}")
+
+def _unlike_the_log(column: Column, cells: Floats, rows: Ints) -> dict[int, str]:
+    """The reason for each of `rows` whose cell, in `cells`, is like none in the log's column."""
+    causes = {}
+    if not np.isnan(column.values).any():
+        causes["the cell is empty"] = np.isnan(cells)
+    if column.labels is not None:
+        causes["the log has no such label"] = cells == len(column.labels)
+    else:
         low, high = np.nanmin(column.values), np.nanmax(column.values)
         is_far = np.abs(cells - (low + high) / 2) > (0.5 + _MOST_BEYOND) * (high - low)
-        cause = f"{name}: the number is far from the log's, which run from {low:g} to {high:g}"
-        return reasons | dict.fromkeys(rows[is_far].tolist(), cause)
+        causes[f"the number is far from the log's, which run from {low:g} to {high:g}"] = is_far
+    return {
+        row: f"column {quoted(column.name)}: {cause}"
+        for cause, holds in causes.items()
+        for row in rows[holds].tolist()
+    }
 
 
 def playable(policy: Floats | Ints, model: MOMDP) -> Floats:
@@ -422,8 +432,9 @@ def playable(policy: Floats | Ints, model: MOMDP) -> Floats:
 
 
 def _part(improver: Improver, chance: float, rule: Rule, margin: Floats | None) -> _Part:
+    """The rule, with the log's rows and `Choice.margin` summarised for each of its groups."""
     sample, rows = improver.sample, improver.sample.rows
-    shape = len(rule.actions), sample.problem.n_actions
+    shape = len(rule.actions), sample.criterion.n_actions
     group = rule.groups(sample.here.state, sample.here.raw)
     pair = group.astype(np.int64) * shape[1] + rows.action
     counts, seen = (

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -18,9 +19,9 @@ from morl_agents.offline.advice import Advice, playable
 from morl_agents.offline.gain import practice_returns
 from morl_agents.offline.improvement import Improver
 from morl_agents.offline.rows import LoggedRows, roles_to_adjust_for, rows_of
-from morl_agents.offline.sample import Problem, Sample
+from morl_agents.offline.sample import Criterion, Sample
 from morl_agents.offline.scoring import Score, score_policy
-from morl_agents.offline.wording import Setting
+from morl_agents.offline.wording import Vocabulary
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs._support.text import listing, quoted
@@ -129,25 +130,20 @@ class LogAgent(CountingAgent):
                 discount.
         """
         delta = checks.number("delta", delta, 0, 1, strict=True)
-        aims = {
-            "maximize": maximize,
-            "minimize": minimize,
-            "at_least": at_least,
-            "at_most": at_most,
-        }
-        if (w is None) == all(aim is None for aim in aims.values()):
+        aims = maximize, minimize, at_least, at_most
+        if (w is None) == all(aim is None for aim in aims):
             raise ValueError("give either the weights w, or maximize or minimize with any limits")
         if w is None:
-            goal = choice.Goal.of(self.objectives, **aims)
-            improver, setting = self._prepared()
+            goal = choice.Goal.of(self.objectives, *aims)
+            improver, words = self._prepared()
             key = ("advice", delta, *(part.tobytes() for part in goal))
             chosen = self._once(key, lambda: choice.within_limits(improver, goal, delta))
-            return Advice(chosen, improver, setting, goal, delta)
+            return Advice(chosen, improver, words, goal, delta)
         signed = check_preference(w, len(self.objectives)) * self.signs
-        improver, setting = self._prepared()
+        improver, words = self._prepared()
         key = ("advice", delta, signed.tobytes())
         chosen = self._once(key, lambda: choice.for_weights(improver, signed, delta))
-        return Advice(chosen, improver, setting, signed, delta)
+        return Advice(chosen, improver, words, signed, delta)
 
     def score(self, policy: Any, w: ArrayLike | None = None, *, delta: float = 0.05) -> Score:
         """Compare a policy of your own with the logged behaviour.
@@ -286,6 +282,12 @@ class LogAgent(CountingAgent):
             certificate.assumptions += ("an action never logged in a state is not allowed there",)
         return certificate
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """`Agent.save`. The file holds the logs' rows, without their units' ids or order."""
+        shuffled = copy.copy(self)
+        shuffled._history = self.history.shuffled().to_plain()
+        CountingAgent.save(shuffled, path)
+
     def attach(self, env: Any) -> None:
         """Raises ValueError, since a log has no environment."""
         raise ValueError(
@@ -302,11 +304,11 @@ class LogAgent(CountingAgent):
 
         return self.cached(key, on_one_thread)
 
-    def _prepared(self) -> tuple[Improver, Setting]:
+    def _prepared(self) -> tuple[Improver, Vocabulary]:
         """What advice needs for any preference, which is the costly part."""
         return self._once("prepared", self._prepare)
 
-    def _prepare(self) -> tuple[Improver, Setting]:
+    def _prepare(self) -> tuple[Improver, Vocabulary]:
         from morl_envs.tables.logs import log_of  # Loading an agent should not wait for pyarrow.
 
         history, seen = self.history, self._experience
@@ -325,13 +327,13 @@ class LogAgent(CountingAgent):
         start = seen.start_distribution
         sample = Sample(
             rows,
-            Problem(self.gamma, self.horizon, seen.n_actions, self.objectives, start, n_starts),
+            Criterion(self.gamma, self.horizon, seen.n_actions, self.objectives, start, n_starts),
         )
-        # A few rows that only lead to each other are chance.
+        # With no discount, rows that only lead to each other never end. A few do so by chance.
         endless = sample.endless(sample.by_state, sample.weight)[sample.rows.state]
         if sample.rows.count[endless].sum() > _MOST_ENDLESS_SHARE * sample.rows.count.sum():
             evaluate(self.model(), self.logged_policy())  # It refuses a return that is infinite.
-        setting = Setting(
+        words = Vocabulary(
             model=self.model(),
             scheme=history.scheme,
             unit=unit,
@@ -339,7 +341,7 @@ class LogAgent(CountingAgent):
             is_one_decision=not sample.goes_on.any() and not (rows.position > 0).any(),
             lacks_columns=bool(counted and history.scheme.edges),
         )
-        return Improver(sample, setting.model.states if history.scheme.columns else None), setting
+        return Improver(sample, words.model.states if history.scheme.columns else None), words
 
     def _restore_parts(self, header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
         super()._restore_parts(header, arrays)

@@ -14,11 +14,11 @@ from morl_agents.offline.gain import (
     practice_returns,
 )
 from morl_agents.offline.improvement import Improver
-from morl_agents.offline.rows import N_FOLDS
-from morl_agents.offline.rules import KEEP, Mixture, Rule
+from morl_agents.offline.rules import KEEP, Rule, RuleMix
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import InfeasibleError, Message, Option
+from morl_envs.tables.units import N_FOLDS
 
 _MOST_PRICES, _MOST_CORRECTIONS = 8, 3
 _PRICE_OF_EXCESS = 1e4  # For each typical size of a limited objective, in those of the goal.
@@ -43,18 +43,23 @@ class Goal(NamedTuple):
     bound: Floats
 
     @classmethod
-    def of(cls, names: Sequence[str], **given: Any) -> "Goal":
-        """From `maximize`, `minimize`, `at_least` and `at_most`, as in `solve_constrained`."""
-        if (given["maximize"] is None) == (given["minimize"] is None):
+    def of(
+        cls, names: Sequence[str], maximize: Any, minimize: Any, at_least: Any, at_most: Any
+    ) -> "Goal":
+        """From the objectives' names, and the arguments of `LogAgent.recommend`."""
+        if (maximize is None) == (minimize is None):
             either = Option("maximize"), " or ", Option("minimize")
             raise ValueError(Message("give either ", *either, f", as one of {', '.join(names)}"))
-        aim, w = "minimize" if given["maximize"] is None else "maximize", np.zeros(len(names))
-        w[checks.objective_index(aim, given[aim], names)] = 1 if aim == "maximize" else -1
+        w = np.zeros(len(names))
+        if maximize is None:
+            w[checks.objective_index("minimize", minimize, names)] = -1
+        else:
+            w[checks.objective_index("maximize", maximize, names)] = 1
         limits = []
-        for kind, side in (("at_least", 1), ("at_most", -1)):
-            if not isinstance(given[kind], Mapping | None):
+        for kind, given, side in (("at_least", at_least, 1), ("at_most", at_most, -1)):
+            if not isinstance(given, Mapping | None):
                 raise TypeError(f"{kind} must map objectives to limits, as {{'cost': 15}}")
-            for name, bound in (given[kind] or {}).items():
+            for name, bound in (given or {}).items():
                 index = checks.objective_index(kind, name, names)
                 limits.append((index, side, checks.number(f"{kind}[{name!r}]", bound)))
         objective, sides, bounds = np.array(limits, float).reshape(-1, 3).T
@@ -78,13 +83,13 @@ class Choice(NamedTuple):
 
     Attributes:
         mixture: the rules with their chances, the likeliest first.
-        margin: (areas, A), each action's shrunk advantage; None within limits.
+        margin: each action's shrunk advantage, as in `Improvement`; None for a goal with limits.
         gain: over the logged behaviour.
         is_needed: whether the logged behaviour breaks a limit.
         breaks_a_limit: whether the held-out rows show that the rules do.
     """
 
-    mixture: Mixture
+    mixture: RuleMix
     margin: Floats | None
     gain: Gain
     is_needed: bool = False
@@ -127,7 +132,7 @@ def within_limits(improver: Improver, goal: Goal, delta: float) -> Choice:
     sample, w = improver.sample, goal.w
     mixture, returns, is_feasible = _best_mixture(improver, goal, None)
     if not is_feasible:
-        raise _infeasible(goal, returns, sample.problem.objectives)
+        raise _infeasible(goal, returns, sample.criterion.objectives)
     is_needed = bool((goal.slack(practice_returns(sample, w)) < 0).any())
     if any((rule.actions != KEEP).any() for _, rule in mixture):
         by_fold = [_best_mixture(improver, goal, fold)[0] for fold in range(N_FOLDS)]
@@ -142,19 +147,21 @@ def within_limits(improver: Improver, goal: Goal, delta: float) -> Choice:
 
 def _judged(
     improver: Improver,
-    final: Mixture,
-    by_fold: Sequence[Mixture],
+    final: RuleMix,
+    by_fold: Sequence[RuleMix],
     w: Floats,
     delta: float,
     variance: Floats,
     margin: Floats,
 ) -> Gain:
+    """`held_out_gain`, for rules."""
     sample = improver.sample
     targets = (Target.of(sample, mixture) for mixture in by_fold)
     return held_out_gain(sample, Target.of(sample, final), targets, w, delta, variance, margin)
 
 
 def _no_gain(improver: Improver, w: Floats, delta: float) -> Gain:
+    """The `Gain` of going on as before, which still has returns and their intervals."""
     sample = improver.sample
     practice = Target.of(sample, [(1.0, improver.keeping)])
     gain = fixed_policy_gain(sample, [practice], np.ones(1), w, delta, np.zeros(len(sample.rows)))
@@ -164,7 +171,7 @@ def _no_gain(improver: Improver, w: Floats, delta: float) -> Gain:
     )
 
 
-def _best_mixture(improver: Improver, goal: Goal, fold: int | None) -> tuple[Mixture, Floats, bool]:
+def _best_mixture(improver: Improver, goal: Goal, fold: int | None) -> tuple[RuleMix, Floats, bool]:
     """The mixture from the rows outside `fold`, its returns, and whether it meets the limits.
 
     This is column generation. A linear programme mixes the rules found so far. Its duals price the
@@ -172,7 +179,7 @@ def _best_mixture(improver: Improver, goal: Goal, fold: int | None) -> tuple[Mix
     """
     sample = improver.sample
 
-    def returns_of(mixture: Mixture) -> Floats:
+    def returns_of(mixture: RuleMix) -> Floats:
         return fitted_returns(sample, Target.of(sample, mixture), goal.w, fold)
 
     rules, points = [improver.keeping], [practice_returns(sample, goal.w, fold)]

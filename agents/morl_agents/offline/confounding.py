@@ -39,7 +39,7 @@ def predicting_the_action(rows: LoggedRows, names: Sequence[str], n_actions: int
 def with_time(rows: LoggedRows, n_actions: int) -> LoggedRows:
     """Add the calendar and a unit's age as columns, each if it predicts the action."""
     tested, chosen = rows.at_most(TESTED_ROWS), []
-    candidates, taken = _clocks(tested), outcomes(tested, n_actions)[:, :n_actions]
+    candidates, taken = _time_columns(tested), outcomes(tested, n_actions)[:, :n_actions]
     while candidates:
         test = _ScoreTest(tested, _plain_basis(tested, n_actions), taken)
         p_values = [test.p_value(column) for column in candidates]
@@ -48,7 +48,9 @@ def with_time(rows: LoggedRows, n_actions: int) -> LoggedRows:
         best = candidates.pop(int(np.argmin(p_values)))
         tested = replace(tested, columns=(*tested.columns, best))
         chosen.append(best.name)
-    return with_columns(rows, [c for c in _clocks(rows) if c.name in chosen]) if chosen else rows
+    if not chosen:
+        return rows
+    return with_columns(rows, [c for c in _time_columns(rows) if c.name in chosen])
 
 
 def with_columns(rows: LoggedRows, more: Sequence[Column]) -> LoggedRows:
@@ -93,8 +95,11 @@ def confounding_past(
     return past
 
 
-def _clocks(rows: LoggedRows) -> list[Column]:
-    """The calendar stands still, so that values are those of one period's practice. Age goes on."""
+def _time_columns(rows: LoggedRows) -> list[Column]:
+    """The calendar and a unit's age, as far as the rows show them.
+
+    A row's next period is taken to be its own, so that values are those of one period's practice.
+    """
     clocks, is_first = [], rows.position == 0
     has_age = bool((rows.position > 0).any())
     if rows.time is not None and is_first.any():
@@ -110,6 +115,7 @@ def _clocks(rows: LoggedRows) -> list[Column]:
 
 
 def _past(rows: LoggedRows, n_actions: int, objectives: Sequence[str]) -> list[Column]:
+    """The previous action, and each previous reward."""
     labels = tuple(map(str, range(n_actions)))
     past = [_previous(rows, "the previous action", rows.action.astype(float), labels)]
     for name, reward in zip(objectives, rows.reward.T, strict=True):
@@ -127,6 +133,7 @@ def _state_labels(rows: LoggedRows) -> tuple[str, ...]:
 
 
 def _plain_basis(rows: LoggedRows, n_actions: int) -> Basis:
+    """The state and the columns' features, without the learners' predictions."""
     dense = np.zeros((len(rows), 0))
     if rows.columns:
         expansion = Expansion(rows, n_actions)

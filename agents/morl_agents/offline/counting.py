@@ -1,5 +1,6 @@
-"""From a log's rows to counts. All is checked before anything is counted."""
+"""From a log's rows to an agent's counts, under its own labels. All is checked first."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,28 @@ import numpy as np
 from morl_agents.core.counting import CountingAgent
 from morl_agents.core.online import OnlineAgent
 from morl_agents.offline.agent import LogAgent
-from morl_agents.offline.matching import match_labels
+from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import Message, Option
-from morl_envs._support.text import quoted
+from morl_envs._support.text import label_text, listing, quoted
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.transitions import UNSEEN, Transitions
-from morl_envs.tables.table import FIRST_ROW, Log, Start, first, option_error
+from morl_envs.model import spaces
+from morl_envs.model.index import Index
+from morl_envs.tables.roles import find_column
+from morl_envs.tables.table import (
+    FIRST_ROW,
+    Log,
+    Start,
+    find_labels,
+    first,
+    option_error,
+    refuse_lookalikes,
+)
+from morl_envs.wrappers.declarations import declared
 
 _CHUNK_ROWS = 1 << 20
+_COORDINATE = re.compile(r"(?<![\w.])-?[0-9]+(?:\.[0-9]*)?|True|False")
 
 
 def count_log(agent: CountingAgent, experience: Experience, log: Log, start: Any) -> str | None:
@@ -24,19 +38,19 @@ def count_log(agent: CountingAgent, experience: Experience, log: Log, start: Any
     Returns:
         What decided the start, if this log did.
     """
-    keys = [match_labels(agent, experience, log, kind) for kind in ("states", "actions")]
+    keys = [_match_labels(agent, experience, log, kind) for kind in ("states", "actions")]
     _check_bounds(log, agent.assumptions.reward_bounds)
     steps = _reward_steps(log, experience.reward_steps)
-    declared = _declared_start(experience, log, start)
+    given_start = _declared_start(experience, log, start)
 
     # Nothing can fail from here on.
     state, action = experience.add_labels(*keys)
     state = np.append(state, UNSEEN)  # A next state of -1 stays that.
     times = np.broadcast_to(1 if log.count is None else log.count, log.state.shape)
     source = None
-    if declared is not None:
-        experience.declare_start(state[:-1], declared.weights)
-        source = declared.source
+    if given_start is not None:
+        experience.declare_start(state[:-1], given_start.weights)
+        source = given_start.source
     elif log.position is not None:
         begins = log.position == 0
         experience.add_starts(state[log.state[begins]], times[begins])
@@ -72,7 +86,7 @@ def _surplus_endings(log: Log, times: Ints) -> Ints | None:
     ended, survived = np.flatnonzero(log.terminal), np.flatnonzero(np.asarray(log.survived))
     if not len(ended) or not len(survived):
         return None
-    pair = log.state.astype(np.int64) * len(log.actions) + log.action
+    pair = log.pairs()
     moved = (log.next_state >= 0) & ~log.terminal
     went_on, endings, survivors = (
         np.bincount(pair[rows], times[rows], pair.max() + 1) for rows in (moved, ended, survived)
@@ -130,17 +144,17 @@ def _reward_steps(log: Log, n_steps: int) -> Ints:
 
 def _declared_start(experience: Experience, log: Log, start: Any) -> Start | None:
     """Weights for the log's states, unless the start is left to episodes or earlier logs."""
-    declared, has_start = log.start(start), experience.start_distribution.any()
-    if declared.source != FIRST_ROW:
+    found, has_start = log.start(start), experience.start_distribution.any()
+    if found.source != FIRST_ROW:
         has_rows = np.bincount(log.state, minlength=len(log.states)) > 0
-        if not has_start and (state := first((declared.weights > 0) & ~has_rows)) is not None:
+        if not has_start and (state := first((found.weights > 0) & ~has_rows)) is not None:
             label = quoted(log.states[state])
             raise option_error("start", f"state {label} has no rows; choose another")
-        return declared
+        return found
     if has_start or log.position is not None:
         return None
     if experience.states.form["kind"] == "label":
-        return declared
+        return found
     log.notices.append(
         Message(
             f"{log.name} does not show where episodes start, so the agent cannot plan until it "
@@ -149,3 +163,87 @@ def _declared_start(experience: Experience, log: Log, start: Any) -> Start | Non
         )
     )
     return None
+
+
+# Matching a log to an agent that exists already
+
+
+def match_objectives(agent: CountingAgent, log: Log, *, in_order: bool) -> None:
+    """Put the log's rewards in the order and signs of an agent on an environment."""
+    names = agent.objectives
+    found = [find_column(name, log.objectives, log.name) for name in names]
+    order = [index for index in found if index is not None]
+    by_name = len(set(order)) == len(names)
+    if in_order and not by_name and any(at not in (None, i) for i, at in enumerate(found)):
+        raise ValueError(
+            f"objectives: {listing(log.objectives)} would stand for {listing(names)}, in order; "
+            "put each of the agent's own names in its place"
+        )
+    if not by_name or (in_order and len(log.objectives) != len(names)):
+        if len(log.objectives) != len(names):
+            raise ValueError(
+                f"{log.name} has the objectives {listing(log.objectives)}, but the agent has "
+                f"{listing(names)}; give one column for each with the objectives option"
+            )
+        order = list(range(len(names)))
+        if not in_order and names != checks.objective_names(None, len(names)):
+            log.notices.append(
+                f"{log.name}: {listing(log.objectives)} stand for {listing(names)}, in order"
+            )
+    log.objectives = tuple(log.objectives[index] for index in order)
+    log.reward = log.reward[:, order]
+    for i, (ours, theirs) in enumerate(zip(names, log.objectives, strict=True)):
+        # An environment gives a cost as the reward "-cost".
+        as_cost = ours.startswith("-") and not theirs.startswith("-") and found[i] == order[i]
+        if as_cost or theirs in log.minimize:
+            log.reward[:, i] *= -1
+
+
+def _match_labels(agent: CountingAgent, experience: Experience, log: Log, kind: str) -> list[Any]:
+    """The key in `experience` for each of the log's "states" or "actions". None is added yet."""
+    index, texts = getattr(experience, kind), list(map(str, getattr(log, kind)))
+    if index.form["kind"] == "label":
+        found = find_labels(texts, index.keys)  # One log's 2.0 is another's 2.
+        keys = [text if i < 0 else index.keys[i] for text, i in zip(texts, found, strict=True)]
+        if index.keys:
+            refuse_lookalikes(log.name, kind.removesuffix("s"), [*index.keys, *keys])
+        return keys
+    # Of the environment's model, only the names of the points of a Discrete space are read.
+    names = getattr(None if agent.env is None else declared(agent.env, "model"), kind, ())
+    has_names = index.fixed and not isinstance(names, range) and len(names) == len(index)
+    named = dict(zip(map(label_text, names), index.keys, strict=True)) if has_names else {}
+    if all(text in named for text in texts):
+        return [named[text] for text in texts]
+    keys = [_spelt_key(text, index, must_exist=kind == "actions") for text in texts]
+    unread = [i for i, key in enumerate(keys) if key is None]
+    if not unread:
+        return keys
+    # Report a label that is neither a name nor a point, if the log does not merely mix the two.
+    wrong = next((i for i in unread if texts[i] not in named), unread[0])
+    if index.fixed:
+        cure = f"use the numbers {index.keys[0]} to {index.keys[-1]}"
+    else:
+        cure = f"write each as its {spaces.width_of(index.form)} whole number(s)"
+    cure += f" throughout, or the names {listing(list(named))}" if named else ""
+    row, column = min(
+        (int(rows.argmax()), column)
+        for column in (("state", "next_state") if kind == "states" else ("action",))
+        if (rows := getattr(log, column) == wrong).any()
+    )
+    cause = f"{quoted(texts[wrong])} is not among the environment's {kind}; {cure}"
+    raise log.error(row, column, cause)
+
+
+def _spelt_key(text: str, index: Index, *, must_exist: bool) -> Any:
+    """The key of the point that `text` spells, such as 3, (0, 2) or [0 2], if there is one."""
+    if index.fixed and not re.fullmatch(r"-?[0-9]+(\.0*)?", text):
+        return None
+    words = [{"True": "1", "False": "0"}.get(word, word) for word in _COORDINATE.findall(text)]
+    if any(word.partition(".")[2].strip("0") for word in words):
+        return None
+    point = tuple(int(word.partition(".")[0]) for word in words)
+    if index.fixed:
+        return point[0] if point[0] in index.keys else None
+    if len(point) != spaces.width_of(index.form) or (must_exist and index.find_key(point) < 0):
+        return None
+    return point

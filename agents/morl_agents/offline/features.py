@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from morl_agents.offline.rows import ENDED, N_FOLDS, Column, LoggedRows, sums_by
+from morl_agents.offline.rows import ENDED, Column, LoggedRows, sums_by
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs.tables.units import N_FOLDS
 
 _MOST_INDICATORS, _LEAST_ROWS_OF_A_LABEL = 40, 10
 _KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)

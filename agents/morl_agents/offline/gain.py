@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from morl_agents.offline.confounding import totals_by_unit
-from morl_agents.offline.rules import Mixture
+from morl_agents.offline.rules import RuleMix
 from morl_agents.offline.sample import Bases, Evaluation, Sample, Situations
 from morl_agents.offline.values import Solver
 from morl_envs._support.arrays import Floats, Ints
@@ -46,9 +46,9 @@ class Target(NamedTuple):
     by_state: bool = True
 
     @classmethod
-    def of(cls, sample: Sample, mixture: Mixture) -> "Target":
+    def of(cls, sample: Sample, mixture: RuleMix) -> "Target":
         """The policy that draws one of these rules for each decision."""
-        one_hot, rules = np.eye(sample.problem.n_actions + 1), [rule for _, rule in mixture]
+        one_hot, rules = np.eye(sample.criterion.n_actions + 1), [rule for _, rule in mixture]
         if rules[0].paths is None:
             chances = np.sum([chance * one_hot[rule.actions] for chance, rule in mixture], axis=0)
             return cls(sample.by_state, chances[None])
@@ -92,7 +92,7 @@ class Gain(NamedTuple):
     doubt: str | None
 
 
-class _Terms(NamedTuple):
+class _Contributions(NamedTuple):
     """What one repeat of each of m rows adds to an estimate, summed over the steps.
 
     Attributes:
@@ -129,13 +129,13 @@ class _Comparison:
         return start.times(self._own_values[0]), start.times(self._values[0])
 
     def shift(self) -> Floats:
-        """As in `_Terms`, for all rows."""
+        """Each row's weight under the policy, less that under practice."""
         shift = np.zeros(len(self._sample.rows))
         for ours, theirs in self._weights(slice(None)):
             shift += ours - theirs
         return shift
 
-    def terms(self, rows: Ints | slice) -> _Terms:
+    def terms(self, rows: Ints | slice) -> _Contributions:
         sample, bases = self._sample, self._target.bases
         errors_at = sample.errors(bases, rows, self._values)
         own_errors_at = sample.errors(bases, rows, self._own_values)
@@ -148,7 +148,7 @@ class _Comparison:
             effects += (ours - theirs)[:, None] * errors
             own += ours[:, None] * own_errors_at(step)
             usual += theirs[:, None] * errors
-        return _Terms(shift, first_errors, effects, own - usual, own)
+        return _Contributions(shift, first_errors, effects, own - usual, own)
 
     def doubt(self) -> str | None:
         """Why the log does not cover what the policy would do, if it does not."""
@@ -254,7 +254,7 @@ def held_out_gain(
         margin: (n,), the estimated advantage of each row's action.
     """
     count, n, d = sample.rows.count, *sample.rows.reward.shape
-    held_out = _Terms(np.zeros(n), *np.zeros((4, n, d)))
+    held_out = _Contributions(np.zeros(n), *np.zeros((4, n, d)))
     for fold, target in enumerate(by_fold):
         rows = np.flatnonzero(sample.rows.fold == fold)
         for whole, part in zip(
@@ -284,7 +284,7 @@ def fixed_policy_gain(
     """The gain of drawing one of `targets` for each episode. No row chose them, so all judge."""
     comparisons = [_Comparison(sample, target, w, None) for target in targets]
     each = [comparison.terms(slice(None)) for comparison in comparisons]
-    terms = _Terms(*(np.tensordot(chances, parts, 1) for parts in zip(*each, strict=True)))
+    terms = _Contributions(*(np.tensordot(chances, parts, 1) for parts in zip(*each, strict=True)))
     ours, theirs = np.tensordot(chances, [c.start_values() for c in comparisons], 1)
     gain = _with_intervals(sample, terms, (ours, theirs), w, delta, variance, np.zeros(1 + len(w)))
     return gain._replace(doubt=next(filter(None, (c.doubt() for c in comparisons)), None))
@@ -292,14 +292,25 @@ def fixed_policy_gain(
 
 def _with_intervals(
     sample: Sample,
-    terms: _Terms,
+    terms: _Contributions,
     starts: tuple[Floats, Floats],
     w: Floats,
     delta: float,
     pooled: Floats,
     differing: Floats,
 ) -> Gain:
-    """Student's intervals. Arrays have a column for the preference, then for each objective."""
+    """The estimate, with Student's intervals.
+
+    Args:
+        sample: the log.
+        terms: of every row.
+        starts: as `_Comparison.start_values` gives them.
+        w: (d,), the signed preference.
+        delta: about the chance that an interval misses.
+        pooled: (n,), the variance of each row's temporal difference, pooled over like rows.
+        differing: (1 + d,), the variance that comes from the folds' policies differing from the
+            final one, for the preference and then for each objective.
+    """
     count, columns = sample.rows.count, np.column_stack([w, np.eye(len(w))])
 
     def half_widths(influence: Floats, by_start: Floats, least: float) -> Floats:
@@ -310,7 +321,7 @@ def _with_intervals(
         variance *= (stdtrit(np.maximum(freedom, 3), delta / 2) / ndtri(delta / 2)) ** 2
         variance[0] = max(variance[0], least)
         deviations = (by_start - sample.start_chances @ by_start) @ columns
-        variance += differing + sample.start_chances @ deviations**2 / sample.problem.n_starts
+        variance += differing + sample.start_chances @ deviations**2 / sample.criterion.n_starts
         return np.asarray(-ndtri(delta / 2) * np.sqrt(variance))
 
     effects = count @ terms.effects

@@ -23,11 +23,11 @@ from morl_agents.offline.shrinkage import label_features, shrink
 from morl_agents.offline.values import Solver
 from morl_envs._support.arrays import Floats, Ints
 
-_LEAST_ROWS = 5
-_BORROWED_ROWS = 50
-_MOST_ERRORS_MOVED = 3.0
+_LEAST_ROWS = 5  # Of an action, for it to be advised.
+_BORROWED_ROWS = 50  # The other states count as this many of a state's own rows.
+_MOST_ERRORS_MOVED = 3.0  # The standard errors by which shrinkage may move an estimate.
 _USUAL_SHARE = 0.55  # Clear of a half, so that an even trial has no usual action.
-_ERRORS_OF_A_ROW = 0.5
+_ERRORS_OF_A_ROW = 0.5  # The standard errors taken off a row's advantage, to give its score.
 _MOST_REGROWTHS, _NEAR_PRACTICE = 4, 0.35  # The second is an effective share of the rows.
 _POOLED_SHARE = 0.25  # Of a row's variance, this much is the mean over all rows.
 _MOST_COEFFICIENTS = 1500  # With many actions, only the columns themselves may alter an effect.
@@ -95,7 +95,7 @@ class Improver:
         return chosen
 
     def advantages(self, w: Floats, fold: int | None = None) -> Advantages:
-        """Steps 1 and 2."""
+        """Each action's advantage before shrinkage, from all rows but those of `fold`."""
         sample, bases = self.sample, self.sample.by_state
         chain = sample.practice(fold).chain
         values = chain.values(w)
@@ -113,13 +113,13 @@ class Improver:
         return summarize(errors, value, fold)
 
     def _state_advantages(self, errors: Floats, value: Floats, fold: int | None) -> Advantages:
-        """A thin pair's own variance is too small when it was lucky, so it is pooled by state."""
+        """`advantages` by state, from each row's temporal difference and value.
+
+        A thin pair's own variance is too small when it was lucky, so variances are pooled by state.
+        """
         sample, logged = self.sample, self.sample.rows
-        weight, shape = sample.training(fold), (sample.n_states, sample.problem.n_actions)
-        pair, inverse = (
-            logged.state.astype(np.int64) * shape[1] + logged.action,
-            weight / sample.chance,
-        )
+        weight, shape = sample.training(fold), (sample.n_states, sample.criterion.n_actions)
+        pair, inverse = logged.pairs(shape[1]), weight / sample.chance
 
         def by_pair(x: Floats) -> Floats:
             return np.asarray(np.bincount(pair, x, shape[0] * shape[1]), float).reshape(shape)
@@ -141,9 +141,9 @@ class Improver:
         return Advantages(mean * (taken > 0), variance, _ratio(taken, in_state), rows, value)
 
     def _row_advantages(self, errors: Floats, value: Floats, fold: int | None) -> Advantages:
-        """The variance of a row is a regression of the squared differences on the features."""
+        """`advantages` by row. Variances come from regressing the squared differences."""
         sample, logged, basis = self.sample, self.sample.rows, self.sample.by_state.here
-        weight, n_actions = sample.training(fold), sample.problem.n_actions
+        weight, n_actions = sample.training(fold), sample.criterion.n_actions
         regression = Solver.of_gram(sample.practice(fold).chain.gram)
         fit = basis.times(regression.solve(basis.totals((weight * errors**2)[:, None])))[:, 0]
         overall = float(_ratio(weight @ errors**2, weight.sum()))
@@ -159,7 +159,7 @@ class Improver:
         return Advantages(mean, variance, mix, weight[:, None] * mix, value)
 
     def _by_tree(self, advantages: Advantages, fold: int | None) -> Improvement:
-        sample, n_actions = self.sample, self.sample.problem.n_actions
+        sample, n_actions = self.sample, self.sample.criterion.n_actions
         rows = np.flatnonzero(advantages.rows.any(axis=1))
         margin = np.zeros(advantages.mean.shape)
         if not len(rows) or not advantages.variance.any() or n_actions == 1:
@@ -185,7 +185,7 @@ class Improver:
         """What may alter an effect: the features, and each of `measured` (m, k) on its own."""
         sample, block = self.sample, self.sample.blocks
         kept = np.ones(len(block), np.bool_)
-        if len(block) * sample.problem.n_actions > _MOST_COEFFICIENTS:
+        if len(block) * sample.criterion.n_actions > _MOST_COEFFICIENTS:
             kept = (block >= 0) & (block < len(sample.rows.columns))
         values = np.hstack([sample.here.dense[rows][:, kept], standardized(measured)])
         return Terms(values, np.append(block[kept], block.max() + 1 + np.arange(measured.shape[1])))
@@ -208,10 +208,8 @@ class Improver:
             density = density_of(evaluation, target.bases)[rows]
             usual = density_of(sample.practice(fold), sample.by_state)[rows]
             visits = weight * density.clip(0)
-            is_near = effective_rows(weight, density) > _NEAR_PRACTICE * effective_rows(
-                weight, usual
-            )
-            if is_near or not visits.any():
+            enough = _NEAR_PRACTICE * effective_rows(weight, usual)
+            if effective_rows(weight, density) > enough or not visits.any():
                 break
             stress = (stress + visits * weight.sum() / visits.sum()) / 2
         return rule

@@ -14,8 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from morl_agents.offline.features import Expansion, Terms, outcomes, raw_values, spread
-from morl_agents.offline.rows import N_FOLDS, LoggedRows
+from morl_agents.offline.rows import LoggedRows
 from morl_envs._support.arrays import Floats, Ints
+from morl_envs.tables.units import N_FOLDS
 
 _RIDGE, _LEAST_ROWS_OF_AN_ACTION = 10.0, 10
 _LEAST_TRAINING_ROWS, _MOST_TRAINING_ROWS, _CHECKED_ROWS = 50, 60_000, 12_000
@@ -87,9 +88,8 @@ class Learners:
             strict=True,
         )
         order = np.argsort(np.concatenate(sides))
-        return np.concatenate(chances, axis=1)[:, order][..., self._number], np.concatenate(
-            expected
-        )[order]
+        by_row = np.concatenate(chances, axis=1)[:, order]
+        return by_row[..., self._number], np.concatenate(expected)[order]
 
 
 class _Models:

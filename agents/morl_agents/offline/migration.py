@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from morl_agents.offline.rows import ENDED, N_FOLDS, sums_by
+from morl_agents.offline.rows import ENDED, sums_by
 from morl_envs._support.arrays import Floats, Ints, row_of_each
 from morl_envs.counts.experience import Experience
 from morl_envs.tables.table import History, StateScheme
+from morl_envs.tables.units import N_FOLDS
 
 
 class _Cells(NamedTuple):

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from morl_envs._support.arrays import Bools, Floats, Ints
+from morl_envs.tables.table import KEPT_ROLES, Feature, Log
+from morl_envs.tables.units import N_FOLDS
 
-if TYPE_CHECKING:
-    from morl_envs.tables.table import Feature, Log
-
-N_FOLDS = 5
 ENDED, CUT_OFF, SURVIVED = -1, -2, -3
 """The outcomes that are no next state. SURVIVED is a cut-off that is known not to be an ending."""
 NO_UNIT = -1
@@ -86,6 +84,10 @@ class LoggedRows:
         unknown, follows = np.full(len(state), -1, np.int32), np.zeros(len(state), np.bool_)
         return cls(state, action, outcome, reward, count, fold, unknown, unknown, follows)
 
+    def pairs(self, n_actions: int) -> Ints:
+        """Each row's state and action, as one number."""
+        return self.state.astype(np.int64) * n_actions + self.action
+
     def take(self, rows: Ints) -> "LoggedRows":
         """These rows, in this order."""
         taken: dict[str, Any] = {name: array[rows] for name, array in self._arrays().items()}
@@ -113,7 +115,7 @@ class LoggedRows:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
 
-def rows_of(log: "Log", states: Ints, actions: Ints, roles: Sequence[str] = ()) -> LoggedRows:
+def rows_of(log: Log, states: Ints, actions: Ints, roles: Sequence[str] = ()) -> LoggedRows:
     """A log's rows.
 
     Args:
@@ -126,8 +128,11 @@ def rows_of(log: "Log", states: Ints, actions: Ints, roles: Sequence[str] = ()) 
     outcome = np.where(log.terminal, ENDED, states.astype(np.int32)[log.next_state])
     outcome[~log.terminal & (log.next_state < 0)] = CUT_OFF
     outcome[~log.terminal & np.asarray(log.survived)] = SURVIVED
+    if roles and log.lacks_next_columns is not None:
+        outcome[log.lacks_next_columns & (outcome >= 0)] = SURVIVED
     count = np.broadcast_to(1.0, n) if log.count is None else log.count.astype(float)
-    unit, fold = _units_and_folds(log, count)
+    episode = None if log.episode is None else log.shuffled_units()[log.episode]
+    unit, fold = _units_and_folds(log, episode, count)
     columns = []
     if roles:
         for now, then in zip(log.features(), log.next_features(), strict=True):
@@ -148,28 +153,18 @@ def rows_of(log: "Log", states: Ints, actions: Ints, roles: Sequence[str] = ()) 
         propensity=log.propensity,
         columns=tuple(columns),
     )
-    if log.episode is not None and log.units is not None:
-        # By hash, so that what is drawn from the rows does not depend on how the files were split.
-        rank = np.argsort(np.argsort(log.units, kind="stable"))
-        rows = _in_order(rows, rank[log.episode])
-    if roles and (unshown := without_next_values(log)):
-        rows = _with_next_values(rows, unshown)
+    if episode is not None:
+        rows = _in_order(rows, episode, log.part)
     return _dealt_singly(rows) if (count > 1).any() else rows
 
 
-def roles_to_adjust_for(log: "Log") -> tuple[str, ...]:
-    """There are none where the state's label says all that is known before the action."""
+def roles_to_adjust_for(log: Log) -> tuple[str, ...]:
+    """The roles of the features to adjust for: none if the state's label says all they do."""
     says_more = log.scheme.edges or any(column.role == "before" for column in log.columns)
-    return ("state", "before") if says_more else ()
+    return KEPT_ROLES if says_more else ()
 
 
-def without_next_values(log: "Log") -> list[str]:
-    """The columns to adjust for of which a row does not show the next value itself."""
-    shown = {column.name for column in log.next_columns}
-    return [x.name for x in log.columns if x.role == "before" and x.name not in shown]
-
-
-def as_floats(feature: "Feature") -> Floats:
+def as_floats(feature: Feature) -> Floats:
     """A feature's numbers or its labels' positions, with NaN for an empty cell."""
     if feature.labels is None:
         return np.asarray(feature.values, float)
@@ -181,14 +176,14 @@ def sums_by(group: Ints, values: Floats, n_groups: int) -> Floats:
     return np.stack([np.bincount(group, x, n_groups) for x in values.T], axis=1, dtype=float)
 
 
-def _units_and_folds(log: "Log", count: Floats) -> tuple[Ints, Ints]:
-    """A unit's fold follows from its id, so the order of the rows and the files does not matter."""
+def _units_and_folds(log: Log, episode: Ints | None, count: Floats) -> tuple[Ints, Ints]:
+    """Each row's unit and fold. A fold follows from the id, so the rows' order does not matter."""
     at_random = np.random.default_rng(0).integers(N_FOLDS, size=len(count), dtype=np.int8)
-    if log.episode is None or log.units is None:
+    if episode is None or log.units is None:
         return np.full(len(count), NO_UNIT, np.int32), at_random
-    is_large = (np.bincount(log.episode, count) > _MOST_SHARE_OF_A_UNIT * count.sum())[log.episode]
+    is_large = (np.bincount(episode, count) > _MOST_SHARE_OF_A_UNIT * count.sum())[episode]
     by_unit = (log.units % N_FOLDS).astype(np.int8)[log.episode]
-    return np.where(is_large, NO_UNIT, log.episode), np.where(is_large, at_random, by_unit)
+    return np.where(is_large, NO_UNIT, episode), np.where(is_large, at_random, by_unit)
 
 
 def _dealt_singly(rows: LoggedRows) -> LoggedRows:
@@ -200,19 +195,9 @@ def _dealt_singly(rows: LoggedRows) -> LoggedRows:
     return replace(rows.take(row), count=count, fold=fold, unit=unit)
 
 
-def _in_order(rows: LoggedRows, episode: Ints) -> LoggedRows:
-    """Sort the rows by unit and time, and mark those that the row before led to."""
-    order = np.lexsort([episode] if rows.time is None else [rows.time, episode])
-    rows, episode = rows.take(order), episode[order]
-    follows = (np.diff(episode) == 0) & (rows.outcome[:-1] == rows.state[1:])
+def _in_order(rows: LoggedRows, unit: Ints, part: Ints | None) -> LoggedRows:
+    """Sort the rows by unit, table and time, and mark those that the row before led to."""
+    order = np.lexsort([key for key in (rows.time, part, unit) if key is not None])
+    rows, unit = rows.take(order), unit[order]
+    follows = (np.diff(unit) == 0) & (rows.outcome[:-1] == rows.state[1:])
     return replace(rows, follows=np.append(False, follows & (rows.position[1:] != 0)))
-
-
-def _with_next_values(rows: LoggedRows, names: Sequence[str]) -> LoggedRows:
-    """Take these columns' next values from the next row. Where there is none, a row is cut off."""
-    columns = tuple(
-        column._replace(following=np.roll(column.values, -1)) if column.name in names else column
-        for column in rows.columns
-    )
-    is_last = (rows.outcome >= 0) & ~np.roll(rows.follows, -1)
-    return replace(rows, columns=columns, outcome=np.where(is_last, SURVIVED, rows.outcome))

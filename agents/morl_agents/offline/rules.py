@@ -45,7 +45,8 @@ class Split(NamedTuple):
     no: "Split | int"
 
 
-Path = tuple[tuple[Condition, bool], ...]
+Answers = tuple[tuple[Condition, bool], ...]
+"""The path to a leaf: each condition on the way, and whether it holds."""
 
 
 class Rule(NamedTuple):
@@ -57,7 +58,7 @@ class Rule(NamedTuple):
     """
 
     actions: Ints
-    paths: tuple[Path, ...] | None = None
+    paths: tuple[Answers, ...] | None = None
 
     @classmethod
     def of_tree(cls, tree: Split | int) -> "Rule":
@@ -75,11 +76,11 @@ class Rule(NamedTuple):
         return group
 
 
-Mixture = Sequence[tuple[float, Rule]]
+RuleMix = Sequence[tuple[float, Rule]]
 """Rules with their chances. One is drawn anew for each decision."""
 
 
-def _leaves(tree: Split | int, path: Path) -> Iterator[tuple[Path, int]]:
+def _leaves(tree: Split | int, path: Answers) -> Iterator[tuple[Answers, int]]:
     if isinstance(tree, Split):
         yield from _leaves(tree.yes, (*path, (tree.condition, True)))
         yield from _leaves(tree.no, (*path, (tree.condition, False)))

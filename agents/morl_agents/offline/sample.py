@@ -25,7 +25,7 @@ _LEAST_CHANCE_OF_BEING_SEEN = 0.01
 _CHANCES = -1  # The block of the actions' predicted chances. Other predictions count down from it.
 
 
-class Problem(NamedTuple):
+class Criterion(NamedTuple):
     """What is valued, apart from the preference."""
 
     gamma: float
@@ -66,7 +66,7 @@ class Sample:
 
     Attributes:
         rows: those that are used, with the columns that are adjusted for.
-        problem: what is valued.
+        criterion: what is valued.
         here: the situation of each row.
         there: the one that followed it, which means nothing unless `goes_on`.
         starts: situations in which episodes begin, with the chances `start_chances`.
@@ -78,14 +78,16 @@ class Sample:
         blocks: (q,), each dense feature's, as in `features.Terms`; negative for a prediction.
     """
 
-    def __init__(self, rows: LoggedRows, problem: Problem) -> None:
-        self.problem, self.n_states = problem, len(problem.start)
+    def __init__(self, rows: LoggedRows, criterion: Criterion) -> None:
+        self.criterion, self.n_states = criterion, len(criterion.start)
         self.logged_rows = float(rows.count.sum())
-        if problem.horizon == 1 or problem.gamma == 0:
+        if criterion.horizon == 1 or criterion.gamma == 0:
             rows = replace(rows, outcome=np.full(len(rows), ENDED))
-        self._adjust_for(confounding.with_time(rows, problem.n_actions))
+        self._adjust_for(confounding.with_time(rows, criterion.n_actions))
         basis = self.by_state.here
-        past = confounding.confounding_past(self.rows, basis, problem.n_actions, problem.objectives)
+        past = confounding.confounding_past(
+            self.rows, basis, criterion.n_actions, criterion.objectives
+        )
         if past:
             self._adjust_for(confounding.with_columns(self.rows, past))
         self.goes_on: Bools = self.rows.outcome >= 0
@@ -137,7 +139,7 @@ class Sample:
         steps, grams = [], []
         for ratio in ratios:
             weight = training * ratio
-            # A few rows that only lead to each other are chance. They count as unknown.
+            # Levels whose rows only lead to each other have no finite value, so count as unseen.
             if (circling := self.endless(bases, weight)).any():
                 weight = weight * ~circling[here.level]
             gram = here.products(here, weight)
@@ -145,12 +147,12 @@ class Sample:
             steps.append(Moments(gram, onward, here.totals(weight[:, None] * self.rows.reward)))
             grams.append(gram.plus(here.products(here, self.weight * ratio - weight)))
         start = bases.start.totals(self.start_chances[:, None])[:, 0]
-        return Evaluation(Chain(steps, start, self.problem.gamma, self.problem.horizon), grams)
+        return Evaluation(Chain(steps, start, self.criterion.gamma, self.criterion.horizon), grams)
 
     def endless(self, bases: Bases, weight: Floats) -> Bools:
         """With no discount and no horizon, the levels among which these rows circle for ever."""
         level, size = bases.here.level, bases.here.n_levels
-        if self.problem.gamma < 1 or self.problem.horizon:
+        if self.criterion.gamma < 1 or self.criterion.horizon:
             return np.zeros(size, np.bool_)
         moving = (weight > 0) & self.goes_on
         places = level[moving], bases.there.level[moving]
@@ -166,14 +168,14 @@ class Sample:
         It has a column for each objective, or a single one for the preference `w`.
         """
         here, there = bases.here.take(rows), bases.there.take(rows)
-        reward, onward = self.rows.reward[rows], self.problem.gamma * self.goes_on[rows, None]
+        reward, onward = self.rows.reward[rows], self.criterion.gamma * self.goes_on[rows, None]
         if w is not None:
             reward, values = reward @ w[:, None], values @ w[:, None]
         return lambda t: reward + onward * there.times(values[t + 1]) - here.times(values[t])
 
     def _adjust_for(self, rows: LoggedRows) -> None:
         """Set the situations, and the chances of the actions."""
-        n_actions = self.problem.n_actions
+        n_actions = self.criterion.n_actions
         self.rows = rows = rows.at_most(MOST_ADJUSTED_ROWS) if rows.columns else rows
         shares = np.bincount(rows.action, rows.count, n_actions) / rows.count.sum()
         self._least_chance = np.minimum(_LEAST_CHANCE, _LEAST_RELATIVE_CHANCE * shares)
@@ -188,14 +190,14 @@ class Sample:
         self.chance: Floats = estimated if rows.propensity is None else rows.propensity
 
     def _use_states_alone(self) -> None:
-        rows, n_actions = self.rows, self.problem.n_actions
+        rows, n_actions = self.rows, self.criterion.n_actions
 
         def bare(state: Ints) -> Situations:
             return Situations(state, np.zeros((len(state), 0)), np.zeros((len(state), 0)))
 
         self.here, self.there = bare(rows.state), bare(np.maximum(rows.outcome, 0))
-        self.starts, self.start_chances = bare(np.arange(self.n_states)), self.problem.start
-        pair = rows.state.astype(np.int64) * n_actions + rows.action
+        self.starts, self.start_chances = bare(np.arange(self.n_states)), self.criterion.start
+        pair = rows.pairs(n_actions)
         counts = np.bincount(pair, rows.count, self.n_states * n_actions).reshape(-1, n_actions)
         self.mix: Floats = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
         self.blocks: Ints = np.zeros(0, np.int64)
@@ -204,7 +206,7 @@ class Sample:
         # scikit-learn takes a second to import, and a log with only a state does not need it.
         from morl_agents.offline.learners import Learners
 
-        rows, n_actions = self.rows, self.problem.n_actions
+        rows, n_actions = self.rows, self.criterion.n_actions
         expansion = Expansion(rows, n_actions, straight=[confounding.CALENDAR])
         with threadpool_limits(1):  # Again, now that scikit-learn's own threads are loaded.
             learners = Learners(rows, n_actions, expansion)
@@ -248,7 +250,7 @@ class Sample:
 
     def _first_rows(self) -> tuple[Ints, Floats]:
         """Rows that stand for the starts. A state in which none began has all of its rows."""
-        rows, start = self.rows, self.problem.start
+        rows, start = self.rows, self.criterion.start
         is_first = rows.position == 0
         has_first = np.bincount(rows.state[is_first], minlength=self.n_states) > 0
         first = np.flatnonzero((is_first | ~has_first[rows.state]) & (start[rows.state] > 0))
@@ -262,9 +264,9 @@ class Sample:
         A last row that ended is a transition, and one that survived is not. Leaving the survivors
         out would overstate endings, so the rows that went on stand for them too.
         """
-        rows, n_actions = self.rows, self.problem.n_actions
+        rows, n_actions = self.rows, self.criterion.n_actions
         count = rows.count * self._is_complete
-        pair = rows.state.astype(np.int64) * n_actions + rows.action
+        pair = rows.pairs(n_actions)
         basis = Basis(pair, self.n_states * n_actions, self.here.dense)
         weight = count
         for lost, at_risk in (
@@ -279,7 +281,10 @@ class Sample:
 
 
 def _complete_periods(rows: LoggedRows) -> Bools:
-    """False for the last period, where time is a column: it shows endings and nothing else."""
+    """Whether each row's period has any row that shows what followed.
+
+    The last one has only endings and cut-offs. If time is a column, it would seem to cause them.
+    """
     is_complete = np.ones(len(rows), np.bool_)
     for column in rows.columns:
         if column.name in (confounding.CALENDAR, confounding.AGE) and (rows.outcome >= 0).any():

@@ -9,7 +9,7 @@ from scipy import sparse
 from morl_agents.offline.advice import playable
 from morl_agents.offline.gain import Target, fixed_policy_gain
 from morl_agents.offline.improvement import Improver
-from morl_agents.offline.wording import Setting
+from morl_agents.offline.wording import Vocabulary
 from morl_envs._support.arrays import Floats, frozen
 from morl_envs.model.momdp import MOMDP
 from morl_envs.planning.evaluation import evaluate
@@ -42,14 +42,14 @@ class Score(NamedTuple):
 
 
 def score_policy(
-    named: Any, improver: Improver, setting: Setting, w: Floats, delta: float
+    named: Any, improver: Improver, words: Vocabulary, w: Floats, delta: float
 ) -> Score:
     """See `LogAgent.score`. `w` is the signed preference."""
-    sample, model, rows = improver.sample, setting.model, improver.sample.rows
-    pair = rows.state.astype(np.int64) * model.n_actions + rows.action
+    sample, model, rows = improver.sample, words.model, improver.sample.rows
+    pair = rows.pairs(model.n_actions)
     counts = np.bincount(pair, sample.weight, model.allowed.size).reshape(model.allowed.shape)
     logged = playable(counts, model)
-    wanted, chances = _read(named, model, logged, setting.scheme)
+    wanted, chances = _read(named, model, logged, words.scheme)
     returns, targets = np.zeros(model.n_objectives), []
     visits, unlogged = 0.0, np.zeros(logged.shape)
     for policy, chance in zip(wanted, chances, strict=True):

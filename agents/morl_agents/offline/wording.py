@@ -8,7 +8,7 @@ import numpy as np
 from morl_agents.offline import confounding
 from morl_agents.offline.choice import Choice
 from morl_agents.offline.rows import Column
-from morl_agents.offline.rules import KEEP, Path, Rule
+from morl_agents.offline.rules import KEEP, Answers, Rule
 from morl_agents.offline.sample import Sample
 from morl_envs._support.arrays import Ints
 from morl_envs._support.text import counted
@@ -19,7 +19,7 @@ _AS_BEFORE = "as before"
 _MOST_NAMED_ACTIONS = 4
 
 
-class Setting(NamedTuple):
+class Vocabulary(NamedTuple):
     """A log's own words.
 
     Attributes:
@@ -64,12 +64,12 @@ def verdict(choice: Choice, extent: tuple[int, int] | None) -> str:
     )
 
 
-def gain_is_for(setting: Setting) -> str:
+def gain_is_for(words: Vocabulary) -> str:
     """Such as "each customer, from its first row on, discounted by 0.97 a step"."""
-    model = setting.model
-    if setting.is_one_decision:
+    model = words.model
+    if words.is_one_decision:
         return "each decision"
-    unit = setting.unit or "episode"
+    unit = words.unit or "episode"
     span = "from its start on"
     if model.horizon:
         span = f"over its first {counted(model.horizon, 'step')}"
@@ -81,7 +81,7 @@ def adjusted_for(sample: Sample) -> list[str]:
     return [column.name for column in sample.rows.columns if column.name != confounding.STATE]
 
 
-def notes(sample: Sample, setting: Setting) -> tuple[str, ...]:
+def notes(sample: Sample, words: Vocabulary) -> tuple[str, ...]:
     """What was adjusted for, and then what is assumed."""
     names, found = adjusted_for(sample), []
     if confounding.PREVIOUS_STATE in names:
@@ -95,7 +95,7 @@ def notes(sample: Sample, setting: Setting) -> tuple[str, ...]:
         found.append("Practice changed over time, so the gain is over that of the latest period.")
     if (used := sample.rows.count.sum()) < 0.999 * sample.logged_rows:
         found.append(f"It uses {used:,.0f} of the {sample.logged_rows:,.0f} rows, drawn by unit.")
-    if setting.lacks_columns:
+    if words.lacks_columns:
         found.append(
             "An earlier release saved these rows in bands, without their numbers; fit the logs "
             "again to adjust for those."
@@ -103,7 +103,7 @@ def notes(sample: Sample, setting: Setting) -> tuple[str, ...]:
     has_propensities, held = sample.rows.propensity is not None, []
     if not has_propensities:
         held.append("all that drove the logged actions")
-    if not setting.is_one_decision:
+    if not words.is_one_decision:
         held.append("all that decides what follows")
     assumed = ["the logged propensities are right"] if has_propensities else []
     if held:
@@ -122,12 +122,12 @@ def logged_mix(shares: Mapping[Any, float]) -> str:
 
 
 def sentences(
-    rules: Sequence[tuple[float, Rule, Ints]], setting: Setting, columns: Sequence[Column]
+    rules: Sequence[tuple[float, Rule, Ints]], words: Vocabulary, columns: Sequence[Column]
 ) -> list[str]:
     """A line for each case. `rules` has each one's chance, itself, and its groups' rows."""
     lines = []
     for chance, rule, rows in rules:
-        own = _rule_sentences(rule, rows, setting, columns)
+        own = _rule_sentences(rule, rows, words, columns)
         if len(rules) > 1:
             own = [f"for {100 * chance:.3g}% of decisions, at random:", *(f"  {x}" for x in own)]
         lines += own
@@ -135,10 +135,10 @@ def sentences(
 
 
 def _rule_sentences(
-    rule: Rule, rows: Ints, setting: Setting, columns: Sequence[Column]
+    rule: Rule, rows: Ints, words: Vocabulary, columns: Sequence[Column]
 ) -> list[str]:
     def said(action: int) -> str:
-        return _AS_BEFORE if action == KEEP else str(setting.model.actions[action])
+        return _AS_BEFORE if action == KEEP else str(words.model.actions[action])
 
     groups = np.flatnonzero(rows)
     actions, n_groups = np.unique(rule.actions[groups], return_counts=True)
@@ -146,21 +146,21 @@ def _rule_sentences(
         return [f"always: {said(actions[0])}"]
     usual = KEEP if KEEP in actions else actions[n_groups.argmax()]
     cases = [
-        f"if {group_label(rule, group, setting, columns)}: {said(rule.actions[group])}"
+        f"if {group_label(rule, group, words, columns)}: {said(rule.actions[group])}"
         for group in groups.tolist()
         if rule.actions[group] != usual
     ]
     return [*cases, f"otherwise: {said(usual)}"]
 
 
-def tree(rule: Rule, rows: Ints, setting: Setting, columns: Sequence[Column]) -> dict[str, Any]:
+def tree(rule: Rule, rows: Ints, words: Vocabulary, columns: Sequence[Column]) -> dict[str, Any]:
     """Nested {"if": condition, "yes": ..., "no": ...}, which end in {"action": ..., "rows": n}."""
     paths = rule.paths or ()
 
     def node(leaves: list[int], depth: int) -> dict[str, Any]:
         if len(leaves) == 1:
             action = rule.actions[leaves[0]]
-            label = None if action == KEEP else setting.model.actions[action]
+            label = None if action == KEEP else words.model.actions[action]
             return {"action": label, "rows": int(rows[leaves[0]])}
         condition, _ = paths[leaves[0]][depth]
         return {
@@ -172,11 +172,11 @@ def tree(rule: Rule, rows: Ints, setting: Setting, columns: Sequence[Column]) ->
     return node(list(range(len(paths))), 0)
 
 
-def group_label(rule: Rule, group: int, setting: Setting, columns: Sequence[Column]) -> str:
+def group_label(rule: Rule, group: int, words: Vocabulary, columns: Sequence[Column]) -> str:
     """A state or a leaf, with its columns named: "plan = plus and hours < 10"."""
     if rule.paths is not None:
         return _path_text(rule.paths[group], columns)
-    scheme, label = setting.scheme, str(setting.model.states[group])
+    scheme, label = words.scheme, str(words.model.states[group])
     cells = [label] if len(scheme.columns) == 1 else label.split(SEPARATOR)
     if len(cells) != len(scheme.columns):  # A cell holds the separator.
         return f"{SEPARATOR.join(scheme.columns)} = {label}"
@@ -191,7 +191,7 @@ def group_label(rule: Rule, group: int, setting: Setting, columns: Sequence[Colu
     return " and ".join(parts)
 
 
-def _path_text(path: Path, columns: Sequence[Column]) -> str:
+def _path_text(path: Answers, columns: Sequence[Column]) -> str:
     """Conditions on one column are joined."""
     parts = []
     for j in dict.fromkeys(condition.column for condition, _ in path):

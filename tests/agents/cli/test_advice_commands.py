@@ -79,7 +79,8 @@ def test_a_tree_and_a_limit_go_from_the_fit_to_the_file(morl):
     apply = "apply run EXAMPLES/customers-today.csv --out out.csv"
     advice = morl(f"{apply} --maximize revenue --at-most cost=1 --json")["advice"]
     assert advice["goal"] == {"maximize": "revenue", "at_least": {}, "at_most": {"cost": 1}}
-    assert advice["returns"][1] == pytest.approx(0, abs=1.5)
+    lower, upper = advice["return_intervals"][1]
+    assert lower <= 1 < upper < 3  # The logged behaviour costs 23.
     assert "only one of" in morl(f"{apply} --maximize revenue --preference 1,1", 2)
     assert "no rule" in morl(f"{apply} --maximize revenue --at-least revenue=9999", 2)
 

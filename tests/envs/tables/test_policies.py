@@ -61,9 +61,8 @@ def test_a_mixture():
 
 
 def test_one_action_everywhere():
-    (policy,), _ = constant_policy("run", PUMP, default=EVERY_ACTION)
-    assert chosen(policy, "failing") == {"run": 1}
-    assert chosen(policy, "broken") == {"idle": 0.5, "replace": 0.5}
+    (policy,), _ = constant_policy("idle", PUMP)
+    assert chosen(policy, "new") == {"idle": 1}
     with pytest.raises(ValueError, match="leads to state 'broken'"):
         constant_policy("run", PUMP)
 
@@ -99,6 +98,7 @@ def test_every_policy_of_a_pareto_front_reads_back(tmp_path):
     assert len(front.returns) > 3
     for policy, returns in zip(front.policies, front.returns, strict=True):
         np.testing.assert_allclose(read_back(policy, model, tmp_path).returns(model), returns)
+        np.testing.assert_allclose(me.evaluate(model, policy), returns)
 
 
 def test_a_policy_that_remembers_its_rewards_reads_back(tmp_path):
@@ -108,6 +108,9 @@ def test_a_policy_that_remembers_its_rewards_reads_back(tmp_path):
     named = read_back(best.policy, model, tmp_path)
     assert named.policies[0].table() == best.policy.table()
     np.testing.assert_allclose(named.returns(model), best.returns)
+    np.testing.assert_allclose(me.evaluate(model.replace(), best.policy), best.returns)
+    with pytest.raises(ValueError, match="another model"):
+        named.returns(model.replace(gamma=0.5))
 
 
 def test_the_columns_of_a_scheme():

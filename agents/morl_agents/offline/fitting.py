@@ -1,6 +1,7 @@
 """`fit` and `add_log`: read a log, ask about columns that have no role, and count it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,15 +9,15 @@ import numpy as np
 from morl_agents.core.counting import CountingAgent
 from morl_agents.offline.agent import LogAgent, bounds_by_name, horizon_of
 from morl_agents.offline.confounding import TESTED_ROWS, predicting_the_action
-from morl_agents.offline.counting import count_log
-from morl_agents.offline.matching import match_objectives
-from morl_agents.offline.rows import roles_to_adjust_for, rows_of, without_next_values
+from morl_agents.offline.counting import count_log, match_objectives
+from morl_agents.offline.rows import roles_to_adjust_for, rows_of
 from morl_envs._support import checks
 from morl_envs._support.errors import Message, Option
 from morl_envs._support.text import listing, quoted
 from morl_envs.counts.experience import Experience
 from morl_envs.model.index import Index
 from morl_envs.tables.logs import read_log
+from morl_envs.tables.roles import columns_option
 from morl_envs.tables.states import Bands
 from morl_envs.tables.table import Log, option_error
 from morl_envs.wrappers.declarations import Task, checked_horizon
@@ -191,8 +192,10 @@ def add_log(
 
 
 def _count_anew(agent: LogAgent, log: Log, start: Any) -> None:
-    """`log` holds the earlier rows too, and a later file may change what one of them led to."""
-    _require_next_values(log)
+    """Replace the agent's counts with those of `log`, which holds its earlier rows too.
+
+    Adding to the counts would not do: a later file may show what an earlier row led to.
+    """
     _require_roles(log)
     experience = agent.counts_without_rows()
     source = count_log(agent, experience, log, start)
@@ -206,16 +209,6 @@ def _count_anew(agent: LogAgent, log: Log, start: Any) -> None:
         log.notices.append(f"{log.name}: {coverage}")
 
 
-def _require_next_values(log: Log) -> None:
-    names = without_next_values(log)
-    if names and log.episode is None and not log.terminal.all():
-        raise option_error(
-            "before",
-            f"{log.name} does not show what {listing(names)} became after each row; add an episode "
-            f"column, or one such as {quoted(f'next_{names[0]}')}",
-        )
-
-
 def _require_roles(log: Log) -> None:
     """Data cannot tell a cause of the action from its outcome, so the user must.
 
@@ -226,16 +219,21 @@ def _require_roles(log: Log) -> None:
         return
     every = 1 + len(log.state) // (10 * TESTED_ROWS)  # Ten times, so that whole units can be drawn.
     part = log.take(np.arange(0, len(log.state), every)) if every > 1 else log
+    unit = log.headers.get("episode")
+    if unit in unnamed:  # Within one unit its id never varies, so the test would be blind to it.
+        part = replace(part, episode=None)
     labels = np.arange(len(log.states)), np.arange(len(log.actions))
     rows = rows_of(part, *labels, (*roles_to_adjust_for(log), "none"))
     if names := predicting_the_action(rows, unnamed, len(log.actions)):
         they = "it" if len(names) == 1 else "they"
-        raise ValueError(
-            Message(
-                f"{log.name}: the action is predicted by {listing(names)}, with no role. If {they} "
-                "came before the action, give ",
-                Option("before", [*log.history.before, *names]),
-                f"; if {they} followed from it, give ",
-                Option("after", [*log.history.after, *names]),
-            )
+        message = Message(
+            f"{log.name}: the action is predicted by {listing(names)}, with no role. If {they} "
+            "came before the action, give ",
+            Option("before", [*log.history.before, *names]),
+            f"; if {they} followed from it, give ",
+            Option("after", [*log.history.after, *names]),
         )
+        if unit in names:
+            as_unit = columns_option({**log.history.columns, "episode": unit})
+            message = Message(message, f"; if {quoted(unit)} says who was treated, give ", as_unit)
+        raise ValueError(message)

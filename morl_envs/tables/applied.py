@@ -1,4 +1,4 @@
-"""Any table, whole, with the state of each row: the file that advice is applied to."""
+"""The table that advice is applied to: each row's state and features, and writing it back."""
 
 import os
 import re
@@ -30,8 +30,8 @@ _SIGNED_NUMBER = re.compile(r"\s*(-|[-+][$€£]?[\d.,]+([eE][-+]?\d+)? ?[%€]?
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A table's rows, in its own order."""
+class AppliedTable:
+    """A table, whole and in its own order."""
 
     sheet: Sheet
     states: tuple[Any, ...]
@@ -41,33 +41,17 @@ class Rows:
     """For each row that has no state, the reason."""
     features: list[Feature]
 
-    @property
-    def name(self) -> str:
-        return self.sheet.name
-
-    @property
-    def header(self) -> list[str]:
-        return self.sheet.header
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.state)
-
-    @property
-    def notices(self) -> list[str]:
-        return self.sheet.notices
-
     def write(self, path: str | os.PathLike[str], added: Mapping[str, Sequence[Any]]) -> None:
         """Write the cells as they were read, then the `added` columns, with the same separator.
 
         Only a cell that a spreadsheet would run as a formula changes: it gets an apostrophe.
         """
         require_text_name(path)
-        header = [escaped(name) for name in (*self.header, *added)]
+        header = [escaped(name) for name in (*self.sheet.header, *added)]
         write_cells(path, header, self._cells(list(added.values())), self.sheet.delimiter or ",")
 
     def _cells(self, added: list[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
-        for top in range(0, self.n_rows, _ROWS_AT_A_TIME):
+        for top in range(0, self.sheet.n_rows, _ROWS_AT_A_TIME):
             rows = slice(top, top + _ROWS_AT_A_TIME)
             own = map(_as_typed, self.sheet.table[rows].columns)
             yield from zip(*own, *(map(self._added, column[rows]) for column in added), strict=True)
@@ -79,7 +63,7 @@ class Rows:
         return str(cell).replace(".", ",") if with_comma else cell
 
 
-def read_rows(
+def read_applied(
     source: Any,
     scheme: StateScheme,
     *,
@@ -88,7 +72,7 @@ def read_rows(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-) -> Rows:
+) -> AppliedTable:
     """Every row of a file or a data frame, with the state that `scheme` makes of it.
 
     A file's blank rows are left out.
@@ -96,6 +80,7 @@ def read_rows(
     Args:
         known: labels of states. Those that the table has are spelt as here, whatever their case.
         like: a log's features. The table's own are read in the same way, with the same labels.
+            A label that the log lacks has the position after its last.
     """
     names = [*scheme.columns, *(feature.name for feature in like)]
     cells = load_sheet(source, [*names, "state"], encoding, sheet)
@@ -113,9 +98,9 @@ def read_rows(
     labels = _spelt_as_known(cells, scheme, labels, known)
     faults = list(state_faults(cells, scheme, columns, np.flatnonzero(state < 0)))
     features = []
-    for model in like:
-        column = position[model.name]
-        feature = _read_like(cells, column, model)
+    for logged in like:
+        column = position[logged.name]
+        feature = _read_like(cells, column, logged)
         features.append(feature)
         if feature.labels is None and feature.role != "state":
             stray = np.flatnonzero(unreadable(cells, column, feature.values)).tolist()
@@ -130,7 +115,7 @@ def read_rows(
         cells.notices.append(
             f"{cells.place(row)}, {problems[row]}; {len(problems):,} row(s) have no state"
         )
-    return Rows(cells, labels, state, problems, features)
+    return AppliedTable(cells, labels, state, problems, features)
 
 
 def _spelt_as_known(
@@ -149,13 +134,17 @@ def _spelt_as_known(
     return tuple(known[i] if i >= 0 else label for i, label in zip(found, labels, strict=True))
 
 
-def _read_like(sheet: Sheet, column: int, model: Feature) -> Feature:
-    feature = read_feature(sheet, column, model.name, model.role, numeric=model.labels is None)
+def _read_like(sheet: Sheet, column: int, logged: Feature) -> Feature:
+    feature = read_feature(sheet, column, logged.name, logged.role, numeric=logged.labels is None)
     if feature.labels is None and unreadable(sheet, column, feature.values).all():
         # A panel's dates are numbers of days, where they are among its features.
         with suppress(ValueError):
             return feature._replace(values=read_steps(sheet, column, None).step / DAY_MS)
-    return feature.numbered_as(model.labels)
+    if logged.labels is None:
+        return feature
+    known = feature.numbered_as(logged.labels)
+    is_new = (known.values < 0) & (feature.values >= 0)
+    return known._replace(values=np.where(is_new, len(logged.labels), known.values))
 
 
 def _as_typed(cells: Cells) -> list[str]:
