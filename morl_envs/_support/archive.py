@@ -8,6 +8,7 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from morl_envs._support.errors import TooLargeError
@@ -68,7 +69,8 @@ def read_archive(
     """Yield the header, and arrays to read within the block. Any error there is the file's."""
     with open(path, "rb") as file:  # noqa: PTH123
         try:
-            with np.load(file, allow_pickle=False) as stored:
+            # `np.load` would take any other file for a pickle, and advise loading it as one.
+            with NpzFile(file, allow_pickle=False) as stored:
                 arrays = _StoredArrays(stored, path)
                 header = json.loads(arrays["header"].tobytes())
                 if header["version"] > FORMAT_VERSION:

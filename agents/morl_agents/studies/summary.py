@@ -15,7 +15,6 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from morl_agents.studies.folder import Record, Results
 from morl_envs._support.arrays import Floats
@@ -24,7 +23,7 @@ METRICS = (
     *("max_utility_loss", "mean_utility_loss", "expected_utility", "hypervolume", "regret"),
     *("igd", "sparsity", "cardinality"),
 )
-RESAMPLES = 2_000
+RESAMPLES, _BATCH = 2_000, 200
 PERCENTS = (10, 5, 1)
 _COSTS = ("steps", "cpu_seconds", "episodes", "evaluation_steps", "expected_utility_margin")
 # Two agents that are alike sort wholly apart once in 70 times with four runs each, once in 20 with
@@ -304,13 +303,14 @@ def verdict(ranking: Ranking) -> str | None:
 
 def _interval(samples: list[Floats], statistic: Callable[..., Any]) -> tuple[Any, Any]:
     """Each sample is resampled on its own, along its first axis."""
-    # SciPy asks for two values, and resampling a value and its copy changes nothing.
-    twice = [x if len(x) > 1 else np.repeat(x, 2, axis=0) for x in samples]
-    rng = np.random.default_rng(0)
-    found = stats.bootstrap(
-        twice, statistic, n_resamples=RESAMPLES, batch=200, method="percentile", rng=rng
-    )
-    return found.confidence_interval.low, found.confidence_interval.high
+    # Importing scipy.stats for this would take a quarter of a report's time.
+    rng, found = np.random.default_rng(0), []
+    by_seed = [np.moveaxis(sample, 0, -1) for sample in samples]
+    for _ in range(RESAMPLES // _BATCH):
+        drawn = [x[..., rng.integers(x.shape[-1], size=(_BATCH, x.shape[-1]))] for x in by_seed]
+        found.append(statistic(*drawn, axis=-1))
+    low, high = np.quantile(np.concatenate(found, axis=-1), [0.025, 0.975], axis=-1)
+    return low, high
 
 
 def _chance_of_less(x: Floats, y: Floats) -> Any:

@@ -88,3 +88,11 @@ def test_agents_are_ranked_at_equal_steps():
 )
 def test_the_verdict_says_who_did_best_and_how_surely(a, b, words):
     assert re.match(words, verdict(ranking(one={"a": a, "b": b})))
+
+
+def test_an_interval_is_scipys_percentile_bootstrap():
+    seeds = np.random.default_rng(1).exponential(size=12)
+    theirs = stats.bootstrap(
+        [seeds], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=1
+    )
+    assert estimate(seeds)[1:] == pytest.approx(tuple(theirs.confidence_interval), rel=0.1)
