@@ -1,6 +1,7 @@
 """Errors and warnings that a caller may tell apart, and messages that carry their cure."""
 
 import math
+import shlex
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
@@ -30,10 +31,12 @@ class Option(NamedTuple):
         if self.value is None or self.value is ... or self.value is True:
             return flag
         if isinstance(self.value, Mapping):
-            return f"{flag} " + ",".join(f"{key}={item}" for key, item in self.value.items())
-        if isinstance(self.value, list | tuple):
-            return f"{flag} " + ",".join(map(str, self.value))
-        return f"{flag} {self.value}"
+            text = ",".join(f"{key}={item}" for key, item in self.value.items())
+        elif isinstance(self.value, list | tuple):
+            text = ",".join(map(str, self.value))
+        else:
+            text = str(self.value)
+        return f"{flag} {shlex.quote(text)}"  # It is there to be pasted.
 
 
 class Message(str):

@@ -33,14 +33,14 @@ def test_only_long_work_is_shown_and_with_the_latest_report_from_within(capsys, 
 
 def test_a_message_is_worded_for_python_and_for_the_command_line():
     cause = TypeError(Message("a {brace}; give ", Option("horizon", math.inf)))
-    options = Option("max_states"), Option("observed", True), Option("minimize", ["a", "b"])
+    options = Option("max_states"), Option("observed", True), Option("minimize", ["a", "b c"])
     error = ValueError(Message(cause, ", ", options[0], ", ", options[1], " or ", options[2]))
     error = pickle.loads(pickle.dumps(error))  # As it comes back from a worker.
     assert str(error) == (
-        "a {brace}; give horizon=math.inf, max_states, observed=True or minimize=['a', 'b']"
+        "a {brace}; give horizon=math.inf, max_states, observed=True or minimize=['a', 'b c']"
     )
     assert worded(error) == (
-        "a {brace}; give --horizon inf, --max-states, --observed or --minimize a,b"
+        "a {brace}; give --horizon inf, --max-states, --observed or --minimize 'a,b c'"
     )
 
 

@@ -68,9 +68,8 @@ def _question(advice: dict[str, Any], names: list[str]) -> str:
 
 
 def _changes_lines(changes: list[dict[str, Any]], status: str) -> list[str]:
-    table = [
-        ["state", "change to" if status == "change" else "to try", "rows", "margin", "logged mix"]
-    ]
+    action = "change to" if status == "change" else "to try"
+    table = [["state", action, "its rows", "margin", "logged mix"]]
     for row in changes[:_MOST_CHANGES]:
         mix = ", ".join(f"{action} {share:.0%}" for action, share in row["mix"][:_MOST_ACTIONS])
         margin = "" if row["margin"] is None else f"{row['margin']:.4g}"

@@ -110,7 +110,7 @@ def notes(sample: Sample, words: Vocabulary) -> tuple[str, ...]:
         known = "the columns hold" if sample.is_adjusted else "the state holds"
         assumed.append(f"{known} {' and '.join(held)}")
     ending = ", and that ".join(assumed)
-    return (*found, f"The interval is approximate, and no certificate. It assumes that {ending}.")
+    return (*found, f"This is an estimate, and no certificate. It assumes that {ending}.")
 
 
 def logged_mix(shares: Mapping[Any, float]) -> str:
