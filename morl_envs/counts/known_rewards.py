@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.steps import packed_reward
+from morl_envs.counts.transitions import packed_reward
 from morl_envs.model.index import Index
 
 Rewards = ArrayLike | Callable[..., ArrayLike]

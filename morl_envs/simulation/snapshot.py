@@ -9,7 +9,7 @@ import numpy as np
 
 from morl_envs._support.arrays import Bools
 from morl_envs._support.errors import SimulationError
-from morl_envs.counts.steps import packed_reward
+from morl_envs.counts.transitions import packed_reward
 from morl_envs.model.index import Index
 from morl_envs.model.spaces import bounds
 from morl_envs.simulation.sandbox import Sandbox

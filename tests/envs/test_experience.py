@@ -7,11 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from morl_envs._support.arrays import row_of_each
-from morl_envs.counts import tallying
+from morl_envs.counts import experience as store
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.steps import packed_reward
-from morl_envs.counts.transitions import Transitions
+from morl_envs.counts.transitions import Transitions, packed_reward
 from morl_envs.model.index import Index
 
 
@@ -79,9 +78,9 @@ def test_an_interrupt_leaves_counts_that_can_be_saved(monkeypatch):
         add_to_pairs(*arguments)
         raise KeyboardInterrupt
 
-    experience, add_to_pairs = two_states(), tallying.add_to_pairs
+    experience, add_to_pairs = two_states(), store._add_to_pairs
     experience.add(Transitions.of(0, 0, 0, 0, False, [[1]]))
-    monkeypatch.setattr(tallying, "add_to_pairs", interrupted)
+    monkeypatch.setattr(store, "_add_to_pairs", interrupted)
     with pytest.raises(KeyboardInterrupt):
         experience.add(Transitions.of(0, 0, 0, 1, False, [[3]]))
     model = empirical_model(experience.snapshot(), 0.5, None, ["gain"], np.zeros(1))

@@ -21,7 +21,7 @@ from morl_envs._support.archive import PathLike
 from morl_envs._support.arrays import Floats
 from morl_envs._support.errors import Message, Option
 from morl_envs._support.progress import progress_bar
-from morl_envs.counts.steps import packed_reward
+from morl_envs.counts.transitions import packed_reward
 from morl_envs.model.index import Index
 from morl_envs.model.preferences import check_preferences
 from morl_envs.simulation.play import AnyEnv, Step, one_of

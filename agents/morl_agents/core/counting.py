@@ -17,10 +17,10 @@ from morl_agents.policy import TablePolicy
 from morl_envs._support import checks
 from morl_envs._support.archive import Arrays
 from morl_envs._support.arrays import Bools, Floats, Ints
-from morl_envs.counts.distribution import FEW_REWARDS
 from morl_envs.counts.empirical import empirical_model
 from morl_envs.counts.experience import Experience
 from morl_envs.counts.known_rewards import KnownRewards, Rewards
+from morl_envs.counts.transitions import FEW_REWARDS
 from morl_envs.model.index import Index
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preference

@@ -9,8 +9,7 @@ from morl_agents.core.training import TrainingEpisode
 from morl_agents.policy import TablePolicy
 from morl_envs._support.arrays import Bools, Floats, Ints
 from morl_envs.counts.experience import Experience
-from morl_envs.counts.steps import packed_reward
-from morl_envs.counts.transitions import Transitions
+from morl_envs.counts.transitions import Transitions, packed_reward
 from morl_envs.simulation.draws import DrawWatcher
 from morl_envs.simulation.play import Step
 from morl_envs.simulation.policy import allowed_or_first

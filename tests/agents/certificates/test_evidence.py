@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from morl_agents.certificates.hidden_state import Witness
+from morl_agents.core.evidence import Witness
 from morl_envs.counts.transitions import Transitions
 
 
