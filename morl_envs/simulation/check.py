@@ -68,7 +68,7 @@ def check_snapshots(
     steps += earlier[::-1][: max(0, int(end - env.steps - len(steps)))]
     budget = min(_variant_steps(env), (end - env.steps - len(steps)) // 3)
     steps += _follow_variants(env, int(budget), horizon)
-    if not env.snapshots_are_whole():
+    if env.drop_stale_snapshots():
         return False
     # In the order of play, state that no snapshot holds would be right by accident.
     env.sandbox.streams.seeds.shuffle(steps)

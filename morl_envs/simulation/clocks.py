@@ -11,7 +11,7 @@ from typing import Any
 
 from morl_envs._support.errors import Message, Option, SimulationError
 from morl_envs.simulation.check import RealStep, take_step
-from morl_envs.simulation.snapshot import Counter, Snapshot, SnapshotEnv, wind_back
+from morl_envs.simulation.snapshot import Snapshot, SnapshotEnv, StepCounter, wind_back
 from morl_envs.wrappers import stack
 from morl_envs.wrappers.declarations import BY_TIME_LIMIT, Task
 
@@ -70,7 +70,7 @@ class Clock:
         self.limit: int | None = None
         self.followed = math.inf
         self.long_episode: list[RealStep] = []
-        self._counters: list[Counter] = []
+        self._counters: list[StepCounter] = []
         self._can_wind_back = False
 
     def look(self, steps: int) -> None:
@@ -82,19 +82,21 @@ class Clock:
             key, _, ended, is_out_of_time = env.step(env.random_action(key))
             # A flag may be back at its first value by the end of the episode.
             if step in (0, 1, 3, 7, 23) or ended or env.sandbox.a_constant_has_changed():
-                env.snapshots_are_whole()
+                env.drop_stale_snapshots()
             if ended or is_out_of_time:
                 key = env.reset()
             else:
                 env.note_mask(key)
-        env.snapshots_are_whole()
+        env.drop_stale_snapshots()
         env.snapshots = {}
         if env.shows_time:
             return
 
         layers, ticking = env.sandbox.layers, _ticking(readings)
         counters = [place for place in ticking if _is_counter(place, readings)]
-        self._counters = [Counter(layers[i], name, readings[0][2][i, name]) for i, name in counters]
+        self._counters = [
+            StepCounter(layers[i], name, readings[0][2][i, name]) for i, name in counters
+        ]
         env.counters = _limits_within_repeats(env.env)
         hidden = [i for i, _ in ticking if not self._is_understood(layers[i])]
         # A wrapper of the user's may pay, or terminate, when a time limit inside it truncates.
@@ -162,7 +164,7 @@ class Clock:
             reached, _, ended, is_out_of_time = steps[-1].outcome
             if is_out_of_time and not ended:
                 return steps, math.inf, None
-            if (ended or len(steps) % 64 == 0) and not env.snapshots_are_whole():
+            if (ended or len(steps) % 64 == 0) and env.drop_stale_snapshots():
                 return self._play_long(length, end)
             if not ended:
                 path.append((reached, env.snapshot()))
@@ -210,11 +212,11 @@ def _is_counter(place: tuple[int, str], readings: list[_Reading]) -> bool:
     return is_number and all(values[place] == by_step[step] for step, _, values in readings)
 
 
-def _limits_within_repeats(env: stack.Env) -> list[Counter]:
+def _limits_within_repeats(env: stack.Env) -> list[StepCounter]:
     """The counts of the `TimeLimit`s that can cut a repeated action short."""
     counters, stride = [], 1
     for layer in stack.layers(env):
         if stride > 1 and stack.kind_of(layer) == "TimeLimit":
-            counters.append(Counter(layer, "_elapsed_steps", 0))
+            counters.append(StepCounter(layer, "_elapsed_steps", 0))
         stride *= stack.repeats(layer)
     return counters

@@ -23,7 +23,7 @@ def samples_of(experience: Experience) -> Ints:
     return experience.visits.ravel() // experience.reward_steps
 
 
-class Run(NamedTuple):
+class RunTerms(NamedTuple):
     """The arguments of `Simulator.run`."""
 
     gamma: float
@@ -81,7 +81,7 @@ class Simulator(ABC):
             workers: share the steps among them.
         """
         try:
-            self._begin(Run(gamma, horizon, budget, rng, workers))
+            self._begin(RunTerms(gamma, horizon, budget, rng, workers))
             yield
         finally:
             self._end()
@@ -122,7 +122,7 @@ class Simulator(ABC):
             self._draw(experience, pairs, counts[pairs].astype(np.int64))
 
     @abstractmethod
-    def _begin(self, run: Run) -> None: ...
+    def _begin(self, run: RunTerms) -> None: ...
 
     @abstractmethod
     def _end(self) -> None: ...
@@ -171,7 +171,7 @@ class MultinomialSimulator(Simulator):
         experience.start_drew_nothing |= len(starts) == 1
         experience.add_starts(starts, counts)
 
-    def _begin(self, run: Run) -> None:
+    def _begin(self, run: RunTerms) -> None:
         self._most_steps, self._rng = self._steps + run.budget, run.rng or self._rng
 
     def _end(self) -> None:

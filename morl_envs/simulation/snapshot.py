@@ -28,7 +28,7 @@ Tally = dict[tuple[Any, ...], int]
 _SHOW_TIME = ("ShowStep", "TimeAwareObservation")
 
 
-class Counter(NamedTuple):
+class StepCounter(NamedTuple):
     """An attribute that counts an episode's steps, and its value at the start."""
 
     layer: Any
@@ -36,7 +36,7 @@ class Counter(NamedTuple):
     start: Any
 
 
-def wind_back(counters: Sequence[Counter]) -> None:
+def wind_back(counters: Sequence[StepCounter]) -> None:
     for layer, name, start in counters:
         vars(layer)[name] = start
 
@@ -79,7 +79,7 @@ class SnapshotEnv:
         self.pays_by_step = bool(declared(env, "rewards_depend_on_step"))
         self._stride = math.prod(map(stack.repeats, layers))
         self.time_limit = math.inf if self.shows_time else stack.time_limit(env) or math.inf
-        self.counters: list[Counter] = []
+        self.counters: list[StepCounter] = []
         # Wrappers may change the number of objectives, so only a step can tell.
         with sandbox.entered():
             first = self.legal_actions(self.reset())[0]
@@ -168,12 +168,15 @@ class SnapshotEnv:
     def random_action(self, key: Any) -> int:
         return self.sandbox.streams.seeds.choice(self.legal_actions(key))
 
-    def snapshots_are_whole(self) -> bool:
-        """Whether the snapshots hold every attribute that has changed. If not, they are dropped."""
-        if self.sandbox.track_changes():
+    def drop_stale_snapshots(self) -> bool:
+        """Drop all snapshots if an attribute that they leave out has changed, and say if so.
+
+        Later ones hold that attribute too. What was sampled from the stale ones must not be kept.
+        """
+        are_stale = self.sandbox.track_changes()
+        if are_stale:
             self.snapshots = {}
-            return False
-        return True
+        return are_stale
 
     def within_space(self, keys: Sequence[Any]) -> bool:
         low, high = bounds(self.env.observation_space)

@@ -23,7 +23,7 @@ from morl_envs.model.spaces import bounds
 from morl_envs.simulation.check import check_snapshots, cost_of_checking
 from morl_envs.simulation.clocks import STEPS_OF_FIRST_PLAY, Clock, steps_that_matter
 from morl_envs.simulation.draws import PairWatcher, generators_of
-from morl_envs.simulation.simulator import Run, Simulator
+from morl_envs.simulation.simulator import RunTerms, Simulator
 from morl_envs.simulation.snapshot import OutOfSteps, SnapshotEnv, Tally
 from morl_envs.simulation.workers import Chunk, Workers, draw_elsewhere
 
@@ -113,13 +113,13 @@ class SteppingSimulator(Simulator):
                         break
                     if drawn % _FEWEST_STARTS == 0:
                         self._enforce_limit(len(seen))
-                if env.snapshots_are_whole():
+                if not env.drop_stale_snapshots():
                     break
             experience.start_drew_nothing |= len(seen) == 1 and self._watcher.states() == before
         states = [experience.add_state(key, True, env.masks.get(key)) for key in seen]
         experience.add_starts(np.array(states), np.array(list(seen.values())))
 
-    def _begin(self, run: Run) -> None:
+    def _begin(self, run: RunTerms) -> None:
         env, (gamma, horizon, budget, rng, workers) = self.env, run
         if rng is not None:
             env.sandbox.streams.draw_seeds_from(rng)
@@ -155,7 +155,7 @@ class SteppingSimulator(Simulator):
         observation = env.observation
         if not ended and reached not in env.snapshots:
             ended = not env.keep(reached)
-            env.snapshots_are_whole()
+            env.drop_stale_snapshots()
         return observation, np.ndarray(self.n_objectives, FLOAT64, bytearray(reward)), bool(ended)
 
     def _search_for(self, observation: Any) -> None:
@@ -187,10 +187,8 @@ class SteppingSimulator(Simulator):
 
     def _check_if_due(self) -> bool:
         env, due, before = self.env, self._checking_due(), self.steps
-        allowance, known = (
-            min(due, self._checking_share, env.most_steps - before),
-            len(env.snapshots),
-        )
+        allowance = min(due, self._checking_share, env.most_steps - before)
+        known = len(env.snapshots)
         if allowance < 1:
             return False
         with env.sandbox.entered(), suppress(OutOfSteps):
@@ -209,10 +207,8 @@ class SteppingSimulator(Simulator):
             self.draw_starts(experience)
             self._discover(known)
             return self._within_reach(experience)
-        reach, (its_experience, its_snapshots, found) = (
-            np.zeros(len(keys), np.bool_),
-            self._last_reach,
-        )
+        reach = np.zeros(len(keys), np.bool_)
+        its_experience, its_snapshots, found = self._last_reach
         if its_experience is experience and its_snapshots is snapshots:
             reach[: len(found)] = found
         unknown = np.flatnonzero(experience.live & ~reach)
@@ -244,7 +240,7 @@ class SteppingSimulator(Simulator):
                     else:
                         self._draw_chunks(self._chunks(work, counts.tolist(), size, steps), tally)
             finally:  # Also after an error or an interrupt, so that what was sampled is kept.
-                if env.snapshots_are_whole():
+                if not env.drop_stale_snapshots():
                     self._record(experience, tally, certain)
         if self._limit_is_default and not env.within_space(keys[known:]):
             self._max_states = _STATES_IF_OUT_OF_SPACE

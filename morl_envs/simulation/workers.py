@@ -127,7 +127,7 @@ def _draw_in_worker(packed: bytes) -> list[Tally | None]:
     with _one_task_at_a_time, env.sandbox.streams.installed():
         tallies = [_draw_uncounted(env, chunk) for chunk in chunks]
     # An attribute outside the snapshots has changed, which only the main process can mend.
-    return [*tallies] if env.snapshots_are_whole() else [None] * len(tallies)
+    return [None] * len(tallies) if env.drop_stale_snapshots() else [*tallies]
 
 
 def _draw_uncounted(env: SnapshotEnv, chunk: Chunk) -> Tally:

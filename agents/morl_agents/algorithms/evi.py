@@ -132,9 +132,8 @@ def _greedy(Q: Floats, W: Floats, allowed: Bools) -> Ints:
     """The best actions (S, n). Ties go to the larger sum, so that no vector is a dominated one."""
     values = np.where(allowed[:, :, None], np.einsum("sand,nd->san", Q, W), -np.inf)
     best = values.max(axis=1, keepdims=True)
-    actions: Ints = np.where(values >= best - 1e-12 * np.abs(best), Q.sum(axis=3), -np.inf).argmax(
-        1
-    )
+    is_best = values >= best - 1e-12 * np.abs(best)
+    actions: Ints = np.where(is_best, Q.sum(axis=3), -np.inf).argmax(axis=1)
     return actions
 
 

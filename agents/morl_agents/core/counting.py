@@ -148,9 +148,9 @@ class CountingAgent(Agent):
             return self._solved(self._model_paying(rewards, w), w)
         weights = check_preference(w, len(self.objectives))
         if not self.cached("has a start", lambda: experience.start_distribution.any()):
-            shape = (*filter(None, [self.horizon]), experience.n_states)
+            shape = (self.horizon, experience.n_states) if self.horizon else (experience.n_states,)
             return TablePolicy(np.zeros(shape, np.int64), experience, self._task)
-        return self.cached(weights.tobytes(), lambda: self._exploiting(weights))
+        return self.cached(weights.tobytes(), lambda: self._checked_policy(weights))
 
     def act(
         self,
@@ -324,13 +324,12 @@ class CountingAgent(Agent):
                 policy = self._policy_within(state, left, w, rewards)
         return policy(observation, step, mask)
 
-    def _exploiting(self, w: Floats) -> TablePolicy:
+    def _checked_policy(self, w: Floats) -> TablePolicy:
+        """What the hook `exploit` gives, checked, as a policy."""
         table, n_states = np.asarray(self.exploit(w)), self._experience.n_states
         problem = self._problem_for(w) if table.ndim == 2 else None
-        if table.dtype.kind not in "iu" or table.shape not in (
-            (n_states,),
-            (self.horizon, n_states),
-        ):
+        shapes = (n_states,), (self.horizon, n_states)
+        if table.dtype.kind not in "iu" or table.shape not in shapes:
             raise ValueError(
                 f"exploit must return integer actions of shape (S,) or (H, S), with S={n_states} "
                 f"and H={self.horizon}; it returned {table.dtype} of shape {table.shape}"
@@ -338,6 +337,7 @@ class CountingAgent(Agent):
         return TablePolicy(table, self._experience, self._task, problem)
 
     def _table_as_of(self, version: int, w: Floats) -> Ints:
+        """The agent's actions for a certificate that was made at this version of the counts."""
         if version != self._version():
             raise ValueError(
                 "the agent has learned since, and plays anew; ask for a new certificate"
@@ -349,17 +349,17 @@ class CountingAgent(Agent):
         return self._model(np.where(w < 0, -self.signs, self.signs)), w
 
     @property
-    def _tries_without_limit(self) -> bool:
+    def _prefers_stationary(self) -> bool:
         """Whether to give policies with no step, wherever the horizon changes no answer."""
         return False
 
     @property
     def _plan(self) -> Plan:
-        return _stationary_if_optimal if self._tries_without_limit else optimal_policy
+        return _stationary_if_optimal if self._prefers_stationary else optimal_policy
 
     def _cover(self, epsilon: float, max_corners: int | None) -> Front:
         model = self.model()
-        if self._tries_without_limit:
+        if self._prefers_stationary:
             front = stationary_front(model, epsilon, max_corners)
             if front is not None and front.complete:
                 return front
@@ -463,7 +463,10 @@ class CountingAgent(Agent):
         super()._change_horizon(horizon)
 
     def _model(self, wanted: Floats) -> MOMDP:
-        """The empirical model whose stand-in rewards are worst for these signs of preference."""
+        """The empirical model, in which what was never tried pays the worst that was seen.
+
+        What is worst depends on `wanted` (d,): +1 where more of an objective is wanted, else -1.
+        """
         known = self.known_rewards
         table = None if known is None else known.table_for(self._experience)
         return self.cached(
@@ -472,6 +475,7 @@ class CountingAgent(Agent):
         )
 
     def _model_paying(self, rewards: Rewards, w: ArrayLike) -> MOMDP:
+        """The empirical model with other rewards, which have as many objectives as `w`."""
         experience, d = self._experience, int(np.size(w))
         known = KnownRewards.given(rewards, experience.states, experience.n_actions, self.horizon)
         table = known.table_for(experience, d)
@@ -497,7 +501,7 @@ class CountingAgent(Agent):
         )
 
 
-def prepare(
+def starting_point(
     env: gym.Env[Any, Any],
     n_objectives: int,
     gamma: float | None,
@@ -507,13 +511,17 @@ def prepare(
     episodic: bool,
     every_reward: bool = False,
 ) -> tuple[Experience, Task, KnownRewards | None]:
-    """The empty experience, the task and the known rewards of an agent on `env`."""
+    """The empty experience, the task and the known rewards of an agent on `env`.
+
+    `episodic` is as for `task_of`. With `every_reward`, all distinct rewards are kept.
+    """
     states = Index.of_observations(env.observation_space)
     actions = Index.of_actions(env.action_space)
     task = task_of(env, n_objectives, gamma, horizon, episodic=episodic)
     if rewards is None:
         # A model cannot hold the distribution of rewards that depend on the step.
-        most = np.inf if every_reward else FEW_REWARDS * (task.reward_steps == 1)
+        few = FEW_REWARDS if task.reward_steps == 1 else 0
+        most = np.inf if every_reward else few
         return Experience(states, actions, n_objectives, task.reward_steps, most), task, None
     if task.horizon is None and not callable(rewards) and np.ndim(rewards) == 4:
         task = task_of(env, n_objectives, gamma, np.shape(rewards)[0])

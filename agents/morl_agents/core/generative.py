@@ -17,7 +17,7 @@ from morl_agents.certificates.assumptions import (
     UnboundedError,
     UncheckedError,
 )
-from morl_agents.core.counting import CountingAgent, prepare
+from morl_agents.core.counting import CountingAgent, starting_point
 from morl_agents.core.stopping import BudgetWarning, Target, allocate
 from morl_envs._support import checks
 from morl_envs._support.arrays import Ints
@@ -75,6 +75,7 @@ class Sampling:
         return self.fill(1, (samples_of(self.experience) + samples).clip(min=1))
 
     def after_batch(self, missing: int) -> bool:
+        """Move the bar, given the samples still `missing`, and ask the callback whether to go on."""
         steps = self.simulator.steps
         if self.shows_samples:
             drawn, states = steps - self._first_step, np.count_nonzero(self.experience.live)
@@ -112,7 +113,7 @@ class GenerativeAgent(CountingAgent):
         rng = np.random.default_rng(source)
         first_steps = self._connect(env, rng, max_states)
         d = self._simulator.n_objectives
-        experience, task, known = prepare(env, d, gamma, horizon, rewards, episodic=False)
+        experience, task, known = starting_point(env, d, gamma, horizon, rewards, episodic=False)
         super().__init__(experience, task, known=known)
         self.rng, self._unrecorded_steps = rng, first_steps
         self._shows_its_draws = shows_its_draws(env)
@@ -235,7 +236,7 @@ class GenerativeAgent(CountingAgent):
         self._unrecorded_steps += self._connect(env, self.rng, max_states)
 
     @property
-    def _tries_without_limit(self) -> bool:
+    def _prefers_stationary(self) -> bool:
         return self._task.sources.get("horizon") == BY_TIME_LIMIT
 
     def _connect(self, env: Any, rng: np.random.Generator, max_states: int | None) -> int:
@@ -301,7 +302,7 @@ class GenerativeAgent(CountingAgent):
         super()._change_horizon(horizon)
 
     def _change_task(self, name: str, value: Any) -> None:
-        """A longer view needs a longer check. If that fails, the task stays as it was."""
+        """If more steps now matter, follow a hidden clock that far. On failure, keep the old task."""
         before = self._task
         super()._change_task(name, value)
         try:

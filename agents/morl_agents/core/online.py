@@ -13,7 +13,7 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from morl_agents.core import scalarization
-from morl_agents.core.counting import CountingAgent, prepare
+from morl_agents.core.counting import CountingAgent, starting_point
 from morl_agents.core.episode import Episode, WatchedEnv, checked_plan
 from morl_agents.core.evidence import Evidence
 from morl_agents.core.scalarization import Scalarize, ScalarRewards
@@ -88,7 +88,7 @@ class OnlineAgent(CountingAgent):
             shape: Any = () if rewards is None or callable(rewards) else np.shape(rewards)
             n_objectives = count_objectives(one, default=shape[-1] if len(shape) > 2 else 1)
         d = checks.whole_number("n_objectives", n_objectives)
-        experience, task, known = prepare(
+        experience, task, known = starting_point(
             one, d, gamma, horizon, rewards, episodic=True, every_reward=scalarize is not None
         )
         length = task.horizon or stack.time_limit(one)
@@ -218,10 +218,13 @@ class OnlineAgent(CountingAgent):
             episodes = len(np.atleast_2d(check_preferences(preferences, d)))
         env, stream = self._require_env(), self._preference_stream(preferences)
         if isinstance(env, gym.Env):
-            env = _ServingEnv(self._watching(env), self, stream)
+            env = _PreferenceEnv(self._watching(env), self, stream)
 
         def begin(turn: Turn) -> Episode:
-            w = env.preference if isinstance(env, _ServingEnv) else self._joined(stream, turn.info)
+            if isinstance(env, _PreferenceEnv):
+                w = env.preference
+            else:
+                w = self._vector_preference(stream, turn.info)
             episode = Episode(self, turn.observation, w, turn.action_mask)
             if self._watched is not None:
                 self._watched.episode = episode
@@ -304,7 +307,9 @@ class OnlineAgent(CountingAgent):
             )
         return _checked_until_spent(preferences, d)
 
-    def _joined(self, stream: Iterator[Floats] | None, info: dict[str, Any]) -> Floats | None:
+    def _vector_preference(
+        self, stream: Iterator[Floats] | None, info: dict[str, Any]
+    ) -> Floats | None:
         """The preference of an episode in a vector environment, whose resets take no options."""
         d = len(self.objectives)
         if stream is not None:
@@ -325,8 +330,12 @@ class OnlineAgent(CountingAgent):
             warnings.warn(Message("no front or certificate can follow: ", objection), stacklevel=3)
 
 
-class _ServingEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Settles each episode's `preference`: the environment's own, or else one that it is told."""
+class _PreferenceEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Chooses each episode's `preference` at the reset, and passes it to the environment.
+
+    It is the next of `stream`, if there is one. Otherwise it is the one that the environment shows
+    in its `info`, and failing that a uniform draw.
+    """
 
     def __init__(
         self, env: gym.Env[Any, Any], agent: OnlineAgent, stream: Iterator[Floats] | None

@@ -20,7 +20,7 @@ _MOST_CORNERS = 4_000
 _MOST_PROBES = 5_000
 
 
-class Player(Protocol):
+class HasPolicies(Protocol):
     """An agent or a certificate."""
 
     def policy(self, w: ArrayLike) -> TablePolicy: ...
@@ -116,7 +116,7 @@ def policy_returns(policies: Iterable[TablePolicy], model: MOMDP) -> Floats:
     return np.array(rows)
 
 
-def played_returns(agent: Player, model: MOMDP, preferences: ArrayLike) -> Floats:
+def played_returns(agent: HasPolicies, model: MOMDP, preferences: ArrayLike) -> Floats:
     """The true return of the policy that an agent plays for each preference.
 
     Args:
@@ -135,7 +135,7 @@ def played_returns(agent: Player, model: MOMDP, preferences: ArrayLike) -> Float
 
 
 def utility_loss(
-    agent: Player,
+    agent: HasPolicies,
     model: MOMDP,
     preferences: ArrayLike | None = None,
     *,
@@ -175,7 +175,7 @@ def utility_loss(
     return UtilityLoss(float(loss.max()), float(loss[: len(typical)].mean()), probes is not None)
 
 
-def _corner_probes(agent: Player) -> Floats | None:
+def _corner_probes(agent: HasPolicies) -> Floats | None:
     """Each corner of each cell, moved just inside it."""
     front = getattr(agent, "front", None)
     if callable(front):
