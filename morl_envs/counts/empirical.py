@@ -30,7 +30,8 @@ def empirical_model(
     replaces those that were seen. Random rewards keep their distribution where it is known.
     """
     initial, (counts, visits) = experience.start_distribution, _with_last_steps(experience)
-    allowed = visits > 0
+    # A forbidden action may have been tried before its state first showed a mask.
+    allowed = (visits > 0) & experience.allowed
     if not initial.any():
         raise ValueError("there is no experience yet; call learn first")
     entered, left = initial > 0, allowed.any(axis=1)

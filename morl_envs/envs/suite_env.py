@@ -15,7 +15,7 @@ from morl_envs.envs.drawing import Board, Picture
 from morl_envs.envs.registry import ENTRIES
 from morl_envs.model.momdp import MOMDP
 from morl_envs.wrappers import stack
-from morl_envs.wrappers.tabular_env import PreferenceSource, TabularEnv
+from morl_envs.wrappers.tabular_env import PreferenceSource, TabularEnv, with_horizon
 
 # `pareto_front` refuses where the registered time limit takes away this share of a return.
 _MOST_CUT = 0.01
@@ -44,16 +44,7 @@ def model_of(env: gym.Env[Any, Any]) -> MOMDP:
                 f"{type(wrapper).__name__} may change what the environment plays; give the "
                 "environment inside it, or estimate a model with GenerativeModel"
             )
-    limit = stack.time_limit(env)
-    if limit == model.horizon:
-        return model
-    changes: dict[str, Any] = {"horizon": limit}
-    if model.rewards.ndim == 4:
-        changes["rewards"] = model.rewards[:limit]
-        if (by_outcome := model.outcomes.reward) is not None:
-            changes["transitions"] = model.outcomes._replace(reward=by_outcome[:limit])
-        changes["rewards_are_means"] = model.rewards_are_means
-    return model.replace(**changes)
+    return with_horizon(model, stack.time_limit(env))
 
 
 class SuiteEnv(TabularEnv):

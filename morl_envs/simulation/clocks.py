@@ -93,7 +93,9 @@ class Clock:
             return
 
         layers, ticking = env.sandbox.layers, _ticking(readings)
-        counters = [place for place in ticking if _is_counter(place, readings)]
+        counters = [place for place in ticking or () if _is_counter(place, readings)]
+        if ticking is None:  # No clock can be told from the state, so suspect all that may be one.
+            ticking = [x for x in env.sandbox.readings() if _tells_the_step(x, readings)]
         self._counters = [
             StepCounter(layers[i], name, readings[0][2][i, name]) for i, name in counters
         ]
@@ -193,8 +195,11 @@ class Clock:
         return not self._env.step(step.action)[2]
 
 
-def _ticking(readings: list[_Reading]) -> list[tuple[int, str]]:
-    """The attributes that differed whenever one observation was seen at two different steps."""
+def _ticking(readings: list[_Reading]) -> list[tuple[int, str]] | None:
+    """The attributes that differed whenever one observation was seen at two different steps.
+
+    None if no observation was.
+    """
     ticking, latest = None, dict[Any, _Reading]()
     for step, key, values in readings:
         earlier_step, _, earlier = latest.get(key, (step, key, values))
@@ -202,7 +207,13 @@ def _ticking(readings: list[_Reading]) -> list[tuple[int, str]]:
             places = readings[0][2] if ticking is None else ticking
             ticking = [place for place in places if values[place] != earlier[place]]
         latest[key] = step, key, values
-    return ticking or []
+    return ticking
+
+
+def _tells_the_step(place: tuple[int, str], readings: list[_Reading]) -> bool:
+    """Whether an attribute had one value at each step, and a different one at every other."""
+    seen = {(step, values.get(place)) for step, _, values in readings}
+    return len(seen) == len({step for step, _ in seen}) == len({value for _, value in seen})
 
 
 def _is_counter(place: tuple[int, str], readings: list[_Reading]) -> bool:

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from morl_envs._support import checks
 from morl_envs._support.arrays import Bools
 from morl_envs.simulation.policy import Policy, Turn
-from morl_envs.wrappers.declarations import check_env
+from morl_envs.wrappers.declarations import check_env, checked_horizon
 from morl_envs.wrappers.masks import MaskReader
 from morl_envs.wrappers.stack import reward_bounds
 
@@ -81,14 +81,14 @@ def play(
 
     Raises:
         TypeError: `envs` or `policy` is of another kind.
-        ValueError: an action mask cannot be read.
+        ValueError: an action mask cannot be read, or `envs` has one environment twice.
     """
     if not isinstance(policy, Policy):
         raise TypeError(
             f"policy must be a Policy, not {type(policy).__name__}; use as_policy(env, policy)"
         )
     wanted = math.inf if episodes is None else checks.whole_number("episodes", episodes)
-    longest = horizon or policy.horizon
+    longest = policy.horizon if horizon is None else checked_horizon(horizon)
     copies = _Vector(envs, seed) if isinstance(envs, VectorEnv) else _Separate(envs, seed, wanted)
     playing: dict[int, Turn] = {}
     numbers, finished = count(), 0
@@ -132,6 +132,10 @@ class _Separate:
         self._envs = list(envs) if isinstance(envs, Sequence) else [envs]
         for env in self._envs:
             check_env(env)
+        if not self._envs or len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+            raise ValueError(
+                "envs must be one or more separate environments; make one for each copy"
+            )
         self.n, self._episodes_left = len(self._envs), episodes
         self._masks = [MaskReader(env).__call__ for env in self._envs]
         self._seeds = seed if callable(seed) else _seeding_once(seed)

@@ -195,3 +195,16 @@ class TabularEnv(gym.Env[int, int]):
             return draw_preference(self.reward_dim, rng)
         given = source(rng) if callable(source) else source
         return check_preference(given, self.reward_dim)
+
+
+def with_horizon(model: MOMDP, horizon: int | None) -> MOMDP:
+    """The model of episodes that stop at `horizon`, without the rewards of any later steps."""
+    if horizon == model.horizon:
+        return model
+    changes: dict[str, Any] = {"horizon": horizon}
+    if model.rewards.ndim == 4:
+        changes["rewards"] = model.rewards[:horizon]
+        if (by_outcome := model.outcomes.reward) is not None:
+            changes["transitions"] = model.outcomes._replace(reward=by_outcome[:horizon])
+        changes["rewards_are_means"] = model.rewards_are_means
+    return model.replace(**changes)

@@ -199,3 +199,56 @@ def test_an_environment_with_a_generator_of_its_own_draws_afresh_after_an_evalua
 
     ma.MOUCBVI(env, horizon=2, seed=0).learn(20, callback=evaluate)
     assert len(set(paid)) == 20
+
+
+def test_a_file_keeps_what_a_loop_of_ones_own_has_shown(tmp_path):
+    agent = ma.MOUCBVI(Scripted(None), horizon=7)
+    for _ in range(30):
+        episode = agent.begin_episode(0, [1])
+        for step in range(7):
+            episode.report(0, 0, step % 2)
+    agent.save(tmp_path / "agent.npz")
+    with pytest.raises(ma.AssumptionError, match="depends on the step"):
+        ma.load(tmp_path / "agent.npz").certificate()
+
+
+def test_a_simulator_finds_a_limit_where_no_observation_comes_twice_in_a_short_play():
+    env = Scripted(lambda t, rng: (t % 100, 1.0, t == 1000, False))
+    env.observation_space = gym.spaces.Discrete(100)
+    agent = ma.ModelBasedEVI(env, gamma=0.999, seed=0).learn(1)
+    assert agent.horizon == 1000
+    assert agent.front().returns[0, 0] == pytest.approx((1 - 0.999**1000) / 0.001)
+
+
+def test_a_tiny_first_budget_does_not_hide_a_limit_for_good():
+    env = Scripted(lambda t, rng: (0, 1.0, t == 500, False))
+    agent = ma.ModelBasedEVI(env, gamma=0.999, seed=0).learn(steps=10)
+    with pytest.raises(ma.AssumptionError, match="keeps a clock"):
+        agent.certificate(deterministic=True)
+    assert agent.learn(1).horizon == 500
+
+
+def test_scores_are_for_the_time_limit_even_if_the_model_has_none():
+    env = gym.make("morl_envs/Inventory-v0", max_episode_steps=2, max_order=2)
+    agent, w = ma.ModelBasedEVI(env, seed=0).learn(10**9), [0.3, 0.6, 0.1]
+    played = ma.played_returns(agent, env.unwrapped.model, w)[0]
+    np.testing.assert_allclose(played, me.solve(me.model_of(env), w).returns)
+    assert ma.utility_loss(agent, env.unwrapped.model, w).worst < 1e-9
+
+
+def test_regret_is_for_the_agents_horizon_where_rewards_depend_on_the_step():
+    rewards = np.array([[1.0, 0.0], [0.0, 2.0], [9.0, 0.0]]).reshape(3, 1, 2, 1)
+    model = me.MOMDP(np.ones((1, 2, 1)), rewards)
+    agent, meter = (
+        ma.BestFixedPolicy(me.TabularEnv(model), model, [1], horizon=2),
+        ma.RegretMeter(model),
+    )
+    agent.learn(1, preferences=ma.PickiestCustomer(model, [[-1]]), callback=meter)
+    assert meter.total == pytest.approx(1 + 2)
+
+
+@pytest.mark.parametrize(("copies", "horizon"), [(0, 3), (2, 3), (1, 2.5), (1, 0)])
+def test_play_refuses_what_might_never_end(copies, horizon):
+    env = Scripted(lambda t, rng: (0, 1.0, False, False))
+    with pytest.raises(ValueError, match=r"separate environments|horizon must be"):
+        next(me.play([env] * copies, me.as_policy(env, lambda _: 0), horizon=horizon))

@@ -92,3 +92,18 @@ def test_a_mask_follows_renumbered_actions(loop):
 def test_logits_indices_and_other_misfits_are_refused(mask, loop):
     with pytest.raises(ValueError, match="action mask"):
         LOOPS[loop](lambda: Counter(THREE, np.array(mask), "info"))
+
+
+def test_an_action_that_was_tried_before_its_mask_showed_is_not_counted_on():
+    agent = ma.MOUCBVI(Counter(THREE, None, "nowhere"), horizon=1)
+    for action, mask in ((1, None), (2, None), (1, [1, 1, 0])):
+        agent.begin_episode(0, [1], action_mask=mask).report(action, 0, action, terminated=True)
+    assert agent.front().returns.tolist() == [[1]]
+    assert agent.certificate(deterministic=True).interval([1])[0] == pytest.approx(1)
+
+
+def test_the_best_action_that_a_mask_leaves_is_by_the_agents_own_utility():
+    rewards = np.array([[[5.0, 5.0], [9.0, 0.0], [3.0, 3.0]]])
+    env = me.TabularEnv(me.MOMDP(np.ones((1, 3, 1)), rewards, horizon=2))
+    agent = ma.MOUCBVI(env, scalarize=lambda reward, w: min(reward), seed=0).learn(30)
+    assert agent.act(0, [1, 1], 0, action_mask=[0, 1, 1]) == 2

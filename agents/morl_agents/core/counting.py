@@ -319,7 +319,7 @@ class CountingAgent(Agent):
         policy, experience = self.policy(w, rewards=rewards), self._experience
         if mask is not None and (state := experience.states.find(observation)) >= 0:
             allowed = allowed_actions(mask, experience.actions)
-            left = allowed & (experience.visits[state] > 0)
+            left = allowed & experience.allowed[state] & (experience.visits[state] > 0)
             if left.any() and not allowed[experience.actions.find(policy(observation, step))]:
                 policy = self._policy_within(state, left, w, rewards)
         return policy(observation, step, mask)
@@ -374,7 +374,10 @@ class CountingAgent(Agent):
         self, state: int, actions: Bools, w: Any, rewards: Rewards | None
     ) -> TablePolicy:
         """The best policy if a state allowed only these actions."""
-        model = self.model() if rewards is None else self._model_paying(rewards, w)
+        if rewards is None:
+            model, w = self._problem_for(check_preference(w, len(self.objectives)))
+        else:
+            model = self._model_paying(rewards, w)
         allowed = model.allowed.copy()
         allowed[state] = actions
         return self._solved(model.replace(allowed=allowed), w)

@@ -292,8 +292,9 @@ class GenerativeAgent(CountingAgent):
         needed = steps_that_matter(self.gamma, self.horizon)
         if self._clock_followed is not None and self._clock_followed < needed:
             raise UncheckedError(
-                "the environment keeps a clock that the observation does not show, and it has been "
-                f"checked over {self._clock_followed} steps only, of {needed} that matter; {cure}"
+                "the environment keeps a clock that the observation does not show, or seems to, "
+                f"and it has been checked over {self._clock_followed} steps only, of {needed} that "
+                f"matter; {cure}"
             )
 
     def _change_horizon(self, horizon: int | None) -> None:

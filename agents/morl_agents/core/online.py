@@ -20,6 +20,7 @@ from morl_agents.core.scalarization import Scalarize, ScalarRewards
 from morl_agents.core.training import Callbacks, train
 from morl_agents.policy import TablePolicy
 from morl_envs._support import checks
+from morl_envs._support.archive import PathLike
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs._support.errors import Message, Option
 from morl_envs._support.memory import require_memory
@@ -269,6 +270,10 @@ class OnlineAgent(CountingAgent):
         """
         table = checked_plan(self, check_preference(w, len(self.objectives)))
         return TablePolicy(table, self.experience, self.task)
+
+    def save(self, path: PathLike) -> None:
+        self.objection()  # The file keeps what the latest steps show, and not those steps.
+        super().save(path)
 
     def _problem_for(self, w: Floats) -> tuple[MOMDP, Floats]:
         if self.scalarize is None:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.core.online import OnlineAgent
-from morl_agents.evaluation.metrics import policy_returns
+from morl_agents.evaluation.metrics import as_learned_by, policy_returns
 from morl_envs._support import checks
 from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
@@ -53,7 +53,7 @@ class PickiestCustomer:
     """Knows the true model, and picks the candidate for which the agent would now lose most.
 
     Args:
-        model: the true model.
+        model: the true model. It is given the agent's horizon and discount.
         candidates: (n, d); by default the axes, and preferences spread over the true coverage set.
 
     Raises:
@@ -70,6 +70,8 @@ class PickiestCustomer:
         self._optimal = solve(model, self.candidates).value
 
     def __call__(self, agent: OnlineAgent) -> Floats:
+        if (model := as_learned_by(agent, self.model)) is not self.model:
+            self.model, self._optimal = model, solve(model, self.candidates).value
         returns = policy_returns(map(agent.episode_policy, self.candidates), self.model)
         served = (returns * self.model.signs * self.candidates).sum(axis=1)
         pick: Floats = self.candidates[np.argmax(self._optimal - served)]

@@ -13,6 +13,7 @@ from morl_envs.counts.known_rewards import Rewards
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preferences
 from morl_envs.planning.solving import solve
+from morl_envs.wrappers.tabular_env import with_horizon
 
 
 class BestFixedPolicy(OnlineAgent):
@@ -55,9 +56,8 @@ class BestFixedPolicy(OnlineAgent):
                 "env must have the model's states and actions, as TabularEnv(model) does"
             )
         mean = np.atleast_2d(check_preferences(preferences, model.n_objectives)).mean(axis=0)
-        self._table = solve(
-            model.replace(horizon=self.episode_length, gamma=self.gamma), mean
-        ).policy
+        played = with_horizon(model, self.episode_length).replace(gamma=self.gamma)
+        self._table = solve(played, mean).policy
 
     def plan_episode(self, w: Floats) -> Ints:
         """The same policy, whatever the preference."""

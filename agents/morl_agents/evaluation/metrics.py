@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from morl_agents.core.episode import Episode
+from morl_agents.core.online import OnlineAgent
 from morl_agents.policy import TablePolicy, positions_in
 from morl_envs._support.arrays import Floats
 from morl_envs.model.momdp import MOMDP
@@ -15,6 +16,7 @@ from morl_envs.planning.evaluation import evaluate
 from morl_envs.planning.fronts.corners import corners_of
 from morl_envs.planning.fronts.coverage import search_front
 from morl_envs.planning.solving import planner_for, solve
+from morl_envs.wrappers.tabular_env import with_horizon
 
 _MOST_CORNERS = 4_000
 _MOST_PROBES = 5_000
@@ -61,8 +63,7 @@ class RegretMeter:
         agent, w = episode.agent, episode.preference
         if w is None or agent.scalarize is not None:
             raise ValueError("regret needs a linear preference in each episode; give preferences=")
-        if (self.model.horizon, self.model.gamma) != (agent.episode_length, agent.gamma):
-            self.model = self.model.replace(horizon=agent.episode_length, gamma=agent.gamma)
+        self.model = as_learned_by(agent, self.model)
         if agent.plans_again:
             self._regrets.append(_regret_along(episode, self.model))
             return
@@ -78,6 +79,13 @@ class RegretMeter:
     def total(self) -> float:
         """Their sum."""
         return sum(self._regrets)
+
+
+def as_learned_by(agent: OnlineAgent, model: MOMDP) -> MOMDP:
+    """The model with the length and the discount of the agent's episodes; itself if it has them."""
+    if (model.horizon, model.gamma) == (agent.episode_length, agent.gamma):
+        return model
+    return with_horizon(model, agent.episode_length).replace(gamma=agent.gamma)
 
 
 def _regret_along(episode: Episode, model: MOMDP) -> float:
@@ -121,7 +129,7 @@ def played_returns(agent: HasPolicies, model: MOMDP, preferences: ArrayLike) -> 
 
     Args:
         agent: an agent or a certificate.
-        model: the true model.
+        model: the true model. If it has no horizon, it is given the agent's.
         preferences: (n, d), or one (d,).
 
     Returns:
@@ -131,7 +139,12 @@ def played_returns(agent: HasPolicies, model: MOMDP, preferences: ArrayLike) -> 
         ValueError: the model has other states or actions than the agent.
     """
     weights = np.atleast_2d(check_preferences(preferences, model.n_objectives))
-    return policy_returns(map(agent.policy, weights), model)
+    return policy_returns(map(agent.policy, weights), _as_played(agent.policy(weights[0]), model))
+
+
+def _as_played(policy: TablePolicy, model: MOMDP) -> MOMDP:
+    """A policy for H steps is played for H steps, even if the model knows of no time limit."""
+    return with_horizon(model, model.horizon or policy.horizon)
 
 
 def utility_loss(
@@ -152,7 +165,7 @@ def utility_loss(
 
     Args:
         agent: an agent or a certificate.
-        model: the true model.
+        model: the true model. If it has no horizon, it is given the agent's.
         preferences: (n, d), to score these alone.
         samples: how many uniform preferences the mean is taken over.
         seed: of those.
@@ -170,6 +183,7 @@ def utility_loss(
         weights = np.vstack([typical, np.eye(d), *([] if probes is None else [probes])])
     else:
         weights = typical = np.atleast_2d(check_preferences(preferences, d))
+    model = _as_played(agent.policy(weights[0]), model)
     played = (played_returns(agent, model, weights) * model.signs * weights).sum(axis=1)
     loss = np.maximum(solve(model, weights).value - played, 0.0)
     return UtilityLoss(float(loss.max()), float(loss[: len(typical)].mean()), probes is not None)
