@@ -5,6 +5,7 @@ S states, then the end of the episode, then an outcome that was never seen.
 """
 
 import copy
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -120,8 +121,10 @@ class ConfidenceSet:
 
     def within_space(self) -> Self:
         """The same set, less the states that a Discrete observation space rules out."""
+        if self.rows.closed or not self._space_is_listed:
+            return self
         narrowed = copy.copy(self)
-        narrowed.rows = self.rows._replace(closed=self.rows.closed or self._space_is_listed)
+        narrowed.rows = self.rows._replace(closed=True)
         return narrowed
 
     def upper(
@@ -171,10 +174,24 @@ class ConfidenceSet:
         """How far above its limit an iteration may stop. A hundredth of it covers rounding."""
         return 1e-7 * float(np.abs(weights) @ np.ptp(self.return_bounds[0], axis=0))
 
+    @cached_property
     def deviations(self) -> Any:
         """The most that each entry of `chances` can differ from the truth."""
         frequency, rows = self._seen.frequency, self.rows
         return self._seen.matrix(np.maximum(rows.upper - frequency, frequency - rows.lower))
+
+    @cached_property
+    def moves(self) -> Any:
+        """γ P̂ as a CSR array, from each (step, state, action) to each (step, state)."""
+        horizon = self.model.horizon
+        next_step = sparse.eye_array(horizon or 1, k=1 if horizon else 0)
+        return sparse.kron(next_step, self.model.gamma * self.chances[:-1, :END], format="csr")
+
+    @cached_property
+    def moves_by_action(self) -> list[Any]:
+        """The rows of `moves` for each action."""
+        n_actions = self.model.n_actions
+        return [self.moves[action::n_actions] for action in range(n_actions)]
 
 
 def return_bounds(rewards: Floats, declared: Floats | None, task: MOMDP | Task) -> Floats:

@@ -75,11 +75,11 @@ class GapFinder:
         self._most_corners = int(min(_MOST_CORNERS, affordable))
         self._most_losses = _WORK_FOR_LOSS_BOUNDS // cost_of_loss_bound(confidence)
         self._has_corners = self._most_corners > 2 * model.n_objectives
-        self._best_values: dict[bytes, float] = {}
         axes = np.diag(model.signs)
         self._best, self._worst = (
             [self._confidence.upper(sign * w) for w in axes] for sign in (1, -1)
         )
+        self._best_values = {w.tobytes(): b.value for w, b in zip(axes, self._best, strict=True)}
         self.at_stake = max(a.value + b.value for a, b in zip(self._best, self._worst, strict=True))
         """No policy at all can lose more than this."""
 
@@ -88,16 +88,16 @@ class GapFinder:
         model, gap = self._model, Gap(self._of_any_policy)
         if gap.value <= _NARROW_ENOUGH * self.at_stake or not self._has_corners:
             return gap
-        found, n_corners = [gap], np.inf
+        cells: list[_Cell] = []
         front = search_front(model, 0.0, 2 * self._most_corners)
         if front.complete and (corners := self._corners_if_few(front)):
             cells = list(map(self._optimal_cell, front.weights, corners))
-            n_corners = sum(map(len, corners))
-            found.append(self._gap_of_policies(cells))
-        if n_corners == np.inf or n_corners > self._most_losses >= _MOST_COARSE_CORNERS:
-            found.append(self._gap_of_coarse_cells())
-        gap = min(found, key=lambda gap: gap.value)
-        return gap._replace(widest=gap.widest or found[-1].widest)
+        n_corners, coarse = sum(len(cell.corners) for cell in cells), Gap(np.inf)
+        if not cells or n_corners > self._most_losses >= _MOST_COARSE_CORNERS:
+            coarse = self._gap_of_coarse_cells()
+        exact = self._gap_of_policies(cells, coarse.value) if cells else Gap(np.inf)
+        gap = min(gap, exact, coarse, key=lambda gap: gap.value)
+        return gap._replace(widest=gap.widest or coarse.widest or exact.widest)
 
     def guess(self) -> Gap:
         """About what `of_optimal_policies` will give, from a few of them. It is no bound."""
@@ -143,8 +143,11 @@ class GapFinder:
         reached = _reached(model, is_optimal) & self._confidence.live
         return _Cell(policy, corners, np.where(reached[..., None], is_optimal, allowed))
 
-    def _gap_of_policies(self, cells: list[_Cell]) -> Gap:
-        """The widest interval at any corner of any cell, narrowed by `loss_bound`."""
+    def _gap_of_policies(self, cells: list[_Cell], to_beat: float = np.inf) -> Gap:
+        """The widest interval at any corner of any cell, narrowed by `loss_bound`.
+
+        Narrowing stops once the result cannot fall below `to_beat`, a gap found in another way.
+        """
         confidence, signs = self._confidence, self._model.signs
         widths: list[tuple[float, Floats, _Cell]] = []
         for cell in cells:
@@ -157,10 +160,11 @@ class GapFinder:
 
         # A loss is never above its width, so the narrower intervals need no closer look.
         losses: list[tuple[float, Floats, Ints]] = []
-        largest = 0.0
-        for rank, (width, w, cell) in enumerate(widths):
+        # The first interval that there is no time to narrow is a floor under the result.
+        largest = widths[int(self._most_losses)][0] if len(widths) > self._most_losses else 0.0
+        for width, w, cell in widths:
             loss = width
-            if rank < self._most_losses and width > largest:
+            if largest < min(width, to_beat):
                 bonus = None if cell.among is None else np.where(cell.among, 0.0, -np.inf)
                 loss = min(width, self._loss_in(cell.policy, w, bonus))
             losses.append((loss, w * signs, cell.policy))
@@ -220,7 +224,8 @@ class GapFinder:
             unseen = at_stake * self._confidence.rows.missing
             advantages = _action_values(model, w * model.signs, least) - least[:-1, :, None]
             behind = np.pad((most - least)[1:].clip(min=0), [(0, 0), (0, 2)])
-            moves = np.where(self._untried, behind.max(), (self._deviations @ behind.T).T[:, :-1])
+            errors = (self._confidence.deviations @ behind.T).T[:, :-1]
+            moves = np.where(self._untried, behind.max(), errors)
             bonus = advantages + model.gamma * (moves + unseen[1:, :-1]).reshape(advantages.shape)
             bonus[is_ruled_out] = -np.inf
             losses.append(self._loss_in(policy, w * model.signs, bonus) + unseen[0, -1])
@@ -280,14 +285,18 @@ class GapFinder:
         highest = middle[:, : model.n_states + confidence.rows.may_end].max(axis=1)
         middle[:, -1] = np.maximum(true[:, -1], highest)
         moves = confidence.best_cases(middle)
-        moves += (self._deviations @ radius.T - confidence.chances @ middle.T).T
+        moves += (confidence.deviations @ radius.T - confidence.chances @ middle.T).T
         paid = model.rewards.reshape(-1, model.allowed.size, len(w)) @ signed
         errors = confidence.rewards_for(signed) - paid + model.gamma * moves[1:, :-1]
         # A pair that was never tried may be wrong by everything, once.
         everything = np.repeat(true[:-1, :END] - low[:-1], model.n_actions, axis=1)
         errors = np.where(self._untried, everything, errors).clip(min=0)
 
-        rows = confidence.rows._replace(missing=np.zeros(moves.shape[1]), may_end=True)
+        # Unseen outcomes have been charged for, so the sum runs over those that were seen. If none
+        # of them is an ending, the iteration can stop as soon as all values fall alike.
+        may_end = bool((confidence.rows.successor == model.n_states).any())
+        no_mass = np.zeros(moves.shape[1])
+        rows = confidence.rows._replace(missing=no_mass, closed=True, may_end=may_end)
         ceiling = np.array(2 * longest_episode(model) * errors.max() + 1e-300)
         problem = Problem(
             errors - penalty.reshape(steps, -1),
@@ -298,7 +307,8 @@ class GapFinder:
             bounds[0].problem.sweeps,
         )
         ceilings = np.full((steps + 1, 1), ceiling)
-        ceilings[-1] *= not model.horizon
+        if model.horizon:
+            ceilings[-1] = 0.0
         summed = confidence.maximize(problem, ceilings, rows)
         if summed.values[0, :END].max() >= ceiling:  # With no discount, errors can add up for ever.
             return np.inf
@@ -310,16 +320,11 @@ class GapFinder:
         untried: Bools = row_sums(rows.offsets, rows.upper)[:-1] == 0
         return untried
 
-    @cached_property
-    def _deviations(self) -> Any:
-        return self._confidence.deviations()
-
     def _best_value(self, signed: Floats) -> float:
         """An upper bound on V*. Neighbouring cells share their corners, so it is remembered."""
         if (key := signed.tobytes()) not in self._best_values:
-            rounding = 2 * self._confidence.tolerance(signed)
-            self._best_values[key] = self._confidence.upper(signed).value + rounding
-        return self._best_values[key]
+            self._best_values[key] = self._confidence.upper(signed).value
+        return self._best_values[key] + 2 * self._confidence.tolerance(signed)
 
     def _optimal_values(self, w: Floats) -> Floats:
         """V̂* (steps + 1, S)."""

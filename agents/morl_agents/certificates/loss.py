@@ -7,7 +7,6 @@ to bound the advantages, in which much of the error cancels. The docs have the p
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from morl_agents.certificates.confidence import END, Bound, ConfidenceSet
 from morl_envs._support.arrays import Floats, Ints
@@ -87,12 +86,10 @@ def _advantages(confidence: ConfidenceSet, high: Bound, low: Bound, policy: Ints
     if cost_of_loss_bound(confidence) == np.inf:
         return advantages
 
-    # γ P̂ from each (step, state, action) to each (step, state), and M = (I - γ P̂_π)⁻¹.
-    next_step = sparse.eye_array(len(policy), k=1 if model.horizon else 0)
-    moves = sparse.kron(next_step, model.gamma * confidence.chances[:-1, :END], format="csr")
+    # A node is a (step, state), and the occupancy is M = (I - γ P̂_π)⁻¹.
     taken = np.arange(nodes) * n_actions + policy.ravel()
     try:
-        occupancy = np.linalg.inv(np.eye(nodes) - moves[taken].toarray())
+        occupancy = np.linalg.inv(np.eye(nodes) - confidence.moves[taken].toarray())
     except np.linalg.LinAlgError:  # With no discount, the policy never ends from some state.
         return advantages
     if not np.abs(occupancy).sum(axis=1).max() < _MOST_STEPS:
@@ -100,9 +97,9 @@ def _advantages(confidence: ConfidenceSet, high: Bound, low: Bound, policy: Ints
 
     middle, radius = _effective_rewards(confidence, high, low, occupancy, taken)
     rounding = 1e-12 * occupancy @ np.abs(middle[taken])
-    for action in range(n_actions):
+    for action, moves in enumerate(confidence.moves_by_action):
         own = slice(action, None, n_actions)
-        change = moves[own] @ occupancy - occupancy
+        change = moves @ occupancy - occupancy
         bound = (middle + radius)[own] + change @ middle[taken] + np.abs(change) @ radius[taken]
         bound = np.where(np.abs(bound) <= rounding, 0.0, bound).reshape(policy.shape)
         advantages[..., action] = np.minimum(advantages[..., action], bound)
@@ -118,7 +115,7 @@ def _effective_rewards(
     to a constant κ, so bounds on η and on V^π - κ narrow each other in turn.
     """
     model, live, chances = confidence.model, confidence.live, confidence.chances
-    deviations = confidence.deviations()
+    deviations = confidence.deviations
 
     def most(rewards: Floats, above: Floats, below: Floats) -> Any:
         """The largest η, where each next value is at least `-below` and at most `above`."""
