@@ -75,7 +75,7 @@ class Sampling:
         return self.fill(1, (samples_of(self.experience) + samples).clip(min=1))
 
     def after_batch(self, missing: int) -> bool:
-        """Move the bar, given the samples still `missing`, and ask the callback whether to go on."""
+        """Move the bar, given the samples still `missing`. False if the callback says to stop."""
         steps = self.simulator.steps
         if self.shows_samples:
             drawn, states = steps - self._first_step, np.count_nonzero(self.experience.live)
@@ -303,7 +303,7 @@ class GenerativeAgent(CountingAgent):
         super()._change_horizon(horizon)
 
     def _change_task(self, name: str, value: Any) -> None:
-        """If more steps now matter, follow a hidden clock that far. On failure, keep the old task."""
+        """If more steps now matter, follow a hidden clock that far. An error undoes the change."""
         before = self._task
         super()._change_task(name, value)
         try:
