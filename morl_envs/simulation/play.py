@@ -41,6 +41,7 @@ class Step(NamedTuple):
         next_action_mask: that of the next observation; None too once it cannot be known.
         terminated: nothing more can be earned, whatever `truncated` says.
         truncated: time ran out, at the horizon or by the environment's own word.
+        cut_off: the latter, which a longer horizon would not change.
     """
 
     episode: int
@@ -54,6 +55,7 @@ class Step(NamedTuple):
     next_action_mask: Bools | None
     terminated: bool
     truncated: bool
+    cut_off: bool
 
 
 def play(
@@ -101,12 +103,12 @@ def play(
             places, turns, ended = list(playing), list(playing.values()), []
         actions = policy.act_together(turns) if turns else []
         for i, outcome in enumerate(copies.step(places, actions)):
-            observation, reward, terminated, truncated, mask = outcome
+            observation, reward, terminated, cut_off, mask = outcome
             turn, observation = turns[i], _kept(observation)
-            truncated = truncated or turn.step + 1 == turn.horizon
+            truncated = cut_off or turn.step + 1 == turn.horizon
             fields = (
                 turn.episode, turn.actor, turn.step, turn.observation, turn.action_mask,
-                actions[i], reward, observation, mask, terminated, truncated,
+                actions[i], reward, observation, mask, terminated, truncated, cut_off,
             )  # fmt: skip
             turn.step += 1
             turn.observation, turn.action_mask, turn.reward = observation, mask, reward

@@ -124,7 +124,9 @@ class Episode(TrainingEpisode):
         if self.action < 0 or not self._experience.allowed[self.state, self.action]:
             state = self._experience.states[self.state]
             raise ValueError(f"action {action!r} is not allowed in state {state!r}")
-        outcome = reward, observation, action_mask, bool(terminated), bool(truncated)
+        # At the horizon, the user's loop may only be saying that the episode is over.
+        cut_off = bool(truncated) and self.steps + 1 < self._length
+        outcome = reward, observation, action_mask, bool(terminated), bool(truncated), cut_off
         self.record(Step(0, self, self.steps, None, None, action, *outcome))
         if terminated or truncated or self.steps == self._length:
             self.end()
@@ -160,7 +162,7 @@ class Episode(TrainingEpisode):
         return self._moves[action]
 
     def record(self, step: Step) -> None:
-        reward, observation, mask, terminated, truncated = step[-5:]
+        reward, observation, mask, terminated, _, cut_off = step[-6:]
         experience, pair = self._experience, (self.state, self.action)
         packed = packed_reward(reward, experience.n_objectives)
         allowed = None if mask is None or terminated else self._read(mask)
@@ -174,7 +176,7 @@ class Episode(TrainingEpisode):
             if not self.is_planned or uses >= self._visits.item(pair):
                 self.doubled.add(pair)
         self.is_planned = self.state < len(self._visits)
-        if truncated and not terminated and self.steps < self._length:
+        if cut_off and not terminated:
             self.agent.evidence.add_cut_off(self.steps)
 
     def flush(self) -> None:

@@ -69,7 +69,7 @@ class Evidence:
         self._hidden = self._hidden or self._witness.add(steps)
 
     def add_cut_off(self, length: int) -> None:
-        """Note that the environment truncated an episode before its horizon."""
+        """Note that the environment itself truncated an episode."""
         self._notes["first_cut_off"] = min(length, self._notes["first_cut_off"] or length)
 
     @property

@@ -105,7 +105,8 @@ class Replay(NamedTuple):
         return cls(numbers, numbers, points, masks, choices, rewards, points, masks, flags)
 
     def take(self, rows: Ints) -> "Replay":
-        return self._make(column[rows] for column in self)
+        columns: Any = self
+        return Replay(*(column[rows] for column in columns))
 
     def typical_returns(self, gamma: float) -> Singles:
         """(d,): the mean size of an episode's return, among those in which it was not zero."""
