@@ -95,13 +95,13 @@ def test_the_time_limit_and_the_mask_shape_the_plan():
     agent = ma.NeuralExplorer(gym.wrappers.TimeLimit(OneWay(), 9), gamma=1, seed=0)
     replay = agent.learn(steps=800).replay
     assert (replay.choice[replay.point[:, 0] >= 0.8] == 1).all()
-    # The far end is worth more, but from step 4 only the near one is in reach.
-    assert agent.act([0.35], [1, 2], step=[0, 5]).tolist() == [6, 5]
-    assert agent.act([0.35], [1, 2], step=5, action_mask=[False, True]) == 6
-    assert agent.measure([1, 2], 5).returns == pytest.approx([0, 1])
+    # The far end is worth more, but at step 5 only the near one is in reach.
+    assert agent.act([0.35], [2, 3], step=[0, 5]).tolist() == [6, 5]
+    assert agent.act([0.35], [2, 3], step=5, action_mask=[False, True]) == 6
+    assert agent.measure([2, 3], 5).returns == pytest.approx([0, 1])
 
     actor = agent._actor_over(agent._actor)
-    model = Model(agent._model, agent._sizes, actor.controls, 2)
+    model = Model(agent._model, agent._sizes, actor.controls, 2, agent.steps)
     model.study(replay, actor.encoder, rescale=False)
     weights, returns = rehearse(actor, model, replay, np.random.default_rng(0))
     assert returns[weights.argmax(axis=0)] == pytest.approx(np.eye(2), abs=0.15)

@@ -124,7 +124,7 @@ class Learning:
         self._schedule = Schedule(start, end, agent.effort)
         n, d = agent._bounds[0].size, len(agent.objectives)
         agent._model = agent._model or new_model(n, self.controls, d, agent.rng)
-        self._model = Model(agent._model, agent._sizes, self.controls, d)
+        self._model = Model(agent._model, agent._sizes, self.controls, d, end)
         self._planner = Planner(agent._actor, agent._critic, agent.rng)
         self._curious = _CURIOSITY[0][1]
         self.novelty: Novelty | None = None

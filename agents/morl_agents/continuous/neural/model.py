@@ -19,7 +19,8 @@ from morl_envs._support.arrays import Bools, Ints
 
 _WIDTH = 128
 _BATCH = 256
-_WEIGHT_DECAY = 0.05
+# The weight decay. It is the most up to so many steps, whose noise a network could learn by heart.
+_LEAST_DECAY, _MOST_DECAY, _FEW_STEPS = 0.05, 1.0, 5000
 # So many rows of a batch come from the latest steps, and so many from the rare events.
 _LATEST_ROWS, _RARE_ROWS = 32, 32
 _LATEST_STEPS = 1000
@@ -58,17 +59,21 @@ class Model:
         sizes: (n + 2d,), the typical size of each number, or 0 if it is not known. Set in place.
         controls: of the actions.
         d: the number of objectives.
+        budget: the real steps that there will be in the end.
 
     Attributes:
         events: (N, n + 2d + 1), after `study`: which numbers of each step were not zero, and
             whether it ended its episode.
     """
 
-    def __init__(self, layers: Layers, sizes: Singles, controls: Controls, d: int) -> None:
+    def __init__(
+        self, layers: Layers, sizes: Singles, controls: Controls, d: int, budget: int
+    ) -> None:
         self._layers, self._sizes, self._controls = layers, sizes, controls
         self._numbers, self._n, self._d = len(sizes), len(sizes) - 2 * d, d
         self._network = Network(layers)
-        self._optimiser = Optimiser(self._network, weight_decay=_WEIGHT_DECAY)
+        decay = max(_LEAST_DECAY, _MOST_DECAY * min(1.0, _FEW_STEPS / budget) ** 2)
+        self._optimiser = Optimiser(self._network, weight_decay=decay)
         self._outlying = torch.tensor([_OUTLYING_CHANGE] * self._n + [_OUTLYING_REWARD] * 2 * d)
 
     def study(self, replay: Replay, encoder: Encoder, rescale: bool) -> None:
