@@ -83,7 +83,8 @@ class Experience:
     def tries(self) -> Ints:
         """(S, A): the steps taken from each pair, those whose successor is not known included."""
         by_step = self.reward_count
-        return by_step[..., 0] if self.reward_steps == 1 else by_step.sum(axis=2)
+        # `sum` is several times slower over a short last axis, and every plan asks for this.
+        return by_step[..., 0] if self.reward_steps == 1 else np.einsum("sah->sa", by_step)
 
     @property
     def ended_on_time(self) -> Bools:

@@ -162,12 +162,13 @@ class Episode(TrainingEpisode):
         return self._moves[action]
 
     def record(self, step: Step) -> None:
-        reward, observation, mask, terminated, _, cut_off = step[-6:]
         experience, pair = self._experience, (self.state, self.action)
-        packed = packed_reward(reward, experience.n_objectives)
+        mask, terminated = step.next_action_mask, step.terminated
+        packed = packed_reward(step.reward, experience.n_objectives)
         allowed = None if mask is None or terminated else self._read(mask)
-        self.state = experience.add_state(self._key_of(observation), not terminated, allowed)
-        self._rows += self.steps, *pair, self.state, terminated
+        key = self._key_of(step.next_observation)
+        self.state = experience.add_state(key, not terminated, allowed)
+        self._rows += self.steps, pair[0], pair[1], self.state, terminated
         self._rewards.append(packed)
         self.steps += 1
 
@@ -176,7 +177,7 @@ class Episode(TrainingEpisode):
             if not self.is_planned or uses >= self._visits.item(pair):
                 self.doubled.add(pair)
         self.is_planned = self.state < len(self._visits)
-        if cut_off and not terminated:
+        if step.cut_off and not terminated:
             self.agent.evidence.add_cut_off(self.steps)
 
     def flush(self) -> None:

@@ -177,14 +177,15 @@ class OnlineAgent(CountingAgent):
             The means, and how well they are known.
         """
         experience, known = self.experience, self.known_rewards
-        table = None if known is None else known.table_for(experience)
-        if self.scalarize is not None:
-            return scalarization.nonlinear(experience, table, self.scalarize, w)
-        if known is not None and known.complete:  # No step can pay what the table does not list.
+        if known is not None and known.complete and self.scalarize is None:
+            # No step can pay what the table does not list.
             mean = known.weighted(w)
             return ScalarRewards(
                 mean, None, None, mean.item(mean.argmin()), mean.item(mean.argmax())
             )
+        table = None if known is None else known.table_for(experience)
+        if self.scalarize is not None:
+            return scalarization.nonlinear(experience, table, self.scalarize, w)
         return scalarization.linear(experience, table, self.assumptions.reward_bounds, w)
 
     def learn(
