@@ -65,6 +65,9 @@ def score(name: str, agent: ma.NeuralExplorer) -> str:
     )
     error = np.sqrt(utilities.var(axis=1, ddof=1).mean() / utilities.size)
     line = f"{utilities.mean():.3f} ± {error:.3f}"
+    if len(weights) == 21:  # The references in the docs are for these.
+        coarse = utilities[weights[:, 0].argsort()[::2]]
+        line += f", and {coarse.mean():.3f} on every second weight"
     if name == "minecart":
         best = weights @ np.transpose(env.unwrapped.pareto_front(problem.gamma, symmetric=True))
         line += f" with a worst loss of {(best.max(axis=1) - utilities.mean(axis=1)).max():.3f}"

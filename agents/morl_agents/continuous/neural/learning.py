@@ -21,7 +21,7 @@ _ROUNDS, _FEWEST_ROUNDS = 100, 5
 _RANDOM_SHARE, _CLOSING_SHARE = 0.05, 0.05
 # Imagined steps and updates of the model: for each real step, and the least in a whole run. Below
 # _SHORT_RUN steps that least shrinks in proportion, and past _LONG_RUN planning grows as a root.
-_IMAGINED, _LEAST_IMAGINED = 220, 2_600_000
+_IMAGINED, _LEAST_IMAGINED = 220, 5_500_000
 _UPDATES, _LEAST_UPDATES = 0.25, 3000
 _SHORT_RUN, _LONG_RUN = 5000, 60_000
 # The first fit gets so many rounds' updates.
