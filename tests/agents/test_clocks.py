@@ -255,18 +255,8 @@ def test_play_refuses_what_might_never_end(copies, horizon):
 
 
 def test_a_horizon_cannot_be_raised_past_a_cut_off_that_fell_on_the_last_one():
-    class Brief(gym.Env):
-        observation_space = action_space = gym.spaces.Discrete(1)
-
-        def reset(self, *, seed=None, options=None):
-            self.steps = 0
-            return 0, {}
-
-        def step(self, action):
-            self.steps += 1
-            return 0, 1.0, False, self.steps == 10, {}
-
-    agent = ma.MOUCBVI(Brief(), horizon=10, seed=0).learn(episodes=5)
+    brief = Scripted(lambda t, rng: (0, 1.0, False, t == 10))
+    agent = ma.MOUCBVI(brief, horizon=10, seed=0).learn(episodes=5)
     assert agent.front().returns.tolist() == [[10]]
     agent.horizon = 30
     with pytest.raises(ValueError, match="cuts episodes off after 10 steps"):
