@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from morl_agents.core.online import OnlineAgent
 from morl_agents.core.scalarization import Scalarize
+from morl_agents.evaluation.metrics import as_learned_by
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.counts.known_rewards import Rewards
 from morl_envs.model.momdp import MOMDP
 from morl_envs.model.preferences import check_preferences
 from morl_envs.planning.solving import solve
-from morl_envs.wrappers.tabular_env import with_horizon
 
 
 class BestFixedPolicy(OnlineAgent):
@@ -56,8 +56,7 @@ class BestFixedPolicy(OnlineAgent):
                 "env must have the model's states and actions, as TabularEnv(model) does"
             )
         mean = np.atleast_2d(check_preferences(preferences, model.n_objectives)).mean(axis=0)
-        played = with_horizon(model, self.episode_length).replace(gamma=self.gamma)
-        self._table = solve(played, mean).policy
+        self._table = solve(as_learned_by(self, model), mean).policy
 
     def plan_episode(self, w: Floats) -> Ints:
         """The same policy, whatever the preference."""
