@@ -48,10 +48,10 @@ def test_independent_play_confirms_the_front(agent):
 
 
 def test_rehearsed_returns_choose_the_policy(agent):
-    actor = agent._actor_over(agent._actor)
+    actor = agent._actor_over(agent._actor)._replace(scales=np.ones(2))
     three = np.array([[1, 0], [0.5, 0.5], [0, 1]])
     for middle, chosen in ((-0.5, 1), (-1.01, 1), (-2, 0)):  # A slight gain is put down to luck.
-        earned = actor.scales.mean() * np.array([[0, -2], [middle, middle], [-2, 0]])
+        earned = np.array([[0, -2], [middle, middle], [-2, 0]])
         assert (actor.best_for(np.array([0.501, 0.499]), three, earned) == three[chosen]).all()
 
 
