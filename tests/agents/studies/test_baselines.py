@@ -129,6 +129,22 @@ def test_steps_on_the_evaluation_environment_count(agent, sea, monkeypatch):
     assert last["evaluation_steps"] == sum(env is not taken[0] for env in taken) > 0
 
 
+@pytest.mark.parametrize(
+    "name", ["morl-baselines/gpi-ls-dyna", "morl-baselines/gpi-ls"], indirect=True
+)
+def test_a_baselines_own_evaluation_episodes_can_be_cut_short(name):
+    scorer = scorer_of(id="fruit-tree-v0", arguments={"depth": 5})
+    learner = built(scorer, name, max_eval_steps=3)
+    env = learner._evaluation_arguments()["eval_env"]
+    env.reset()
+    assert [env.step(0)[3] for _ in range(3)] == [False, False, True]
+    for setting in ("max_eval_steps", "iterations", learner.length_setting):
+        with pytest.raises(ValueError, match=f"{setting} must be"):
+            built(scorer, name, **{setting: 0})
+    with pytest.raises(ValueError, match="did you mean 'gpi-ls'"):
+        built(scorer, "morl-baselines/gpi-ls", weight_selection_algo="gpi_ls")
+
+
 def test_settings_are_checked_and_passed_on(name, sea):
     with pytest.raises(ValueError, match="no setting 'colour'"):
         built(sea, name, colour="red")
@@ -246,15 +262,25 @@ def test_continuous_baseline_follows_the_preference_and_is_scored_as_it_plays(na
     assert finished.saved_agent()
 
 
-def test_gpi_pd_plans_in_its_model_and_is_marked_as_told_when_episodes_end(car, sea):
+@pytest.mark.parametrize(
+    ("problem", "threshold"),
+    [
+        ("mo-mountaincarcontinuous-v0", "dynamics_min_uncertainty"),
+        ("minecart-v0", "dynamics_uncertainty_threshold"),
+    ],
+)
+def test_gpi_pd_plans_in_its_model_and_is_marked_as_told_when_episodes_end(problem, threshold):
     settings = TINY | {"gradient_updates": 1, "dynamics_net_arch": [8], "learning_starts": 40}
     settings |= {"dynamics_train_freq": 50, "dynamics_rollout_freq": 50, "timesteps_per_iter": 99}
-    settings |= {"dynamics_rollout_starts": 50, "dynamics_rollout_batch_size": 20}
-    agent, finished = trained(
-        "morl-baselines/gpi-pd", car, 60, dynamics_min_uncertainty=1e9, **settings
-    )
+    settings |= {"dynamics_rollout_starts": 50, "dynamics_rollout_batch_size": 20, threshold: 1e9}
+    scorer = scorer_of(id=problem, horizon=5, episodes=1, preferences=2)
+    agent, finished = trained("morl-baselines/gpi-pd", scorer, 60, **settings)
     assert len(agent.dynamics_buffer) > 0
     assert finished.record()["given"] == ["the rule for ending"]
+
+
+def test_gpi_pd_is_refused_where_its_library_has_no_rule_for_ending(sea):
+    pytest.importorskip("morl_baselines")
     for scorer in (sea, scorer_of(id=f"{LAB}:Dial-v0")):
         with pytest.raises(ValueError, match='use "morl-baselines/gpi-ls"'):
             built(scorer, "morl-baselines/gpi-pd")

@@ -232,10 +232,23 @@ class LinearSupport(MorlBaseline):
     """
 
     scheduled = True
+    length_setting: ClassVar[str]
+    """The library's name for the training steps of one iteration."""
+    train_settings: ClassVar[tuple[str, ...]] = (
+        "iterations",
+        "num_eval_episodes_for_front",
+        "max_eval_steps",
+    )
 
-    def _iteration_lengths(self, setting: str) -> Iterator[int]:
-        """The training steps of each iteration: as `setting` fixes them, or a share of the rest."""
-        budget, fixed = self.context.budget, self._training.get(setting)
+    def build(self, context: Context, settings: Settings) -> None:
+        for name in (*LinearSupport.train_settings, self.length_setting):
+            if name in settings:
+                checks.whole_number(name, settings[name])
+        super().build(context, settings)
+
+    def _iteration_lengths(self) -> Iterator[int]:
+        """The training steps of each iteration: as a setting fixes them, or a share of the rest."""
+        budget, fixed = self.context.budget, self._training.get(self.length_setting)
         iterations, evaluation = self._training["iterations"], 0
         # Where evaluation takes most of the budget, fewer iterations beat empty ones.
         shortest = max(1, budget.total // (4 * iterations))
@@ -250,8 +263,12 @@ class LinearSupport(MorlBaseline):
     def _evaluation_arguments(self) -> Settings:
         # The library plays five episodes, but here their steps count against the budget.
         episodes = 1 if self.context.deterministic else 2
+        env = self._make_env(evaluation=True)
+        # A policy that never arrives would spend the budget on steps that the discount ignores.
+        if "max_eval_steps" in self._training:
+            env = gym.wrappers.TimeLimit(env, self._training["max_eval_steps"])
         return {
-            "eval_env": self._make_env(evaluation=True),
+            "eval_env": env,
             "ref_point": None,
             "num_eval_episodes_for_front": self._training.get(
                 "num_eval_episodes_for_front", episodes

@@ -17,7 +17,8 @@ from morl_agents.studies.baselines.base import (
     best_of_several,
 )
 from morl_agents.studies.learner import Context, Lineup
-from morl_agents.studies.spec import Settings
+from morl_agents.studies.spec import Settings, check_names
+from morl_envs._support import checks
 from morl_envs._support.arrays import Floats, Ints
 from morl_envs.simulation.policy import Policy
 
@@ -93,17 +94,17 @@ class GPILS(LinearSupport, _Deep):
     path = "gpi_pd.gpi_pd.GPILS"
     continuous_path = "gpi_pd.gpi_pd_continuous_action.GPILSContinuousAction"
     action_spaces = (gym.spaces.Discrete, gym.spaces.Box)
-    train_settings = (
-        *("iterations", "timesteps_per_iter"),
-        *("num_eval_episodes_for_front", "weight_selection_algo"),
-    )
+    length_setting = "timesteps_per_iter"
+    train_settings = (*LinearSupport.train_settings, length_setting, "weight_selection_algo")
     # Without its prioritised replay, the library raises at the first update.
     fixed = ("dyna", "gpi_pd", "per")
     alternatives = (*_Deep.alternatives, {"gradient_updates": 4, "net_arch": [64, 64]})
 
     def build(self, context: Context, settings: Settings) -> None:
         super().build(context, settings)
-        if settings.get("weight_selection_algo") == "ols":
+        selection = self._training["weight_selection_algo"]
+        check_names("weight_selection_algo", [str(selection)], ("gpi-ls", "ols"))
+        if selection == "ols":
             self.variant = "with OLS"
 
     def _adapt_to(self, env: gym.Env[Any, Any]) -> None:
@@ -112,13 +113,13 @@ class GPILS(LinearSupport, _Deep):
             self._use(self.continuous_path)
 
     def _defaults(self) -> Settings:
-        shared = super()._defaults() | {"iterations": 10}
+        shared = super()._defaults() | {"iterations": 10, "weight_selection_algo": "gpi-ls"}
         if self._is_continuous:
             return shared
         return shared | self._epsilon_schedule() | {"target_net_update_freq": 200}
 
     def train(self) -> None:
-        lengths = self._iteration_lengths("timesteps_per_iter")
+        lengths = self._iteration_lengths()
         train_iteration = self.agent.train_iteration
 
         def fitted_iteration(**arguments: Any) -> None:
@@ -132,7 +133,7 @@ class GPILS(LinearSupport, _Deep):
             self.agent.train(
                 total_timesteps=self.context.budget.total,
                 timesteps_per_iter=1,
-                weight_selection_algo=self._training.get("weight_selection_algo", "gpi-ls"),
+                weight_selection_algo=self._training["weight_selection_algo"],
                 checkpoints=False,
                 **self._evaluation_arguments(),
             )
@@ -179,6 +180,13 @@ class GPIPD(GPILS):
             raise ValueError(
                 "its rule for ending needs true observations; remove observation_scale"
             )
+
+    def _construct(self, env: Any, **settings: Any) -> Any:
+        # With Discrete actions the library wants a function of the step, which no spec can hold.
+        if "dynamics_train_freq" in settings and not self._is_continuous:
+            period = checks.whole_number("dynamics_train_freq", settings["dynamics_train_freq"])
+            settings["dynamics_train_freq"] = lambda step: period
+        return super()._construct(env, **settings)
 
 
 class CAPQL(_Deep):

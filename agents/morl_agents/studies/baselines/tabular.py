@@ -22,7 +22,8 @@ from morl_envs.simulation.policy import Policy
 class GPILSDyna(LinearSupport):
     path = "multi_policy_moqlearning.mp_mo_q_learning.MPMOQLearning"
     view = "integers"
-    train_settings = ("iterations", "timesteps_per_iteration", "num_eval_episodes_for_front")
+    length_setting = "timesteps_per_iteration"
+    train_settings = (*LinearSupport.train_settings, length_setting)
     fixed = ("scalarization",)
     algorithm: Settings = {"weight_selection_algo": "gpi-ls", "use_gpi_policy": True, "dyna": True}  # noqa: RUF012
     # Tables start at 0 and freeze when their iteration ends. Where returns are negative, one that
@@ -53,7 +54,7 @@ class GPILSDyna(LinearSupport):
     def train(self) -> None:
         arguments = self._evaluation_arguments()
         with self._corners_played_once():
-            for length in self._iteration_lengths("timesteps_per_iteration"):
+            for length in self._iteration_lengths():
                 self.agent.train(length, timesteps_per_iteration=length, **arguments)
 
     def choose(self, seen: Any, w: Floats) -> Ints:
