@@ -409,10 +409,10 @@ class MeasuredAnswers(Answers):
                 "only --criterion ser"
             )
 
+        from morl_agents.continuous.measuring import choice_among  # It is slow to import.
+
         def best_mixture(returns: Floats) -> Any:
-            # Choosing among policies is a decision of one step, with an action for each.
-            stay = np.ones((1, len(returns), 1))
-            model = me.MOMDP(stay, returns[None], horizon=1, objectives=self.run.objectives)
+            model = choice_among(returns, self.run.objectives)
             return me.solve_utility(model, name, "ser", thresholds=thresholds)
 
         # The pilot episodes choose, so that those which score are not the lucky ones.

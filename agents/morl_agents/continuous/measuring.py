@@ -237,6 +237,11 @@ def _worth_listing(returns: Floats, weights: Floats) -> Ints:
     return np.asarray(rows[menu.policies])
 
 
+def choice_among(returns: Floats, objectives: tuple[str, ...]) -> MOMDP:
+    """Choosing one of k policies with returns (k, d), as one step with an action for each."""
+    return MOMDP(np.ones((1, len(returns), 1)), returns[None], horizon=1, objectives=objectives)
+
+
 class Question(NamedTuple):
     """The arguments of `solve_constrained`."""
 
@@ -325,9 +330,7 @@ def measured_mixture(trials: Trials, front: MeasuredFront, question: Question) -
 
 def _chosen_mixture(front: MeasuredFront, question: Question) -> tuple[Ints, Floats]:
     """Rows of the front and their chances, which keep a standard error clear of each limit."""
-    # Choosing a policy is a decision of one step, with an action for each.
-    transitions = np.ones((1, len(front), 1))
-    model = MOMDP(transitions, front.returns[None], horizon=1, objectives=front.objectives)
+    model = choice_among(front.returns, front.objectives)
     try:
         mixture = question.solved(model)
     except InfeasibleError as error:
