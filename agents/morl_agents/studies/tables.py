@@ -169,7 +169,9 @@ def _escaped(text: str) -> str:
 
 def _latex_number(value: Any) -> str:
     """Four significant figures, for math mode."""
-    if value == 0 or 1e-4 <= abs(value) < 1e7:
+    if 1e4 <= abs(value) < 1e9:  # Whole, since large hypervolumes share their first figures.
+        return f"{value:.0f}"
+    if value == 0 or 1e-4 <= abs(value) < 1e4:
         return np.format_float_positional(value, 4, fractional=False, trim="-")
     power = math.floor(math.log10(abs(value)))
     return f"{{{value / 10**power:.3g} \\cdot 10^{{{power}}}}}"

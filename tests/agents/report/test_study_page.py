@@ -171,6 +171,12 @@ def test_a_study_without_a_model_is_against_the_best_found(compare, show):
     )
 
 
+def test_agents_with_fewer_seeds_are_not_said_to_have_all(compare, show):
+    text = show(compare(NO_MODEL + "seeds = 1")).text()
+    assert "over 1 to 2 seeds." in text
+    assert "The best is in bold. ± is" in text
+
+
 def test_an_unfinished_study_says_so(study, show, tmp_path):
     copy = shutil.copytree(study, tmp_path / "copy")
     shutil.rmtree(copy / "runs")
