@@ -30,7 +30,7 @@ search = [{ action = 1 }]
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_the_published_runs_are_runs_of_the_benchmarks_spec(name, tmp_path):
+def test_the_published_runs_are_all_the_runs_of_the_benchmarks_spec(name, tmp_path):
     published = json.loads(gzip.decompress((PUBLISHED / f"{name}.json.gz").read_bytes()))
     file = PUBLISHED / f"{name}.toml"
     planned = Study(read_spec(file)[0], file, StudyFolder(tmp_path), print)
@@ -43,7 +43,7 @@ def test_the_published_runs_are_runs_of_the_benchmarks_spec(name, tmp_path):
         for r in published["runs"]
     ]
     assert all(run in expected for run in found)
-    assert {run[:2] for run in found} == {run[:2] for run in expected}
+    assert len(found) == len(expected)
 
 
 def checkpoints_of(run):
